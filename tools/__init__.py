@@ -1,0 +1,1 @@
+"""Development tools: the sandbox, its client, the demo and the test runner."""

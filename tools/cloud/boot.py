@@ -1,0 +1,121 @@
+"""Starting an empty cloud, inside the namespaces."""
+
+import base64
+import os
+from pathlib import Path
+
+from tools.cloud import configuration, databases, ovn, services
+from tools.cloud.rest import Api, Session
+from tools.cloud.settings import (
+    API_WORKERS,
+    BASE_VENV,
+    ETC,
+    HERE,
+    KEYSTONE,
+    LOGS,
+    NEUTRON,
+    OCTAVIA,
+    PASSWORD,
+    PUBLIC_GATEWAYS,
+    RUN,
+    VENV,
+)
+from tools.cloud.shell import SandboxError, remove, say
+
+STAGED_VENV = VENV.with_suffix(".new")
+
+
+def boot() -> None:
+    _define_services()
+    _make_token_keys()
+    databases.start()
+    say("starting OVN, Keystone and Neutron")
+    services.launch("keystone")
+    ovn.start()
+    services.launch("neutron-api")
+    services.start("keystone")
+    admin = Session()
+    _fill_keystone(Api(admin, KEYSTONE))
+    services.start("neutron-api")
+    services.launch("neutron-maintenance")
+    configuration.render("tempest.conf", _create_public_network(Api(admin, f"{NEUTRON}/v2.0")))
+    _start_octavia()
+
+
+def swap_provider() -> None:
+    services.stop("octavia-api", "octavia-driver-agent")
+    remove(VENV)
+    STAGED_VENV.rename(VENV)
+    _start_octavia()
+
+
+def _start_octavia() -> None:
+    say("starting Octavia")
+    # The agent goes first: a provider may wait for its sockets while loading.
+    services.start("octavia-driver-agent")
+    services.start("octavia-api")
+    # Octavia drops a provider that fails to load and carries on without it.
+    loaded = Api(Session(), f"{OCTAVIA}/v2/lbaas").find("providers")
+    if "ovn" not in [provider["name"] for provider in loaded]:
+        raise SandboxError(f"the provider did not load; see {LOGS}/octavia-api.log")
+
+
+def _define_services() -> None:
+    _define_api("keystone", BASE_VENV, 5000, "--module keystone.wsgi.api:application --threads 4")
+    _define_api("neutron-api", BASE_VENV, 9696, "--module neutron.wsgi.api:application --threads 4")
+    services.define("neutron-maintenance", f"{BASE_VENV}/bin/neutron-ovn-maintenance-worker")
+    octavia = f"--wsgi-file {HERE}/octavia_wsgi.py --processes {API_WORKERS}"
+    _define_api("octavia-api", VENV, 9876, octavia)
+    listening = "test $(ss -Hxl | grep -c /run/octavia/) = 3"
+    services.define("octavia-driver-agent", f"{VENV}/bin/octavia-driver-agent", listening)
+
+
+def _define_api(name: str, venv: Path, port: int, options: str) -> None:
+    uwsgi = f"{venv}/bin/uwsgi --ini {ETC}/uwsgi.ini --virtualenv {venv}"
+    services.define(
+        name,
+        f"{uwsgi} --http-socket 127.0.0.1:{port} {options}",
+        f"curl --fail --max-time 60 http://127.0.0.1:{port}/",
+    )
+
+
+def _make_token_keys() -> None:
+    (RUN / "fernet").mkdir(mode=0o700)
+    for key in "01":
+        (RUN / "fernet" / key).write_bytes(base64.urlsafe_b64encode(os.urandom(32)))
+
+
+def _fill_keystone(keystone: Api) -> None:
+    roles = {role["name"]: role["id"] for role in keystone.find("roles")}
+    for name, grants in ("service", ["admin", "service"]), ("demo", ["member"]):
+        project = keystone.create("projects", name=name, domain_id="default")["id"]
+        user = keystone.create("users", name=name, password=PASSWORD, domain_id="default")["id"]
+        for role in grants:
+            keystone.put(f"projects/{project}/users/{user}/roles/{roles[role]}")
+    for name, kind, url in ("neutron", "network", NEUTRON), ("octavia", "load-balancer", OCTAVIA):
+        service = keystone.create("services", name=name, type=kind)["id"]
+        for interface in "public", "internal":
+            keystone.create(
+                "endpoints", service_id=service, interface=interface, url=url, region_id="RegionOne"
+            )
+
+
+def _create_public_network(neutron: Api) -> str:
+    physical = {
+        "router:external": True,
+        "provider:network_type": "flat",
+        "provider:physical_network": "public",
+    }
+    network: str = neutron.create("networks", name="public", **physical)["id"]
+    for cidr, gateway in PUBLIC_GATEWAYS.items():
+        version = 6 if ":" in cidr else 4
+        neutron.create(
+            "subnets",
+            name=f"public-v{version}",
+            network_id=network,
+            cidr=cidr,
+            gateway_ip=gateway,
+            ip_version=version,
+            enable_dhcp=False,
+        )
+    return network

@@ -1,0 +1,34 @@
+"""The services' configuration files, made from the templates in etc/."""
+
+import string
+
+from tools.cloud.settings import DEBUG, ETC, HERE, HOME, INSTANCE, KEYSTONE, PASSWORD, RUN
+
+TEMPLATES = HERE / "etc"
+SERVICE_CREDENTIALS = f"""\
+auth_type = password
+auth_url = {KEYSTONE}
+username = service
+password = {PASSWORD}
+project_name = service
+user_domain_id = default
+project_domain_id = default
+region_name = RegionOne"""
+
+
+def render(name: str, public_network: str = "") -> None:
+    text = string.Template((TEMPLATES / name).read_text()).substitute(
+        debug=DEBUG,
+        home=HOME,
+        instance=INSTANCE,
+        password=PASSWORD,
+        public_network=public_network,
+        run=RUN,
+        service_credentials=SERVICE_CREDENTIALS,
+    )
+    (ETC / name).write_text(text)
+
+
+def render_all() -> None:
+    for template in TEMPLATES.iterdir():
+        render(template.name)

@@ -1,0 +1,43 @@
+"""MariaDB, with the migrated databases cached from the first start."""
+
+import shutil
+
+from tools.cloud import services
+from tools.cloud.settings import ETC, HOME, INSTANCE, KEYSTONE, LOGS, PASSWORD, RUN, SEED
+from tools.cloud.shell import locked, logged, say
+
+OPTIONS = f"--defaults-file={ETC}/mariadb.cnf"
+DATA = RUN / "mariadb"
+
+
+def start() -> None:
+    services.define("mariadb", f"mariadbd {OPTIONS}", f"mariadb {OPTIONS} -e 'select 1'")
+    with locked(HOME / "seed.lock"):
+        if SEED.exists():
+            shutil.copytree(SEED, DATA)
+        else:
+            _migrate()
+            shutil.copytree(DATA, INSTANCE / "seed").rename(SEED)
+    services.start("mariadb")
+
+
+def _migrate() -> None:
+    say("migrating the databases (first time only)")
+    log = LOGS / "migrate.log"
+    logged(log, "mariadb-install-db", OPTIONS, "--skip-test-db")
+    services.start("mariadb")
+    for project in "keystone", "neutron", "octavia":
+        logged(log, "mariadb", OPTIONS, "-e", f"create database {project}")
+    logged(log, "keystone-manage", "db_sync")
+    logged(
+        log,
+        "keystone-manage",
+        "bootstrap",
+        f"--bootstrap-password={PASSWORD}",
+        "--bootstrap-region-id=RegionOne",
+        f"--bootstrap-public-url={KEYSTONE}",
+        f"--bootstrap-internal-url={KEYSTONE}",
+    )
+    logged(log, "neutron-db-manage", "--config-file=/etc/neutron/neutron.conf", "upgrade", "heads")
+    logged(log, "octavia-db-manage", "--config-file=/etc/octavia/octavia.conf", "upgrade", "head")
+    services.stop("mariadb")

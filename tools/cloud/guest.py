@@ -1,0 +1,85 @@
+"""Both ends of the test traffic; run inside a VM's namespace by vms.py.
+
+    guest.py serve NAME PORT[,PORT...] ADDRESS...
+    guest.py ask tcp|udp ADDRESS PORT COUNT
+
+A server sends the line "NAME CLIENT_ADDRESS" when a TCP client connects, again for every line
+that client sends, and in answer to every UDP datagram.
+"""
+
+import collections
+import contextlib
+import json
+import socket
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+
+TIMEOUT = 1.5  # long enough for one retransmitted SYN
+AT_ONCE = 32  # so that a dead VIP costs one timeout, not one for each try
+
+
+def family(address: str) -> socket.AddressFamily:
+    return socket.AF_INET6 if ":" in address else socket.AF_INET
+
+
+def spawn(target: Callable[..., None], *arguments: object) -> None:
+    threading.Thread(target=target, args=arguments).start()
+
+
+def talk(connection: socket.socket, reply: bytes) -> None:
+    with connection, contextlib.suppress(OSError):
+        connection.sendall(reply)
+        for _ in connection.makefile("rb"):
+            connection.sendall(reply)
+
+
+def serve_tcp(server: socket.socket, name: str) -> None:
+    while True:
+        connection, peer = server.accept()
+        spawn(talk, connection, f"{name} {peer[0]}\n".encode())
+
+
+def serve_udp(server: socket.socket, name: str) -> None:
+    while True:
+        _, peer = server.recvfrom(2048)
+        with contextlib.suppress(OSError):
+            server.sendto(f"{name} {peer[0]}\n".encode(), peer)
+
+
+def serve(name: str, ports: str, *addresses: str) -> None:
+    # One socket per address, so that a UDP reply leaves from the address asked.
+    for address in addresses:
+        for port in map(int, ports.split(",")):
+            udp = socket.socket(family(address), socket.SOCK_DGRAM)
+            udp.bind((address, port))
+            spawn(serve_udp, udp, name)
+            spawn(serve_tcp, socket.create_server((address, port), family=family(address)), name)
+    threading.Event().wait()
+
+
+def ask_once(protocol: str, address: str, port: int) -> str:
+    kind = socket.SOCK_DGRAM if protocol == "udp" else socket.SOCK_STREAM
+    with socket.socket(family(address), kind) as client:
+        client.settimeout(TIMEOUT)
+        try:
+            client.connect((address, port))
+            if protocol == "udp":
+                client.send(b"\n")
+            return client.recv(2048).decode().split()[0]
+        except (OSError, IndexError) as error:
+            return f"!{type(error).__name__}"
+
+
+def ask(protocol: str, address: str, port: str, count: str) -> None:
+    with ThreadPoolExecutor(AT_ONCE) as pool:
+        answers = pool.map(lambda _: ask_once(protocol, address, int(port)), range(int(count)))
+        print(json.dumps(collections.Counter(answers), sort_keys=True))
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "serve":
+        serve(*sys.argv[2:])
+    else:
+        ask(*sys.argv[2:])

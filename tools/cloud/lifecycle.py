@@ -1,0 +1,55 @@
+"""Installing, starting and ending a sandbox, from outside it."""
+
+import time
+
+from tools.cloud import boot, configuration, host, namespaces, newer_ovn, settings, venvs
+from tools.cloud.settings import CHECKOUT, ETC, INSTANCE, LOGS, NAME
+from tools.cloud.shell import SandboxError, remove, say, sh
+
+
+def install() -> None:
+    host.require_root()
+    host.check_namespaces()
+    host.install_packages([*host.BUILD_PACKAGES, *host.python_packages(), *host.CLOUD_PACKAGES])
+    host.check_veth()
+    venvs.install_openstack()
+    if settings.OVN_VERSION == "25.03":
+        newer_ovn.install()
+
+
+def require_down() -> None:
+    if namespaces.init_pid():
+        raise SandboxError(f"the sandbox {NAME!r} is already up; end it with `tools/sandbox down`")
+
+
+def up(provider: str = str(CHECKOUT)) -> None:
+    """Start an empty cloud, discarding what the last one of this name left on disk."""
+    require_down()
+    install()
+    began = time.monotonic()
+    remove(INSTANCE)
+    for directory in ETC, LOGS:
+        directory.mkdir(parents=True)
+    configuration.render_all()
+    if settings.OVN_VERSION == "25.03":
+        settings.OVN_ROOT.symlink_to(settings.NEWER_OVN)
+    venvs.install_provider(settings.VENV, provider)
+    namespaces.create()
+    try:
+        if sh(*namespaces.command("_boot"), check=False).returncode:
+            raise SandboxError(f"the sandbox did not start; its logs are in {LOGS}")
+    except BaseException:
+        down()
+        raise
+    say(f"{NAME!r} is up after {time.monotonic() - began:.0f} s; its logs are in {LOGS}")
+
+
+def replace_provider(requirement: str = str(CHECKOUT)) -> int:
+    """Install a provider afresh and restart Octavia on it, keeping all data."""
+    swap = namespaces.command("_swap")
+    venvs.install_provider(boot.STAGED_VENV, requirement)
+    return sh(*swap, check=False).returncode
+
+
+def down() -> None:
+    namespaces.destroy()

@@ -1,0 +1,65 @@
+"""Where everything is, and the SANDBOX_* variables."""
+
+import os
+import re
+import sys
+from pathlib import Path
+
+from tools.cloud.shell import SandboxError
+
+HERE = Path(__file__).resolve().parent
+TOOLS = HERE.parent
+CHECKOUT = TOOLS.parent
+# The interpreter behind any venv: venvs are replaced while services still run.
+PYTHON = Path(sys.executable).resolve()
+
+RUN = Path("/run/ovn-lb-sandbox")  # exists only inside a sandbox
+INSIDE = RUN.is_dir()
+if INSIDE:  # whatever the environment says by now
+    INSTANCE = (RUN / "instance").resolve()
+    HOME, NAME = INSTANCE.parents[1], INSTANCE.name
+else:
+    HOME = Path(os.environ.get("SANDBOX_HOME", "/var/tmp/ovn-lb-sandbox")).resolve()
+    NAME = os.environ.get("SANDBOX_NAME", "default")
+    INSTANCE = HOME / "instances" / NAME
+
+ETC = INSTANCE / "etc"
+LOGS = INSTANCE / "log"
+INSTALL_LOG = HOME / "install.log"
+BASE_VENV = HOME / "venv"  # shared by all sandboxes; holds no provider
+DEV_VENV = HOME / "dev"  # the checkout and the test tools; holds neither Octavia nor Neutron
+VENV = INSTANCE / "venv"  # BASE_VENV plus the provider
+SEED = HOME / "seed"  # MariaDB's files just after the migrations
+NEWER_OVN = HOME / "trixie"  # a minimal Debian 13, for its OVN
+OVN_ROOT = INSTANCE / "ovn"  # a link to NEWER_OVN, or absent for the host's OVN
+COMMIT_DELAY = RUN / "commit-delay"  # read by octavia_wsgi.py
+
+API_WORKERS = os.environ.get("SANDBOX_API_WORKERS", "1")
+OVN_VERSION = os.environ.get("SANDBOX_OVN", "23.03")
+DEBUG = os.environ.get("SANDBOX_DEBUG", "false").lower()
+
+KEYSTONE = "http://127.0.0.1:5000/v3"
+NEUTRON = "http://127.0.0.1:9696"
+OCTAVIA = "http://127.0.0.1:9876"
+NB = "tcp:127.0.0.1:6641"
+SB = "tcp:127.0.0.1:6642"
+PASSWORD = "sandbox"
+CHASSIS = "sandbox"
+PUBLIC_GATEWAYS = {"172.24.4.0/24": "172.24.4.1", "2001:db8::/64": "2001:db8::1"}
+PLAIN_WORD = re.compile(r"\w[\w.-]*")
+
+
+def validate() -> None:
+    if not PLAIN_WORD.fullmatch(NAME):
+        raise SandboxError(f"SANDBOX_NAME must be a plain word, not {NAME!r}")
+    if not re.fullmatch(r"[\w./+-]+", str(HOME)):  # it ends up in shell commands and INI files
+        raise SandboxError(f"SANDBOX_HOME must have no spaces or special characters: {HOME}")
+    if not re.fullmatch(r"[1-9]\d*", API_WORKERS):
+        raise SandboxError(f"SANDBOX_API_WORKERS must be 1 or more, not {API_WORKERS!r}")
+    if OVN_VERSION not in ("23.03", "25.03"):
+        raise SandboxError(f"SANDBOX_OVN must be 23.03 or 25.03, not {OVN_VERSION!r}")
+    if DEBUG not in ("true", "false", "1", "0"):
+        raise SandboxError(f"SANDBOX_DEBUG must be true or false, not {DEBUG!r}")
+    # The default is in a world-writable directory, and programs are run from it.
+    if HOME.exists() and HOME.stat().st_uid != os.geteuid():
+        raise SandboxError(f"{HOME} belongs to another user; set SANDBOX_HOME to another path")
