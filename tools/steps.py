@@ -1,0 +1,145 @@
+"""Set up what the checks and tests need, and run them."""
+
+import argparse
+import os
+import sys
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+from tools.cloud import host, lifecycle, namespaces, settings, venvs
+from tools.cloud.settings import CHECKOUT, DEV_VENV, HOME
+from tools.cloud.shell import run_main, sh
+
+EPILOG = """\
+steps (default: all, in this order):
+  lint        ruff, mypy and import-linter
+  docs        build doc/ with warnings as errors
+  unit        tests of the pure code
+  functional  tests against real OVN databases
+  e2e         tests in the sandbox, with real packets (needs root)
+
+examples:
+  tools/test lint unit
+  tools/test e2e --reuse -- -x -k floating
+"""
+BIN = DEV_VENV / "bin"
+CACHES = HOME / "test-caches"  # so that a run as root leaves nothing of root's in the checkout
+SANDBOX = CHECKOUT / "tools/sandbox"
+
+
+@dataclass(frozen=True)
+class Options:
+    reuse: bool
+    pytest: Sequence[str]
+
+
+def passes(*command: object, **variables: str) -> bool:
+    print("$", *(str(word).removeprefix(f"{BIN}/") for word in command), flush=True)
+    env = {
+        **os.environ,
+        "PATH": f"{BIN}:{os.environ['PATH']}",
+        "PYTHONDONTWRITEBYTECODE": "1",
+        "HYPOTHESIS_STORAGE_DIRECTORY": str(CACHES / "hypothesis"),
+        "MYPY_CACHE_DIR": str(CACHES / "mypy"),
+        "RUFF_CACHE_DIR": str(CACHES / "ruff"),
+        **variables,
+    }
+    return sh(*command, check=False, cwd=CHECKOUT, env=env).returncode == 0
+
+
+def pytest(tier: str, options: Options) -> list[object]:
+    # Paths among the extra arguments narrow the run instead of adding to it.
+    narrowed = any(word.startswith(f"tests/{tier}/") for word in options.pytest)
+    paths = [] if narrowed else [f"tests/{tier}"]
+    cache = f"cache_dir={CACHES}/pytest"
+    return [BIN / "python", "-m", "pytest", "-o", cache, *paths, *options.pytest]
+
+
+def lint(_options: Options) -> bool:
+    results = [
+        passes(BIN / "ruff", "check", "."),
+        passes(BIN / "ruff", "format", "--check", "."),
+        passes(BIN / "mypy", "--strict", "ovn_lb_provider"),
+        passes(BIN / "lint-imports", "--no-cache"),
+    ]
+    return all(results)
+
+
+def docs(_options: Options) -> bool:
+    if not (CHECKOUT / "doc/conf.py").exists():
+        print("There is no doc/conf.py, so there is nothing to build.")
+        return True
+    return passes(BIN / "sphinx-build", "-W", "--keep-going", "-E", "-q", "doc", HOME / "html")
+
+
+def unit(options: Options) -> bool:
+    return passes(*pytest("unit", options))
+
+
+def functional(options: Options) -> bool:
+    host.install_packages(host.OVN_PACKAGES)
+    return passes(*pytest("functional", options))
+
+
+def e2e(options: Options) -> bool:
+    if options.reuse:
+        return passes(SANDBOX, "run", *pytest("e2e", options))
+    try:
+        started = passes(SANDBOX, "up", SANDBOX_API_WORKERS="2")
+        return started and passes(SANDBOX, "run", *pytest("e2e", options))
+    finally:
+        lifecycle.down()
+
+
+STEPS: dict[str, Callable[[Options], bool]] = {
+    step.__name__: step for step in (lint, docs, unit, functional, e2e)
+}
+
+
+def parse(words: list[str]) -> tuple[list[str], Options]:
+    parser = argparse.ArgumentParser(
+        prog="tools/test",
+        usage="%(prog)s [--reuse] [STEP ...] [-- PYTEST_ARGUMENT ...]",
+        description=__doc__,
+        epilog=EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("steps", nargs="*", metavar="STEP", help="see below")
+    parser.add_argument(
+        "--reuse",
+        action="store_true",
+        help="run e2e in the sandbox that is up, on the provider it has, and leave it up",
+    )
+    split = words.index("--") if "--" in words else len(words)
+    arguments = parser.parse_intermixed_args(words[:split])
+    for name in set(arguments.steps) - set(STEPS):
+        parser.error(f"no step {name!r}; there are: {' '.join(STEPS)}")
+    return arguments.steps or list(STEPS), Options(arguments.reuse, words[split + 1 :])
+
+
+def main() -> int:
+    names, options = parse(sys.argv[1:])
+    host.extend_path()
+    if "e2e" in names:  # say so now, not after the other steps
+        host.require_root()
+        host.check_namespaces()
+        if options.reuse:
+            namespaces.command()
+        else:
+            lifecycle.require_down()
+    settings.validate()
+    venvs.install_dev()
+    results = []
+    for name in names:
+        print(f"\n=== {name}", flush=True)
+        began = time.monotonic()
+        results.append((name, STEPS[name](options), time.monotonic() - began))
+    print()
+    for name, passed, seconds in results:
+        print(f"{name:12}{'passed' if passed else 'FAILED'}{seconds:6.0f} s")
+    return 0 if all(passed for _, passed, _ in results) else 1
+
+
+if __name__ == "__main__":
+    run_main("test", main)
