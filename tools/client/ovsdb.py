@@ -1,0 +1,116 @@
+"""The OVN databases as plain Python values: maps are dicts, sets are sorted lists."""
+
+import functools
+import json
+from typing import Any
+
+from tools.cloud.rest import Json
+from tools.cloud.settings import INSIDE, NB, SB
+from tools.cloud.shell import SandboxError, output
+
+
+class Database:
+    def __init__(self, name: str, remote: str) -> None:
+        self.name = name
+        self.remote = remote
+
+    def rows(self, table: str, **equal: object) -> list[Json]:
+        """Whole rows, with `_uuid` and `_version`, whose columns have these plain values."""
+        where = [[column, "==", value] for column, value in equal.items()]
+        (result,) = self.transact({"op": "select", "table": table, "where": where})
+        columns = self._schema["tables"][table]["columns"]
+        return [
+            {name: _decode(value, columns.get(name, {}).get("type")) for name, value in row.items()}
+            for row in result["rows"]
+        ]
+
+    def transact(self, *operations: Json) -> list[Json]:
+        results: list[Json] = self._client("transact", json.dumps([self.name, *operations]))
+        if any(result and "error" in result for result in results):
+            raise SandboxError(f"{self.name} refused {operations}: {results}")
+        return results
+
+    @functools.cached_property
+    def _schema(self) -> Any:
+        return self._client("get-schema", self.name)
+
+    def _client(self, verb: str, argument: str) -> Any:
+        if not INSIDE:  # outside, these loopback ports are somebody else's
+            raise SandboxError("this works only inside a sandbox; use `tools/sandbox run`")
+        return json.loads(output("ovsdb-client", "--timeout=30", verb, self.remote, argument))
+
+
+nb = Database("OVN_Northbound", NB)
+sb = Database("OVN_Southbound", SB)
+
+
+def rows(lb_id: str) -> list[Json]:
+    """A load balancer's rows, in order of protocol."""
+    return sorted(nb.rows("Load_Balancer", name=lb_id), key=lambda row: row["protocol"])
+
+
+def backends(lb_id: str, protocol: str = "tcp") -> dict[str, set[str]]:
+    """The `vips` of one protocol, as endpoints (see `endpoint`)."""
+    return {
+        vip: set(filter(None, members.split(",")))
+        for row in rows(lb_id)
+        if row["protocol"] == [protocol]
+        for vip, members in row["vips"].items()
+    }
+
+
+def health_checks(lb_id: str, protocol: str = "tcp") -> list[Json]:
+    used = [row["health_check"] for row in rows(lb_id) if row["protocol"] == [protocol]]
+    checks = nb.rows("Load_Balancer_Health_Check")
+    mine = (check for check in checks if any(check["_uuid"] in uuids for uuids in used))
+    return sorted(mine, key=lambda check: check["vip"])
+
+
+def attachments(lb_id: str) -> set[str]:
+    """The Neutron ids of the networks and routers that carry any of a load balancer's rows."""
+    uuids = {row["_uuid"] for row in rows(lb_id)}
+    return {
+        holder["name"].removeprefix("neutron-")
+        for table in ("Logical_Switch", "Logical_Router")
+        for holder in nb.rows(table)
+        if uuids.intersection(holder["load_balancer"])
+    }
+
+
+def probes(port_id: str) -> list[Json]:
+    """The Service_Monitor rows of a member's Neutron port."""
+    return sb.rows("Service_Monitor", logical_port=port_id)
+
+
+def versions() -> dict[str, str]:
+    """Differs between two calls if a row that a provider may write was written between them."""
+    tables = ("Load_Balancer", "Load_Balancer_Health_Check", "Logical_Switch", "Logical_Router")
+    return {
+        f"{table} {row['_uuid']}": row["_version"]
+        for table in (*tables, "NAT")
+        for row in nb.rows(table)
+    }
+
+
+def erase(*lb_ids: str) -> None:
+    """Delete load balancers' rows behind the provider's back."""
+    where = ([["name", "==", lb_id]] for lb_id in lb_ids)
+    nb.transact(*({"op": "delete", "table": "Load_Balancer", "where": each} for each in where))
+
+
+def endpoint(address: str, port: int) -> str:
+    return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
+
+
+def _decode(value: Any, column_type: Any = None) -> Any:
+    kind = value[0] if isinstance(value, list) else None
+    if kind == "map":
+        return {_decode(key): _decode(item) for key, item in value[1]}
+    if kind == "set":
+        return sorted(map(_decode, value[1]))
+    atom = value[1] if kind == "uuid" else value
+    # The protocol sends a set of one as a bare value.
+    is_set = isinstance(column_type, dict) and (
+        (column_type.get("min", 1), column_type.get("max", 1)) != (1, 1)
+    )
+    return [atom] if is_set else atom

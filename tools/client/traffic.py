@@ -1,0 +1,23 @@
+"""Real connections, from a VM or else from the public network."""
+
+from tools.client.topology import Vm
+from tools.cloud import vms
+
+TRIES = 32  # one of three members is missed by chance about 7 times in a million
+
+
+def ask(
+    address: str, port: int, *, source: Vm | None = None, protocol: str = "TCP", count: int = TRIES
+) -> dict[str, int]:
+    """Count answers by VM; tries that got none are counted under "!" and their error."""
+    name = source.name if source else None
+    return vms.ask(address, port, udp=protocol == "UDP", count=count, source=name)
+
+
+def who_answers(
+    address: str, port: int, *, source: Vm | None = None, protocol: str = "TCP"
+) -> set[str]:
+    """The VMs that answer: empty if none does, and with "!lost" if only some tries failed."""
+    answers = ask(address, port, source=source, protocol=protocol)
+    names = {"!lost" if name.startswith("!") else name for name in answers}
+    return set() if names == {"!lost"} else names
