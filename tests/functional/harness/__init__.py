@@ -1,0 +1,1 @@
+"""Real OVN databases, and stand-ins for the OpenStack services around the provider."""

@@ -1,0 +1,130 @@
+"""The part of Octavia's REST API that repair reads."""
+
+from . import keystone, web
+from . import octavia_models as models
+from .octavia_db import children
+
+_PREFIX = r"/v2(?:\.0)?/lbaas"
+_STATUSES = ("id", "provisioning_status", "operating_status")
+
+
+def _pick(record, keys):
+    return {key: record[key] for key in keys}
+
+
+def _ids(records):
+    return [{"id": record["id"]} for record in records]
+
+
+def _describe(records, record):
+    own_id, kind = record["id"], record["kind"]
+    item = models.columns(record) | _pick(record, (*_STATUSES, "created_at", "updated_at"))
+    if kind == "loadbalancers":
+        item["provider"] = record["provider"]
+        item |= {key: _ids(children(records, key, lb=own_id)) for key in ("listeners", "pools")}
+    elif kind == "healthmonitors":
+        item["pools"] = [{"id": item.pop("pool_id")}]
+    elif kind == "members":
+        del item["pool_id"]
+    else:
+        item["loadbalancers"] = [{"id": item.pop("loadbalancer_id")}]
+    if kind == "pools":
+        monitors = children(records, "healthmonitors", pool_id=own_id)
+        item["healthmonitor_id"] = monitors[0]["id"] if monitors else None
+        item["members"] = _ids(children(records, "members", pool_id=own_id))
+        item["listeners"] = _ids(children(records, "listeners", default_pool_id=own_id))
+    return item
+
+
+def _allow(request, project_id):
+    if not request.user.admin and project_id != keystone.SERVICE_PROJECT:
+        raise web.HttpError(403, "Policy does not allow this request to be performed.")
+
+
+class OctaviaRest(keystone.CatalogService):
+    service_type, version_path = "load-balancer", "/v2"
+    routes = (
+        ("GET", "", "_versions"),
+        ("GET", _PREFIX + "/(loadbalancers|listeners|pools|healthmonitors)", "_list"),
+        ("GET", _PREFIX + "/(loadbalancers|listeners|pools|healthmonitors)/([^/]+)", "_get"),
+        ("GET", _PREFIX + "/loadbalancers/([^/]+)/status(?:es)?", "_status_tree"),
+        ("GET", _PREFIX + "/pools/([^/]+)/members", "_list_members"),
+    )
+
+    def __init__(self, identity, store, tls=None):
+        self._store = store
+        self.page_size = 1000
+        self.allow_filtering = True
+        # Ids that lists leave out, as when a page boundary moves under the reader.
+        self.unlisted = set()
+        super().__init__(identity, tls)
+
+    def error_document(self, error):
+        return {"faultcode": "Client", "faultstring": error.message, "debuginfo": None}
+
+    @staticmethod
+    def _find(request, records, kind, record_id):
+        record = records.get(record_id)
+        if not record or record["kind"] != kind or record["provisioning_status"] == "DELETED":
+            raise web.HttpError(404, f"{kind} {record_id} not found.")
+        _allow(request, record["project_id"])
+        return record
+
+    def _get(self, request, kind, record_id):
+        records = self._store.view()
+        item = _describe(records, self._find(request, records, kind, record_id))
+        return 200, {kind[:-1]: web.only_fields(item, request)}
+
+    def _list_members(self, request, pool_id):
+        self._find(request, self._store.view(), "pools", pool_id)
+        return self._list(request, "members", pool_id=pool_id)
+
+    def _list(self, request, kind, **where):
+        query = {key: values[-1] for key, values in request.query.items()}
+        if project := query.get("project_id", not request.user.admin and keystone.SERVICE_PROJECT):
+            _allow(request, project)
+            where["project_id"] = project
+        records = self._store.view()
+        found = children(records, kind, **where)
+        if marker := query.get("marker"):
+            if marker not in records:
+                raise web.HttpError(400, f"Supplied pagination marker '{marker}' is not valid.")
+            later = list(records)[list(records).index(marker) + 1 :]
+            found = [record for record in found if record["id"] in later]
+        for key in ("id", "provider", "provisioning_status") if self.allow_filtering else ():
+            found = [record for record in found if key not in query or record[key] == query[key]]
+        found = [r for r in found if r["provisioning_status"] != "DELETED"]
+        limit = min(int(query.get("limit", self.page_size)), self.page_size)
+        page = [record for record in found if record["id"] not in self.unlisted][:limit]
+        links = []
+        if len(page) == limit:
+            # Octavia's link drops the filters.
+            href = f"{request.base}{request.path}?limit={limit}&marker={page[-1]['id']}"
+            links.append({"rel": "next", "href": href})
+        items = [web.only_fields(_describe(records, record), request) for record in page]
+        return 200, {kind: items, f"{kind}_links": links}
+
+    def _status_tree(self, request, lb_id):
+        records = self._store.view()
+        lb = self._find(request, records, "loadbalancers", lb_id)
+
+        def statuses(record):
+            return _pick(record, (*_STATUSES, "name"))
+
+        def pool_tree(pool):
+            members = children(records, "members", pool_id=pool["id"])
+            tree = statuses(pool) | {"members": [statuses(member) for member in members]}
+            for monitor in children(records, "healthmonitors", pool_id=pool["id"]):
+                tree["health_monitor"] = statuses(monitor) | {"type": monitor["type"]}
+            return tree
+
+        listeners = [
+            statuses(listener)
+            | {
+                "pools": [
+                    pool_tree(p) for p in children(records, "pools", id=listener["default_pool_id"])
+                ]
+            }
+            for listener in children(records, "listeners", lb=lb_id)
+        ]
+        return 200, {"statuses": {"loadbalancer": statuses(lb) | {"listeners": listeners}}}

@@ -1,0 +1,217 @@
+"""The agent's life: starting late, taking over, reconnecting, racing the API, stopping."""
+
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+
+from .harness import wait
+from .harness.layout import at, backends
+from .harness.neutron import names
+from .harness.octavia_models import member, service
+from .harness.ovn import AGENT_LOCK
+
+
+@pytest.fixture
+def upheaval(cloud, api, ovn, front, back, router):
+    """A function that changes health, floating IP and topology, and returns their check."""
+    server = cloud.neutron.server(front)
+    lb = api.create_lb(front, service(server, monitor={}))
+    old_fip = cloud.routing.associate(router, lb.vip_port_id)
+    api.update(lb, name="takes the floating IP")
+    ovn.set_health("online", server)
+    later = cloud.neutron.network("10.2.0.0/24")
+
+    def change():
+        ovn.set_health("offline", server)
+        cloud.routing.disassociate(old_fip)
+        fip = cloud.routing.associate(router, lb.vip_port_id)
+        cloud.routing.unplug(router, back)
+        cloud.routing.plug(router, later)
+
+        def check():
+            wait.becomes(lambda: set(ovn.vips(lb)), {at(lb.vip_address), at(fip.address)})
+            wait.becomes(lambda: ovn.attachments(lb), names(front, later, router))
+            wait.becomes(lambda: cloud.octavia.statuses(lb, *lb.members), ["ACTIVE/ERROR"] * 2)
+
+        return check
+
+    return change
+
+
+def test_starting_catches_up_with_what_happened_meanwhile(cloud, upheaval):
+    has_caught_up = upheaval()
+
+    cloud.start_agent()
+
+    has_caught_up()
+
+
+def test_second_agent_is_idle_until_it_takes_the_lock_of_a_killed_one(cloud, ovn, upheaval):
+    first = cloud.start_agent()
+    wait.until(lambda: cloud.sockets.records(sender=first.pid))
+    sessions = ovn.sb.sessions()
+    second = cloud.start_agent()
+    wait.until(lambda: ovn.sb.sessions() > sessions)
+    first.freeze()
+    writes = ovn.writes()
+
+    has_caught_up = upheaval()
+    wait.stays(lambda: (ovn.writes(), cloud.sockets.records(sender=second.pid)), (writes, []))
+    first.kill()
+
+    has_caught_up()
+
+
+@pytest.mark.own_ovn
+@pytest.mark.parametrize("name", ["nb", "sb"])
+def test_database_restart_loses_nothing(cloud, ovn, upheaval, name):
+    agent = cloud.start_agent()
+    wait.until(lambda: cloud.sockets.records(sender=agent.pid))
+    agent.freeze()
+    database = getattr(ovn, name)
+
+    database.stop()
+    database.start()
+    has_caught_up = upheaval()
+    agent.thaw()
+
+    has_caught_up()
+
+
+@pytest.mark.own_ovn
+def test_starting_before_the_databases_and_sockets(cloud, ovn, upheaval):
+    has_caught_up = upheaval()
+    services = ovn.nb, ovn.sb, cloud.sockets
+    for each in services:
+        each.stop()
+    agent = cloud.start_agent(wait_for_lock=False)
+    wait.until(agent.log)
+
+    for each in services:
+        each.start()
+
+    has_caught_up()
+
+
+def test_starting_over_healthy_load_balancers_writes_nothing(
+    cloud, api, ovn, front, front6, router
+):
+    four, disabled = cloud.neutron.servers(front, 2)
+    six = cloud.neutron.server(front6)
+    balancers = [
+        api.create_lb(front, service(four, member(disabled, admin_state_up=False), monitor={})),
+        api.create_lb(front6, service(six, monitor={}), service(six, protocol="UDP")),
+        api.create_lb(front, service(four, six, monitor={}), additional=[front6]),
+    ]
+    cloud.routing.associate(router, balancers[0].vip_port_id)
+    api.update(balancers[0], name="takes the floating IP")
+    ovn.set_health("online", four, six)
+    before = ovn.writes(), cloud.neutron.named("")
+
+    agent = cloud.start_agent()
+
+    ids = {lb.id for lb in balancers}
+    wait.until(lambda: ids <= {record["id"] for record in cloud.sockets.records(sender=agent.pid)})
+    wait.stays(lambda: (ovn.writes(), cloud.neutron.named("")), before)
+
+
+def _assert_left_nothing(agent, ovn, sessions):
+    wait.becomes(agent.leftover_threads, [], timeout=5)
+    assert not ovn.nb.lock_is_held(AGENT_LOCK)
+    assert not ovn.sb.lock_is_held(AGENT_LOCK)
+    wait.becomes(lambda: (ovn.nb.sessions(), ovn.sb.sessions()), sessions)
+
+
+def _idle_sessions(cloud):
+    cloud.configure()
+    return wait.quiet(lambda: (cloud.ovn.nb.sessions(), cloud.ovn.sb.sessions()), 0.1)
+
+
+def test_stopping_leaves_no_thread_connection_or_lock(cloud, ovn, upheaval):
+    sessions = _idle_sessions(cloud)
+    agent = cloud.start_agent()
+    upheaval()()
+
+    agent.stop()
+
+    _assert_left_nothing(agent, ovn, sessions)
+
+
+@pytest.mark.own_ovn
+def test_stopping_while_nothing_is_reachable(cloud, ovn):
+    for each in (ovn.nb, ovn.sb, cloud.sockets, cloud.keystone):
+        each.stop()
+    agent = cloud.start_agent(wait_for_lock=False)
+    wait.until(agent.log)
+
+    agent.stop()
+
+    wait.becomes(agent.leftover_threads, [], timeout=5)
+
+
+def test_stopping_while_a_report_cannot_be_delivered(cloud, ovn, upheaval):
+    sessions = _idle_sessions(cloud)
+    writes = ovn.writes()
+    upheaval()
+    cloud.sockets.stop()
+    agent = cloud.start_agent()
+    wait.until(lambda: ovn.writes() > writes)
+
+    agent.stop()
+
+    _assert_left_nothing(agent, ovn, sessions)
+
+
+def test_failing_to_start_leaves_no_thread_connection_or_lock(cloud, ovn):
+    sessions = _idle_sessions(cloud)
+
+    agent = cloud.start_agent(wait_for_lock=False, ovn_sb_connection="carrier-pigeon:south")
+
+    assert "ovn_sb_connection" in f"{agent.outcome()}{agent.log()}"
+    _assert_left_nothing(agent, ovn, sessions)
+
+
+def test_200_rounds_of_events_racing_member_calls_lose_nothing(
+    cloud, api, ovn, front, router, agent
+):
+    steady, *spare = cloud.neutron.servers(front, 4)
+    lb = api.create_lb(front, service(steady, monitor={}))
+    (pool,), members, fips = lb.pools, [], []
+
+    def flip_floating_ip():
+        if fips:
+            cloud.routing.disassociate(fips.pop())
+        else:
+            fips.append(cloud.routing.associate(router, lb.vip_port_id))
+
+    def seen():
+        keys = ovn.row(lb).external_ids
+        stored = json.loads(keys["neutron:member_status"])[lb.members[0].id]
+        return ovn.vips(lb), stored, *cloud.octavia.health(lb.members[0])
+
+    with ThreadPoolExecutor(2) as threads:
+        for number in range(1, 201):
+            verdict, status = ("offline", "ERROR") if number % 2 else ("online", "ONLINE")
+            events = (
+                threads.submit(flip_floating_ip),
+                threads.submit(ovn.set_health, verdict, steady),
+            )
+            if len(members) == 2:
+                api.delete(members.pop(0))
+            else:
+                free = [s for s in spare if s.address not in {m.address for m in members}]
+                members.append(api.create_member(pool, free[0]))
+            for event in events:
+                event.result()
+
+            expected = backends(steady, *members)
+            assert ovn.vips(lb)[at(lb.vip_address)] == expected
+            if number % 25 == 0:
+                addresses = [lb.vip_address, *(fip.address for fip in fips)]
+                wait.becomes(seen, ({at(a): expected for a in addresses}, status, status))
+
+    reports = cloud.sockets.records(sender=agent.pid)
+    assert reports
+    assert not any("provisioning_status" in record for record in reports)
+    assert cloud.sockets.provisioning_reports(lb) == ["ACTIVE"] * 201

@@ -1,0 +1,121 @@
+"""Rows and ports of the provider's that nothing owns."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from .harness import config, wait
+from .harness.octavia_models import service
+
+LONG_AGO = "2020-01-01T00:00:00Z"
+
+
+def _age_ports(neutron):
+    for port in neutron.named(""):
+        neutron.update_port(port["id"], created_at=LONG_AGO)
+
+
+@pytest.fixture
+def orphan(cloud, api, back):
+    """A load balancer that Octavia deleted long ago without telling the provider."""
+    lb = api.create_lb(back, service(cloud.neutron.server(back), monitor={}))
+    cloud.octavia.write(lb.id, provisioning_status="DELETED")
+    _age_ports(cloud.neutron)
+    return lb
+
+
+def _holdings(cloud):
+    return {row.name for row in cloud.ovn.rows()}, cloud.provider_ports()
+
+
+def test_orphans_are_listed_and_removed_only_on_request(cloud, api, neutron, front, orphan):
+    kept = api.create_lb(front, service(neutron.server(front), monitor={}))
+    unused = neutron.network("10.2.0.0/24")
+    name = f"ovn-lb-hm-{unused.id}"
+    probe = neutron.server(unused, name=name, device_id=name, device_owner="ovn-lb-hm:distributed")
+    _age_ports(neutron)
+    before = _holdings(cloud)
+
+    for flags in ([], ["--format", "json"], ["--dry-run", "--delete-orphans"]):
+        run = cloud.sync(*flags)
+        assert all(each in run.out for each in (orphan.id, orphan.vip_port_id, probe.id))
+        assert kept.vip_port_id not in run.out
+        assert _holdings(cloud) == before
+
+    assert cloud.sync("--delete-orphans").code == 0
+    assert _holdings(cloud) == ({kept.id}, [f"ovn-lb-hm-{front.id}", f"ovn-lb-vip-{kept.id}"])
+
+
+def test_ports_that_only_look_like_ours_are_kept(cloud, api, neutron, front, orphan):
+    own = neutron.server(front, name="mine", device_owner="", device_id="")
+    on_own_port = api.create_lb(front, vip_port_id=own.id)
+    cloud.octavia.write(on_own_port.id, provisioning_status="DELETED")
+    lookalikes = [
+        neutron.server(front, name=name)
+        for name in (f"ovn-lb-vip-{orphan.id}", f"ovn-lb-hm-{front.id}")
+    ]
+
+    assert cloud.sync("--delete-orphans").code == 0
+
+    assert cloud.ovn.rows() == []
+    assert {port.id for port in (own, *lookalikes)} <= set(neutron.ports)
+
+
+def test_absence_from_a_list_proves_nothing(cloud, api, front):
+    lb = api.create_lb(front, service(cloud.neutron.server(front), monitor={}))
+    _age_ports(cloud.neutron)
+    before = _holdings(cloud)
+
+    cloud.octavia_rest.unlisted = {lb.id}
+    cloud.sync("--delete-orphans")
+    assert _holdings(cloud) == before
+
+    cloud.sections["service_auth"] = config.password(cloud.keystone, "ordinary")
+    cloud.sync("--delete-orphans")
+    assert _holdings(cloud) == before
+
+
+def test_create_in_flight_is_no_orphan(cloud, api, ovn, front):
+    server = cloud.neutron.server(front)
+    seen = SimpleNamespace()
+
+    def sync_before_the_commit():
+        seen.before = wait.quiet(lambda: _holdings(cloud), 0.3)
+        seen.code = cloud.sync("--delete-orphans").code
+        seen.after = _holdings(cloud)
+
+    lb = api.but(before_commit=sync_before_the_commit).create_lb(front, service(server, monitor={}))
+
+    assert (seen.code, seen.after) == (0, seen.before)
+    assert cloud.octavia.provisioning(lb) == {"ACTIVE"}
+    assert lb.vip_port_id in cloud.neutron.ports
+    assert ovn.vips(lb)
+
+
+def test_create_in_flight_on_an_old_port_of_the_user_is_no_orphan(cloud, api, ovn, front):
+    own = cloud.neutron.server(front, name="mine", device_owner="", device_id="")
+    runs = []
+
+    def sync_during_the_commit():
+        wait.quiet(ovn.writes, 0.3)
+        runs.append(cloud.start_sync("--delete-orphans"))
+        wait.until(cloud.octavia_rest.count)
+        wait.quiet(cloud.octavia_rest.count, 1)
+
+    lb = api.but(before_commit=sync_during_the_commit).create_lb(front, vip_port_id=own.id)
+
+    assert runs[0].finish().code == 0
+    assert len(ovn.rows(lb)) == 1
+
+
+def test_audit_never_deletes_orphans(cloud, api, ovn, front, orphan):
+    lb = api.create_lb(front, service())
+    before = _holdings(cloud)
+    cloud.start_agent(audit="repair", audit_interval=1)
+
+    # Two repairs take two audits, so one has run to its end.
+    for _ in range(2):
+        ovn.erase(lb)
+        wait.until(lambda: ovn.rows(lb))
+
+    assert _holdings(cloud) == before
