@@ -1,0 +1,1 @@
+"""OpenStack Octavia's load-balancing provider for OVN."""

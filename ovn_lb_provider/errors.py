@@ -1,0 +1,21 @@
+"""The failures that callers tell apart. Each message is one line that names the cause."""
+
+
+class ProviderError(Exception):
+    """An expected failure: its message is enough, and no traceback is logged."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(inert(message))
+
+
+class Outage(ProviderError):
+    """A service did not answer, and the same request may work later."""
+
+
+class ConfigError(ProviderError):
+    """An option is wrong. The message names it and its value."""
+
+
+def inert(text: str) -> str:
+    """Escape whatever a log or a terminal would act on. Tenants' text can be in any answer."""
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)

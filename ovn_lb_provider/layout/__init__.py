@@ -1,0 +1,1 @@
+"""The Northbound format: from rows to a load balancer, and back."""

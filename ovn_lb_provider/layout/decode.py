@@ -1,0 +1,129 @@
+"""From rows to a load balancer. Nothing here raises: what cannot be read is listed as damage."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from ovn_lb_provider.layout import checks, keys
+from ovn_lb_provider.layout.rows import Row, Rows
+from ovn_lb_provider.model.balancer import (
+    Balancer,
+    Listener,
+    Member,
+    Operating,
+    Pool,
+    Protocol,
+    Vip,
+)
+
+_HEALTH = {"ONLINE": Operating.ONLINE, "ERROR": Operating.ERROR}
+
+
+@dataclass(frozen=True)
+class Decoded:
+    balancer: Balancer | None
+    # Why the rows cannot be trusted. Only Octavia's graph can say what they should hold.
+    damage: tuple[str, ...] = ()
+    # The members whose admin state or subnet the rows leave open.
+    doubts: frozenset[str] = frozenset()
+
+
+def decode(id: str, rows: Rows) -> Decoded:
+    damage: list[str] = []
+    heads = [head for row in rows if (head := _head(id, row, damage))]
+    if not heads:
+        return Decoded(None, tuple(damage))
+    if any(head != heads[0] for head in heads):
+        damage.append("the rows disagree about the VIPs or the admin state")
+    if len({row.protocol for row in rows}) < len(rows):
+        damage.append("two rows have the same protocol")
+
+    listeners: dict[str, Listener] = {}
+    pools: dict[str, Pool] = {}
+    doubts: set[str] = set()
+    for row in rows:
+        if row.protocol is None:
+            if any(key.startswith((keys.LISTENER, keys.POOL)) for key in row.external_ids):
+                damage.append("a row without a protocol has listeners or pools")
+            continue
+        part = _part(heads[0], row, row.protocol, damage)
+        if part.listeners.keys() & listeners.keys() or part.pools.keys() & pools.keys():
+            damage.append("a listener or a pool is on two rows")
+        listeners |= part.listeners
+        pools |= part.pools
+        doubts.update(_doubts(part, row))
+    balancer = replace(heads[0], listeners=listeners, pools=pools)
+    return Decoded(balancer, tuple(dict.fromkeys(damage)), frozenset(doubts))
+
+
+def _head(id: str, row: Row, damage: list[str]) -> Balancer | None:
+    ids = row.external_ids
+    addresses = [ids.get(keys.VIP, ""), *keys.split(ids.get(keys.ADDITIONAL_VIPS))]
+    ports = [ids.get(keys.VIP_PORT, ""), *keys.split(ids.get(keys.ADDITIONAL_VIP_PORTS))]
+    if len(addresses) != len(ports) or not all(ports) or not all(map(keys.is_address, addresses)):
+        damage.append("a row's VIPs are unreadable")
+        return None
+    return Balancer(id, tuple(map(Vip, addresses, ports)), ids.get(keys.ENABLED) != "False")
+
+
+def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Balancer:
+    pools: dict[str, Pool] = {}
+    for id, enabled, members in _pools(row, damage):
+        if id in pools:
+            damage.append(f"pool {id} is both enabled and disabled")
+        pools[id] = Pool(id, protocol, enabled, members)
+
+    listeners: dict[str, Listener] = {}
+    for id, enabled, value in keys.children(row.external_ids, keys.LISTENER):
+        try:
+            port, pool_id = keys.parse_listener(value)
+        except ValueError:
+            damage.append(f"listener {id} is unreadable")
+            continue
+        if id in listeners:
+            damage.append(f"listener {id} is both enabled and disabled")
+        if pool_id and pool_id not in pools:
+            damage.append(f"listener {id} names a pool that is not there")
+        listeners[id] = Listener(id, protocol, port, pool_id if pool_id in pools else None, enabled)
+
+    part = replace(head, listeners=listeners, pools=pools)
+    monitors = checks.read(part, row, damage)
+    return part.with_pools(*(replace(pools[id], monitor=each) for id, each in monitors.items()))
+
+
+def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str, Member]]]:
+    statuses = keys.json_object(row.external_ids.get(keys.MEMBER_STATUS))
+    probes = keys.parse_mappings(row.ip_port_mappings)
+    for id, enabled, value in keys.children(row.external_ids, keys.POOL):
+        members = {}
+        for member in map(keys.parse_member, keys.split(value)):
+            if member is None:
+                damage.append(f"a member of pool {id} is unreadable")
+                continue
+            status = str(statuses.get(member.id))
+            members[member.id] = replace(
+                member,
+                enabled=status != Operating.OFFLINE,
+                health=_HEALTH.get(status, Operating.NO_MONITOR),
+                probe=probes.get(member.ip),
+            )
+        yield id, enabled, members
+
+
+def _doubts(part: Balancer, row: Row) -> Iterator[str]:
+    """ovn-octavia-provider also writes OFFLINE for an enabled member whose probe has vanished.
+
+    Such a member is still a backend, or still has a mapping that no other member accounts for.
+    """
+    yield from (member.id for member in part.members() if not member.subnet_id)
+    if all(member.enabled for member in part.members()):
+        return
+    mapped = {member.ip for _, member in part.monitored_members()}
+    for pool in part.pools.values():
+        ports = tuple(f":{listener.port}" for listener in part.listeners_of(pool.id))
+        served = {
+            b for key, value in row.vips.items() if key.endswith(ports) for b in value.split(",")
+        }
+        for member in pool.members.values():
+            serving = keys.endpoint(member.address, member.port) in served
+            if not member.enabled and (serving or (member.probe and member.ip not in mapped)):
+                yield member.id

@@ -1,0 +1,131 @@
+"""From a load balancer and its surroundings to the rows that should exist.
+
+Rendering starts from the rows that are there and keeps all that is foreign to us, and every value
+that already means the right thing in another spelling. So rendering twice changes nothing, and
+neither does rendering a healthy row of ovn-octavia-provider.
+"""
+
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from ovn_lb_provider.layout import attachments, checks, keys, spread
+from ovn_lb_provider.layout.rows import Row, Rows
+from ovn_lb_provider.layout.surroundings import Surroundings
+from ovn_lb_provider.model.balancer import Balancer, Operating, Protocol, family
+
+
+def render(
+    rows: Rows, before: Balancer | None, after: Balancer | None, around: Surroundings
+) -> Rows:
+    """``before`` is what ``rows`` decode to. Rows that stay keep their order; new ones follow."""
+    if after is None:
+        return ()
+    rendered = []
+    for protocol, old in _assigned(rows, after.protocols):
+        part = after.part(protocol)
+        row = _row(replace(old, protocol=protocol), part, around)
+        if around.topology:
+            was = before.part(old.protocol) if before and old.uuid else None
+            row = attachments.attach(row, was, part, around.topology)
+        rendered.append(row)
+    return tuple(rendered)
+
+
+def _assigned(rows: Rows, protocols: list[Protocol]) -> Iterator[tuple[Protocol | None, Row]]:
+    """One row for each protocol, or a single one without."""
+    if not protocols:
+        yield None, rows[0] if rows else Row()
+        return
+    unseen = list(protocols)
+    for row in rows:
+        rowless = (each for each in unseen if all(other.protocol != each for other in rows))
+        protocol = row.protocol or next(rowless, None)
+        if protocol and protocol in unseen:
+            unseen.remove(protocol)
+            yield protocol, row
+    yield from ((protocol, Row()) for protocol in unseen)
+
+
+def _row(old: Row, part: Balancer, around: Surroundings) -> Row:
+    ids = _external_ids(old.external_ids, part, around.floating_ips)
+    addresses = [vip.address for vip in part.vips] + keys.floating_ips(ids)
+    return replace(
+        old,
+        external_ids=ids,
+        vips=_vips(old.vips, part, addresses),
+        options=spread.options(part, old),
+        selection_fields=spread.selection_fields(part, old, around.hashes_ipv6),
+        ip_port_mappings=dict(
+            keys.mapping_entry(member.ip, member.probe)
+            for member in reversed(list(part.members()))  # of two with one address, the first wins
+            if member.probe
+        ),
+        checks=checks.render(part, addresses, old),
+    )
+
+
+def _external_ids(
+    old: Mapping[str, str], part: Balancer, floating_ips: Mapping[str, tuple[str, ...]]
+) -> dict[str, str]:
+    main, *additional = part.vips
+    ids = {k: v for k, v in old.items() if not k.startswith((keys.LISTENER, keys.POOL))}
+    ids |= {keys.VIP: main.address, keys.VIP_PORT: main.port_id, keys.ENABLED: str(part.enabled)}
+    ids.update(map(keys.listener_entry, part.listeners.values()))
+    ids.update(map(keys.pool_entry, part.pools.values()))
+
+    def put(key: str, value: str) -> None:
+        if value:
+            ids[key] = value
+        else:
+            ids.pop(key, None)
+
+    put(keys.ADDITIONAL_VIPS, ",".join(vip.address for vip in additional))
+    put(keys.ADDITIONAL_VIP_PORTS, ",".join(vip.port_id for vip in additional))
+
+    # The main VIP's key holds one address; any further ones join the additional VIPs'.
+    ours = floating_ips.get(main.address, ())
+    first = old[keys.FLOATING_IP] if old.get(keys.FLOATING_IP) in ours else min(ours, default="")
+    put(keys.FLOATING_IP, first)
+    others = {ip for vip in part.vips for ip in floating_ips.get(vip.address, ())} - {first}
+    listed = keys.split(old.get(keys.ADDITIONAL_FLOATING_IPS))
+    kept = [ip for ip in listed if ip in others]
+    put(keys.ADDITIONAL_FLOATING_IPS, ",".join(kept + sorted(others - set(kept))))
+
+    statuses = {member.id: member.status for member in part.members()}
+    stored = keys.json_object(old.get(keys.MEMBER_STATUS))
+    if dict.fromkeys(statuses, Operating.NO_MONITOR) | stored != statuses or _joined(old, ids):
+        statuses = {id: statuses[id] for id in [*stored, *statuses] if id in statuses}
+        put(keys.MEMBER_STATUS, json.dumps(statuses) if statuses else "")
+
+    monitors = [pool.monitor.id for pool in part.pools.values() if pool.monitor]
+    known = keys.json_list(old.get(keys.MONITORS))
+    if set(known) != set(monitors):
+        monitors = [id for id in dict.fromkeys(known + monitors) if id in monitors]
+        put(keys.MONITORS, json.dumps(monitors) if monitors else "")
+    return ids
+
+
+def _joined(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
+    """A member may go without a stored status, but only until its pool is written anyway."""
+    return any(old.get(key) != value for key, value in new.items() if key.startswith(keys.POOL))
+
+
+def _vips(old: Mapping[str, str], part: Balancer, addresses: list[str]) -> dict[str, str]:
+    """Failing members stay: OVN leaves them out itself, and only probes what is listed here."""
+    vips = {}
+    for listener in part.listeners.values():
+        pool = part.pools.get(listener.pool_id or "")
+        if not (pool and pool.enabled and listener.enabled and part.enabled):
+            continue
+        for address in addresses:
+            backends = [
+                keys.endpoint(member.address, member.port)
+                for member in pool.members.values()
+                if member.enabled and family(member.address) == family(address)
+            ]
+            if backends:
+                key = keys.endpoint(address, listener.port)
+                same = sorted(keys.split(old.get(key))) == sorted(backends)
+                vips[key] = old[key] if same else ",".join(backends)
+    return vips

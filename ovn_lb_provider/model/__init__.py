@@ -1,0 +1,1 @@
+"""Load balancers, changes to them and their statuses, as frozen values."""

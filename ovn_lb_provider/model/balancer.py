@@ -1,0 +1,253 @@
+"""A load balancer as one value, whether it was read from OVN or from Octavia."""
+
+import enum
+import ipaddress
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, Self
+
+
+class Kind(enum.StrEnum):
+    """Named as in status messages, and in the order in which Octavia applies them."""
+
+    MEMBER = "members"
+    MONITOR = "healthmonitors"
+    POOL = "pools"
+    LISTENER = "listeners"
+    BALANCER = "loadbalancers"
+
+    @property
+    def noun(self) -> str:
+        return "load balancer" if self is Kind.BALANCER else self.name.lower()
+
+
+class Ref(NamedTuple):
+    kind: Kind
+    id: str
+
+    def __str__(self) -> str:
+        return f"{self.kind.noun} {self.id}"
+
+
+class Protocol(enum.StrEnum):
+    TCP = "tcp"
+    UDP = "udp"
+    SCTP = "sctp"
+
+
+class Algorithm(enum.StrEnum):
+    SOURCE_IP_PORT = "SOURCE_IP_PORT"
+    SOURCE_IP = "SOURCE_IP"
+
+
+class Operating(enum.StrEnum):
+    ONLINE = "ONLINE"
+    OFFLINE = "OFFLINE"
+    DEGRADED = "DEGRADED"
+    ERROR = "ERROR"
+    NO_MONITOR = "NO_MONITOR"
+
+
+def family(address: str) -> int:
+    return 6 if ":" in address else 4
+
+
+def canonical(address: str) -> str:
+    """Octavia keeps an IPv6 address as it was typed; OVN and Neutron know one spelling."""
+    return str(ipaddress.IPv6Address(address)) if ":" in address else address
+
+
+@dataclass(frozen=True, slots=True)
+class Vip:
+    address: str
+    port_id: str
+
+
+@dataclass(frozen=True, slots=True)
+class Probe:
+    """The way to a member: its own port, and the address that probes come from."""
+
+    port_id: str
+    source: str
+
+
+@dataclass(frozen=True, slots=True)
+class Member:
+    id: str
+    address: str
+    port: int
+    subnet_id: str
+    enabled: bool = True
+    # Known to OVN only, so they outlive whatever Octavia says about the member.
+    health: Operating = Operating.NO_MONITOR
+    probe: Probe | None = None
+
+    @property
+    def ip(self) -> str:
+        return canonical(self.address)
+
+    @property
+    def status(self) -> Operating:
+        return self.health if self.enabled else Operating.OFFLINE
+
+    def succeeding(self, old: "Member | None") -> Self:
+        if old is None or (old.ip, old.subnet_id) != (self.ip, self.subnet_id):
+            return self
+        return replace(self, health=old.health, probe=old.probe)
+
+
+@dataclass(frozen=True, slots=True)
+class Monitor:
+    id: str
+    interval: int
+    timeout: int
+    successes: int
+    failures: int
+    enabled: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Pool:
+    id: str
+    protocol: Protocol
+    enabled: bool = True
+    members: Mapping[str, Member] = field(default_factory=dict)
+    monitor: Monitor | None = None
+    # OVN keeps these per protocol, not per pool. None means "not known: leave it as it is".
+    algorithm: Algorithm | None = None
+    affinity: int | None = None  # seconds, or 0 for no persistence
+
+    @property
+    def monitored(self) -> bool:
+        return self.monitor is not None and self.monitor.enabled
+
+    def with_members(self, members: Mapping[str, Member]) -> Self:
+        """Members that stay keep their place, because OVN's hash picks a position."""
+        order = [id for id in self.members if id in members] + list(members)
+        return replace(
+            self, members={id: members[id].succeeding(self.members.get(id)) for id in order}
+        )
+
+    def refs(self) -> Iterator[Ref]:
+        yield from (Ref(Kind.MEMBER, id) for id in self.members)
+        if self.monitor:
+            yield Ref(Kind.MONITOR, self.monitor.id)
+        yield Ref(Kind.POOL, self.id)
+
+
+@dataclass(frozen=True, slots=True)
+class Listener:
+    id: str
+    protocol: Protocol
+    port: int
+    pool_id: str | None = None
+    enabled: bool = True
+
+
+@dataclass(frozen=True, slots=True)
+class Balancer:
+    id: str
+    vips: tuple[Vip, ...]  # the main one first
+    enabled: bool = True
+    listeners: Mapping[str, Listener] = field(default_factory=dict)
+    pools: Mapping[str, Pool] = field(default_factory=dict)
+
+    @property
+    def ref(self) -> Ref:
+        return Ref(Kind.BALANCER, self.id)
+
+    @property
+    def monitored(self) -> bool:
+        return any(pool.monitored for pool in self.pools.values())
+
+    @property
+    def protocols(self) -> list[Protocol]:
+        used = {listener.protocol for listener in self.listeners.values()}
+        used |= {pool.protocol for pool in self.pools.values()}
+        return [protocol for protocol in Protocol if protocol in used]
+
+    def refs(self) -> Iterator[Ref]:
+        for pool in self.pools.values():
+            yield from pool.refs()
+        yield from (Ref(Kind.LISTENER, id) for id in self.listeners)
+        yield self.ref
+
+    def members(self) -> Iterator[Member]:
+        for pool in self.pools.values():
+            yield from pool.members.values()
+
+    def monitored_members(self) -> Iterator[tuple[Pool, Member]]:
+        for pool in self.pools.values():
+            if pool.monitored:
+                yield from ((pool, member) for member in pool.members.values() if member.enabled)
+
+    def listeners_of(self, pool_id: str | None) -> list[Listener]:
+        return [each for each in self.listeners.values() if pool_id and each.pool_id == pool_id]
+
+    def siblings(self, pool: Pool) -> list[Pool]:
+        return [p for p in self.pools.values() if p.protocol == pool.protocol and p.id != pool.id]
+
+    def serves(self, pool: Pool) -> bool:
+        """Whether traffic can reach the pool. OVN probes no other."""
+        listeners = self.listeners_of(pool.id)
+        return self.enabled and pool.enabled and any(each.enabled for each in listeners)
+
+    def part(self, protocol: Protocol | None) -> Self:
+        """What one Northbound row holds."""
+        return replace(
+            self,
+            listeners={id: x for id, x in self.listeners.items() if x.protocol == protocol},
+            pools={id: x for id, x in self.pools.items() if x.protocol == protocol},
+        )
+
+    def with_listener(self, listener: Listener) -> Self:
+        return replace(self, listeners={**self.listeners, listener.id: listener})
+
+    def with_pools(self, *pools: Pool) -> Self:
+        return replace(self, pools={**self.pools, **{pool.id: pool for pool in pools}})
+
+    def without(self, refs: Collection[Ref]) -> Self:
+        """Drop children. A pool takes its members and monitor along, and leaves its listeners."""
+        pools = {
+            id: replace(
+                pool,
+                members={m: x for m, x in pool.members.items() if (Kind.MEMBER, m) not in refs},
+                monitor=None
+                if pool.monitor and (Kind.MONITOR, pool.monitor.id) in refs
+                else pool.monitor,
+            )
+            for id, pool in self.pools.items()
+            if (Kind.POOL, id) not in refs
+        }
+        listeners = {
+            id: listener if listener.pool_id in pools else replace(listener, pool_id=None)
+            for id, listener in self.listeners.items()
+            if (Kind.LISTENER, id) not in refs
+        }
+        return replace(self, listeners=listeners, pools=pools)
+
+    def succeeding(self, stored: "Balancer | None") -> Self:
+        """Octavia's graph, with what only OVN knows: the members' order, health and probes."""
+        old = stored.pools if stored else {}
+        return self.with_pools(
+            *(
+                replace(pool, members=old[id].members).with_members(pool.members)
+                for id, pool in self.pools.items()
+                if id in old
+            )
+        )
+
+    def corrected(self, member_ids: Collection[str], graph: "Balancer") -> Self:
+        """Take Octavia's word for the members whose rows are ambiguous."""
+        truth = {member.id: member for member in graph.members() if member.id in member_ids}
+
+        def correct(member: Member) -> Member:
+            true = truth.get(member.id, member)
+            return replace(member, enabled=true.enabled, subnet_id=true.subnet_id)
+
+        return self.with_pools(
+            *(
+                replace(pool, members={id: correct(m) for id, m in pool.members.items()})
+                for pool in self.pools.values()
+            )
+        )
