@@ -1,0 +1,1 @@
+"""Neutron, and Octavia's REST API and sockets."""

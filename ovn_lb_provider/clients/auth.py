@@ -1,0 +1,83 @@
+"""Credentials and endpoints, from ``[neutron]`` and ``[service_auth]``.
+
+Nothing here changes a default: the configuration object is Octavia's, and is shared.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from keystoneauth1 import adapter, exceptions, loading, plugin
+from keystoneauth1.loading import session
+from oslo_config import cfg
+
+from ovn_lb_provider import options
+
+_Getter = Callable[[str], Any]
+_DEFAULTS = (cfg.Locations.opt_default, cfg.Locations.set_default)
+
+
+def neutron(conf: cfg.ConfigOpts, timeout: float) -> adapter.Adapter:
+    group = conf["neutron"]
+    section = group.auth_section or "neutron"
+    renamed = {"cafile": group.ca_certificates_file}
+
+    def own(name: str) -> Any:
+        return group[name] or renamed.get(name) or group[name]
+
+    def inherited(name: str) -> Any:
+        found = conf.get_location(name, "neutron") if name in group else None
+        chosen = (found and found.location not in _DEFAULTS) or renamed.get(name)
+        return own(name) if chosen else conf["service_auth"][name]
+
+    options.register_missing(conf, section, loading.get_auth_common_conf_options())
+    auth_type = conf[section].auth_type or conf["service_auth"].auth_type
+    setting = inherited if section == "service_auth" else own
+    try:
+        credentials = _credentials(conf, auth_type, section, lambda name: conf[section][name])
+    except exceptions.MissingRequiredOptions:
+        setting = inherited
+        credentials = _credentials(conf, auth_type, "service_auth", inherited)
+
+    interface = (group.endpoint_type or "public").removesuffix("URL")
+    return adapter.Adapter(
+        _session(credentials, setting, timeout),
+        service_type="network",
+        region_name=setting("region_name"),
+        interface=(group.valid_interfaces or [interface])[0],
+        endpoint_override=group.endpoint_override or group.endpoint,
+    )
+
+
+def octavia(conf: cfg.ConfigOpts, timeout: float) -> adapter.Adapter:
+    group = conf["service_auth"]
+    section = group.auth_section or "service_auth"
+    options.register_missing(conf, section, loading.get_auth_common_conf_options())
+    credentials = _credentials(conf, conf[section].auth_type, section, lambda n: conf[section][n])
+    return adapter.Adapter(
+        _session(credentials, lambda name: group[name], timeout),
+        service_type="load-balancer",
+        region_name=group.region_name,
+        interface=(group.valid_interfaces or ["public"])[0],
+    )
+
+
+def _credentials(
+    conf: cfg.ConfigOpts, auth_type: str | None, section: str, get: _Getter
+) -> plugin.BaseAuthPlugin:
+    if not auth_type:
+        raise exceptions.OptionError("auth_type is not set")
+    loader: loading.BaseLoader[plugin.BaseAuthPlugin] = loading.get_plugin_loader(auth_type)
+    options.register_missing(conf, section, loading.get_auth_plugin_conf_options(loader))
+    return loader.load_from_options_getter(lambda option: get(option.dest))
+
+
+def _session(credentials: plugin.BaseAuthPlugin, get: _Getter, timeout: float) -> Any:
+    return session.Session().load_from_options(
+        auth=credentials,
+        insecure=get("insecure"),
+        cacert=get("cafile"),
+        cert=get("certfile"),
+        key=get("keyfile"),
+        timeout=get("timeout") or timeout,
+        app_name="ovn-lb-provider",
+    )

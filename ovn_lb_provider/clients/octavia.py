@@ -1,0 +1,133 @@
+"""Octavia's REST API: the only source of provisioning statuses, and of a list of load balancers."""
+
+import uuid
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from oslo_config import cfg
+
+from ovn_lb_provider.clients import auth, rest
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.model.balancer import Kind, Operating, Ref
+from ovn_lb_provider.model.status import Provisioning, Report, Status
+
+PROVIDER = "ovn"
+
+_PAGE = 100  # Octavia loads the whole graph of each item
+
+
+class Stamp(NamedTuple):
+    """Changes with every write to an object's record."""
+
+    provisioning: Provisioning
+    updated_at: str | None
+
+
+@dataclass(frozen=True)
+class Standing:
+    """Where a load balancer and all its children stand in Octavia."""
+
+    stamp: Stamp
+    statuses: Report
+
+    def having(self, *statuses: Provisioning) -> frozenset[Ref]:
+        return frozenset(ref for ref, s in self.statuses.items() if s.provisioning in statuses)
+
+    @property
+    def pending(self) -> frozenset[Ref]:
+        return self.having(*(status for status in Provisioning if status.pending))
+
+
+class Octavia:
+    def __init__(self, conf: cfg.ConfigOpts, timeout: float) -> None:
+        self.service = rest.Service(
+            "Octavia", "/v2/lbaas", lambda: auth.octavia(conf, timeout), "service_auth"
+        )
+
+    def sees_all_projects(self, deadline: Deadline) -> bool:
+        """Without the right, a plain list is cut silently; naming another project is refused."""
+        try:
+            self.service.call(
+                "GET", "/loadbalancers", deadline, project_id=uuid.uuid4().hex, limit=1
+            )
+        except rest.Refused as error:
+            if error.status != 403:
+                raise
+            return False
+        return True
+
+    def balancers(self, deadline: Deadline, **filters: Any) -> dict[str, Stamp]:
+        filters |= {"provider": PROVIDER}
+        return {lb["id"]: _stamp(lb) for lb in self._list("/loadbalancers", deadline, filters)}
+
+    def pending_children(self, deadline: Deadline) -> dict[str, frozenset[tuple[str, Stamp]]]:
+        """Listeners and pools in PENDING_UPDATE, by load balancer of any provider."""
+        found: dict[str, frozenset[tuple[str, Stamp]]] = {}
+        filters = {"provisioning_status": Provisioning.PENDING_UPDATE}
+        for path in ("/listeners", "/pools"):
+            for child in self._list(path, deadline, filters):
+                for parent in child["loadbalancers"]:
+                    found[parent["id"]] = found.get(parent["id"], frozenset()) | {
+                        (child["id"], _stamp(child))
+                    }
+        return found
+
+    def _list(
+        self, path: str, deadline: Deadline, filters: dict[str, Any]
+    ) -> Iterator[dict[str, Any]]:
+        # Filters are ignored where [api_settings] allow_filtering is off.
+        checked = {k: v for k, v in filters.items() if isinstance(v, str)}
+        for item in self.service.list(path, deadline, **{"limit": _PAGE, **filters}):
+            if all(not isinstance(item.get(k), str) or item[k] == v for k, v in checked.items()):
+                yield item
+
+    def stamp(self, id: str, deadline: Deadline) -> Stamp | None:
+        lb = self._balancer(id, deadline)
+        return _stamp(lb) if lb else None
+
+    def standing(self, id: str, deadline: Deadline) -> Standing | None:
+        """None if the load balancer is gone, or is another provider's."""
+        lb = self._balancer(id, deadline)
+        tree = lb and self.service.get(f"/loadbalancers/{id}/status", deadline)
+        if not lb or not tree:
+            return None
+        top = tree["loadbalancer"]
+        found = [(Kind.BALANCER, top), *((Kind.LISTENER, each) for each in top["listeners"])]
+        pools = {pool["id"]: pool for listener in top["listeners"] for pool in listener["pools"]}
+        for pool_id in {each["id"] for each in lb["pools"]} - pools.keys():
+            pools[pool_id] = self._pool_without_listener(pool_id, deadline)
+        for pool in filter(None, pools.values()):
+            found += [(Kind.POOL, pool), (Kind.MONITOR, pool.get("health_monitor"))]
+            found += [(Kind.MEMBER, member) for member in pool["members"]]
+        statuses = {
+            Ref(kind, each["id"]): _status(each) for kind, each in found if each and each.get("id")
+        }
+        # The tree is the later word on whether a call has begun.
+        stamp = Stamp(Provisioning(top["provisioning_status"]), lb.get("updated_at"))
+        return Standing(stamp, statuses)
+
+    def _balancer(self, id: str, deadline: Deadline) -> dict[str, Any] | None:
+        lb: dict[str, Any] | None = self.service.get(f"/loadbalancers/{id}", deadline)
+        return lb if lb and lb["provider"] == PROVIDER else None
+
+    def _pool_without_listener(self, id: str, deadline: Deadline) -> dict[str, Any] | None:
+        if not (pool := self.service.get(f"/pools/{id}", deadline)):
+            return None
+        monitor_id = pool.get("healthmonitor_id")
+        return {
+            **pool,
+            "members": pool["members"]
+            and list(self.service.list(f"/pools/{id}/members", deadline)),
+            "health_monitor": monitor_id
+            and self.service.get(f"/healthmonitors/{monitor_id}", deadline),
+        }
+
+
+def _stamp(item: dict[str, Any]) -> Stamp:
+    return Stamp(Provisioning(item["provisioning_status"]), item.get("updated_at"))
+
+
+def _status(item: dict[str, Any]) -> Status:
+    operating = next((each for each in Operating if each == item.get("operating_status")), None)
+    return Status(Provisioning(item["provisioning_status"]), operating)

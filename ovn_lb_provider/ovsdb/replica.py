@@ -1,0 +1,308 @@
+"""One lasting session with a database, and an indexed copy of the columns that we use.
+
+Nothing here waits for a server while it holds the replica's lock, so a slow or silent server
+stalls no reader. A transaction is sent once; whether to try again is the caller's decision.
+"""
+
+import contextlib
+import threading
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import tenacity
+from oslo_log import log
+from ovs.db import idl
+from ovsdbapp import exceptions
+from ovsdbapp.backend.ovs_idl import connection, transaction
+
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.options import Database
+from ovn_lb_provider.ovsdb import remotes
+from ovn_lb_provider.ovsdb.index import Index, Keys
+
+LOG = log.getLogger(__name__)
+
+Operation = dict[str, Any]
+
+_LONGEST_RETRY = 4  # seconds; operations are waiting
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[str]
+    indexes: Mapping[str, Keys] = field(default_factory=dict)
+    where: list[list[str]] | None = None
+
+
+class Event(NamedTuple):
+    table: str
+    uuid: UUID
+    # For each index, the row's keys before and after.
+    keys: Mapping[str, tuple[set[Hashable], set[Hashable]]]
+
+
+class Replica:
+    def __init__(
+        self,
+        title: str,
+        schema_name: str,
+        tables: Mapping[str, Table],
+        database: Database,
+    ) -> None:
+        self.title = title
+        self.schema: dict[str, Any] = {}
+        self.connected = False  # and up to date
+        self.has_lock = False
+        self.times_contended = 0  # grows whenever somebody else is seen to hold the lock
+        # Both are called on the session's thread, with the replica locked.
+        self.on_events: Callable[[list[Event]], None] | None = None
+        self.on_state: Callable[[], None] | None = None
+
+        self._schema_name = schema_name
+        self._tables = tables
+        self._database = database
+        self._indexes = {
+            name: {index: Index(keys) for index, keys in table.indexes.items()}
+            for name, table in tables.items()
+        }
+        self._lock_name: str | None = None
+        self._connection: Any = None
+        self._trouble = "not connected yet"
+        self._loaded = False
+        self._events: list[Event] = []
+        self._progress = threading.Condition()
+        self._closed = threading.Event()
+        self._opener = threading.Thread(target=self._open, name=f"ovn-{title}", daemon=True)
+
+    def start(self) -> None:
+        self._opener.start()
+
+    def close(self) -> None:
+        with self._progress:
+            self._closed.set()
+            self.connected = self.has_lock = False
+            self._progress.notify_all()
+        if self._opener.is_alive():
+            self._opener.join(5)
+        if self._connection:
+            self._connection.stop(timeout=5)
+
+    def want_lock(self, name: str | None) -> None:
+        """Ask for a lock, or give it up. While one is asked for, writes need it."""
+        self._lock_name = name
+        if self._connection:
+            self._connection.txns.alert_notify()
+
+    def wait(self, timeout: float, *, stale: bool = False) -> None:
+        """Until the replica can be read."""
+        with self._progress:
+            if not self._progress.wait_for(lambda: self._readable(stale), timeout):
+                raise self._outage()
+
+    def wait_for_dump(self, timeout: float) -> None:
+        """Give a server that has not answered ``timeout``, and one that has all it may take."""
+        try:
+            self.wait(timeout)
+        except Outage:
+            if not self._connection or not self._connection.idl.in_session:
+                raise
+            self.wait(max(0, self._database.timeout - timeout))
+
+    @contextlib.contextmanager
+    def reading(self, *, stale: bool = False) -> Iterator[None]:
+        """Hold the replica still. ``stale`` accepts the last state known before an outage."""
+        if not self._readable(stale):
+            raise self._outage()
+        if not self._connection.lock.acquire(timeout=2):
+            raise Outage(f"the {self.title} database is still being read")
+        try:
+            yield
+        finally:
+            self._connection.lock.release()
+
+    def rows(self, table: str) -> Mapping[UUID, Any]:
+        tables = self._connection.idl.tables
+        return tables[table].rows if table in tables else {}
+
+    def find(self, table: str, index: str, key: Hashable) -> list[Any]:
+        rows = self.rows(table)
+        return [rows[uuid] for uuid in self._indexes[table][index][key] if uuid in rows]
+
+    def keys(self, table: str, index: str) -> list[Hashable]:
+        return self._indexes[table][index].keys()
+
+    def transact(self, operations: Sequence[Operation], deadline: Deadline) -> bool:
+        """Returns False if a ``wait`` did not hold. Either way the replica has then caught up.
+
+        After an Outage the transaction may have been committed, or not.
+        """
+        if not self.connected:
+            raise self._outage()
+        deadline = Deadline(deadline.allow(self._database.timeout))
+        try:
+            sent = _Attempt(self._connection, operations, deadline).commit()
+        except exceptions.TimeoutException as error:
+            raise Outage(f"the session with the {self.title} database is busy") from error
+        with self._progress:
+            self._progress.wait_for(
+                lambda: sent.commit() != sent.INCOMPLETE or not self.connected, deadline.left
+            )
+        status = sent.commit()  # only the first call sends
+        if status == sent.SUCCESS:
+            return True
+        if status == sent.ERROR:
+            raise ProviderError(f"the {self.title} database refused: {sent.get_error()}")
+        if status == sent.NOT_LOCKED:
+            raise Outage("another agent holds the lock")
+        if status == sent.TRY_AGAIN and self.connected:
+            return False
+        raise Outage(f"the {self.title} database did not answer a transaction")
+
+    def catch_up(self, deadline: Deadline) -> None:
+        """A server sends what was committed earlier before it answers."""
+        while not self.transact([{"op": "comment", "comment": "ovn-lb-provider"}], deadline):
+            pass
+
+    def _readable(self, stale: bool) -> bool:
+        return self._loaded if stale else self.connected
+
+    def _outage(self) -> Outage:
+        return Outage(f"the {self.title} database is unreachable ({self._trouble})")
+
+    def _open(self) -> None:
+        retrying = tenacity.Retrying(
+            wait=tenacity.wait_exponential(
+                0.1, max=max(0.1, min(_LONGEST_RETRY, self._database.retry_max_interval))
+            ),
+            stop=tenacity.stop_when_event_set(self._closed),
+            sleep=tenacity.sleep_using_event(self._closed),
+            before_sleep=self._note_failure,
+        )
+        with contextlib.suppress(tenacity.RetryError):
+            self.schema = retrying(remotes.fetch_schema, self._database, self._schema_name)
+            session = _Idl(
+                ",".join(remotes.names(self._database)),
+                self._schema_helper(),
+                probe_interval=self._database.probe_interval,
+                replica=self,
+            )
+            for name, table in self._tables.items():
+                if table.where and name in session.tables:
+                    session.cond_change(name, table.where)
+            session.sync_conditions()
+            self._trouble = f"no leader has answered at {', '.join(self._database.remotes)}"
+            with self._progress:
+                if not self._closed.is_set():
+                    self._connection = connection.Connection(session, self._database.timeout)
+                    self._connection.start()
+
+    def _note_failure(self, state: tenacity.RetryCallState) -> None:
+        self._trouble = str(state.outcome and state.outcome.exception())
+        if state.attempt_number == 1:
+            LOG.warning("%s; trying again", self._outage())
+
+    def _schema_helper(self) -> Any:
+        """The columns that this OVN has, with references left as UUIDs.
+
+        Resolving a reference costs a look-up, and needs the table it points to.
+        """
+        tables = {}
+        for name, table in self._tables.items():
+            if found := self.schema["tables"].get(name):
+                columns = {
+                    c: _plain(found["columns"][c]) for c in table.columns if c in found["columns"]
+                }
+                tables[name] = {"columns": columns, "isRoot": True}
+        helper = idl.SchemaHelper(schema_json={"name": self._schema_name, "tables": tables})
+        helper.register_all()
+        return helper
+
+    def _changed(self, event: str, row: Any) -> None:
+        table = row._table.name
+        current = None if event == idl.ROW_DELETE else row
+        keys = {
+            name: index.update(row.uuid, current) for name, index in self._indexes[table].items()
+        }
+        if self.on_events and self.connected:
+            self._events.append(Event(table, row.uuid, keys))
+
+    def _ran(self, session: "_Idl") -> None:
+        if session.lock_name != self._lock_name and not session.awaiting_answers:
+            session.set_lock(self._lock_name)
+        connected = session.up_to_date and not self._closed.is_set()
+        has_lock = connected and bool(session.lock_name) and session.has_lock
+        self.times_contended += bool(session.is_lock_contended)
+        moved = (connected, has_lock) != (self.connected, self.has_lock)
+        if connected and not self.connected:
+            for table, indexes in self._indexes.items():
+                for index in indexes.values():
+                    index.prune(self.rows(table))
+            LOG.info("Connected to the %s database", self.title)
+        elif self.connected and not connected:
+            LOG.warning("Lost the %s database; reconnecting", self.title)
+        with self._progress:
+            self.connected, self.has_lock = connected, has_lock
+            self._loaded |= connected
+            self._progress.notify_all()
+        events, self._events = self._events, []
+        if events and self.on_events:
+            self.on_events(events)
+        if moved and self.on_state:
+            self.on_state()
+
+
+def _plain(column: dict[str, Any]) -> dict[str, Any]:
+    kind = column["type"]
+    if isinstance(kind, dict) and isinstance(kind["key"], dict):
+        return {"type": {**kind, "key": kind["key"]["type"]}}
+    return column
+
+
+class _Idl(connection.OvsdbIdl):  # type: ignore[misc]
+    def __init__(self, *args: Any, replica: Replica, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._replica = replica
+
+    @property
+    def in_session(self) -> bool:
+        return bool(self._session.is_connected())
+
+    @property
+    def up_to_date(self) -> bool:
+        return self.in_session and bool(self.state == self.IDL_S_MONITORING)
+
+    @property
+    def awaiting_answers(self) -> bool:
+        return bool(self._outstanding_txns)
+
+    def has_ever_connected(self) -> bool:
+        # Or ovsdbapp would wait for the first dump before it starts a thread that can be stopped.
+        return True
+
+    def notify(self, event: str, row: Any, updates: Any = None) -> None:
+        self._replica._changed(event, row)
+
+    def run(self) -> bool:
+        changed = super().run()
+        self._replica._ran(self)
+        return bool(changed)
+
+
+class _Attempt(transaction.Transaction):  # type: ignore[misc]
+    """Sends operations on the session's thread, and leaves the waiting to the caller."""
+
+    def __init__(self, session: Any, operations: Sequence[Operation], deadline: Deadline) -> None:
+        super().__init__(None, session, deadline.left + 0.1, check_error=True, log_errors=False)
+        self._operations = operations
+        self._deadline = deadline
+
+    def do_commit(self) -> Any:
+        self._deadline.allow(0)
+        sent = idl.Transaction(self.ovsdb_connection.idl)
+        for operation in self._operations:
+            sent.add_op(operation)
+        sent.commit()
+        return sent

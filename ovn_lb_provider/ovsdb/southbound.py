@@ -1,0 +1,40 @@
+"""The results of OVN's probes. The Southbound database is only ever read."""
+
+from collections.abc import Iterable
+
+from ovn_lb_provider.errors import Outage
+from ovn_lb_provider.layout import keys
+from ovn_lb_provider.model.balancer import Operating, Protocol, canonical
+from ovn_lb_provider.model.health import Target
+from ovn_lb_provider.options import Database
+from ovn_lb_provider.ovsdb.replica import Replica, Table
+
+_MONITORS = "Service_Monitor"
+_VERDICTS = {"online": Operating.ONLINE, "offline": Operating.ERROR, "error": Operating.ERROR}
+
+
+class Southbound(Replica):
+    def __init__(self, database: Database) -> None:
+        table = Table(
+            ["logical_port", "ip", "port", "protocol", "status"],
+            {"port": lambda row: [row.logical_port]},
+        )
+        super().__init__("Southbound", "OVN_Southbound", {_MONITORS: table}, database)
+
+    def verdicts(self, port_ids: Iterable[str]) -> dict[Target, Operating | None] | None:
+        """None while the database is away: then nothing is known, not even what is missing."""
+        try:
+            with self.reading():
+                return {
+                    Target(
+                        id,
+                        canonical(row.ip),
+                        row.port,
+                        next(map(Protocol, row.protocol), Protocol.TCP),
+                    ): next(map(_VERDICTS.get, row.status), None)
+                    for id in port_ids
+                    for row in self.find(_MONITORS, "port", id)
+                    if keys.is_address(row.ip)
+                }
+        except Outage:
+            return None
