@@ -1,0 +1,137 @@
+"""Rows and ports of ours that nothing owns.
+
+Absence from a list proves nothing, since Octavia cuts lists silently. Each candidate is confirmed
+by id through the get socket, which knows no policy. That socket cannot see a creation that is not
+yet committed, so before deleting we also let the candidate grow old, and wait at a barrier.
+"""
+
+import datetime
+import enum
+from collections.abc import Set
+from dataclasses import dataclass, field
+
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.engine import probe_ports, tidy
+from ovn_lb_provider.engine.core import Engine
+from ovn_lb_provider.engine.path import Passage
+from ovn_lb_provider.engine.patience import Journal, patiently
+from ovn_lb_provider.engine.queue import Steps
+from ovn_lb_provider.layout import keys, ports
+from ovn_lb_provider.layout.ports import Port
+from ovn_lb_provider.model.balancer import Kind, Operating, Ref
+from ovn_lb_provider.model.changes import Remove
+from ovn_lb_provider.model.status import Status
+
+
+class Sort(enum.StrEnum):
+    ROWS = "rows"
+    VIP_PORT = "vip_port"
+    PROBE_PORT = "probe_port"
+
+
+@dataclass(frozen=True)
+class Orphan:
+    sort: Sort
+    id: str
+    balancer_id: str | None = None
+    port: Port | None = field(default=None, compare=False)  # it, or its load balancer's VIP port
+
+    def __str__(self) -> str:
+        if self.sort is Sort.ROWS:
+            return f"the rows of load balancer {self.id}"
+        if self.sort is Sort.VIP_PORT:
+            return f"VIP port {self.id} of load balancer {self.balancer_id}"
+        return f"probe port {self.id}"
+
+
+def find(
+    engine: Engine,
+    owned: Set[str],
+    only: Set[str] | None,
+    project_id: str | None,
+    deadline: Deadline,
+) -> list[Orphan]:
+    """``owned`` are known to exist. ``only`` limits the search to some load balancers' remains."""
+    neutron = engine.neutron
+    row_ids = set(engine.nb.balancer_ids()) - owned
+    if only is None:
+        owners = [ports.VIP_OWNER, ports.PROBE_OWNER]
+        found = neutron.ports(deadline, device_owner=owners, project_id=project_id)
+    else:
+        row_ids &= only
+        found = neutron.ports_by(
+            "device_id", [ports.vip_identity(id)["device_id"] for id in only - owned], deadline
+        )
+    # Older releases set no owner, so their ports are found through the rows.
+    row_ports = {id: _vip_port_ids(engine, id) for id in row_ids}
+    unlisted = {port_id for ids in row_ports.values() for port_id in ids} - {
+        port.id for port in found
+    }
+    found += [
+        p for p in neutron.ports_by("id", unlisted, deadline) if project_id in (None, p.project_id)
+    ]
+    by_id = {port.id: port for port in found}
+
+    candidates = [
+        Orphan(Sort.ROWS, id, id, port)
+        for id, port_ids in sorted(row_ports.items())
+        if (port := next((by_id[each] for each in port_ids if each in by_id), None))
+        or not project_id
+    ]
+    candidates += [
+        Orphan(Sort.VIP_PORT, p.id, p.vip_of, p)
+        for p in found
+        if p.vip_of and p.vip_of not in owned
+    ]
+    gone = {
+        id
+        for id in {each.balancer_id for each in candidates}
+        if id and not engine.sockets.balancer(id)
+    }
+    return [each for each in candidates if each.balancer_id in gone] + [
+        Orphan(Sort.PROBE_PORT, port.id, None, port)
+        for port in found
+        if port.probes and set(probe_ports.users(engine, port)) <= gone
+    ]
+
+
+def _vip_port_ids(engine: Engine, id: str) -> list[str]:
+    return [each for row in engine.nb.read(id) for each in keys.vip_port_ids(row.external_ids)]
+
+
+def too_young_for(engine: Engine, orphan: Orphan) -> float:
+    """For how many more seconds the orphan could be a creation in flight."""
+    if orphan.sort is Sort.PROBE_PORT or not (orphan.port and orphan.port.created_at):
+        return 0
+    created = datetime.datetime.fromisoformat(orphan.port.created_at).replace(tzinfo=datetime.UTC)
+    age = (datetime.datetime.now(datetime.UTC) - created).total_seconds()
+    return max(0, engine.timing.takeover - max(0, age))
+
+
+def delete(engine: Engine, orphan: Orphan) -> Steps[bool]:
+    """Returns False if it turns out to have an owner after all."""
+    yield too_young_for(engine, orphan)
+    deadline, journal = Deadline(engine.timing.work), Journal(orphan.balancer_id or "none")
+    if not (id := orphan.balancer_id):
+        return bool(
+            orphan.port and (yield from tidy.release(engine, orphan.port, deadline, journal))
+        )
+    ref = Ref(Kind.BALANCER, id)
+
+    def owned() -> bool:
+        if engine.sockets.balancer(id):
+            return True
+        engine.sockets.send({ref: Status(None, Operating.ONLINE)})  # waits for an open creation
+        return bool(engine.sockets.balancer(id))
+
+    if (yield from patiently(owned, deadline, journal)):
+        return False
+    if orphan.sort is Sort.VIP_PORT:
+        yield from patiently(
+            lambda: engine.neutron.delete_port(orphan.id, deadline), deadline, journal
+        )
+    else:
+        passage = Passage(engine, id, Remove(ref=ref), deadline)
+        plan = yield from patiently(passage.write, deadline, journal)
+        yield from tidy.tidy(engine, passage.first or plan, plan, deadline, journal)
+    return True

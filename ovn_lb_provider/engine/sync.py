@@ -1,0 +1,179 @@
+"""Repairing many load balancers, for the command, Neutron's plugin and ``do_sync``."""
+
+import contextlib
+import itertools
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent import futures
+from dataclasses import dataclass, field
+from typing import Any
+
+from oslo_config import cfg
+from oslo_log import log
+
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.engine import orphans
+from ovn_lb_provider.engine.core import Engine
+from ovn_lb_provider.engine.orphans import Orphan
+from ovn_lb_provider.engine.patience import Journal
+from ovn_lb_provider.engine.repair import Finding, Repair, Result
+from ovn_lb_provider.errors import Outage, ProviderError
+
+LOG = log.getLogger(__name__)
+
+NARROW_CREDENTIALS = (
+    "the [service_auth] credentials cannot list other projects' load balancers: give them the "
+    "admin role, or the policy os_load-balancer_api:loadbalancer:get_all-global"
+)
+
+_AT_ONCE = 6
+_FIRST_CONTACT = 10
+LISTING = 3600  # for all pages; each has its own limit
+
+
+@dataclass(frozen=True)
+class Scope:
+    ids: Sequence[str] = ()
+    filters: Mapping[str, Any] = field(default_factory=dict)  # of Octavia's list
+    dry_run: bool = False
+    delete_orphans: bool = False
+
+
+@dataclass
+class Summary:
+    findings: list[Finding] = field(default_factory=list)
+    orphans: dict[Orphan, str] = field(default_factory=dict)  # "listed", "deleted" or "failed"
+    errors: list[str] = field(default_factory=list)
+
+    @property
+    def counts(self) -> dict[Result, int]:
+        counted = Counter(finding.result for finding in self.findings)
+        return {result: counted[result] for result in Result}
+
+    @property
+    def failed(self) -> bool:
+        return bool(self.errors or self.counts[Result.FAILED])
+
+
+class Sync:
+    def __init__(self, engine: Engine, scope: Scope) -> None:
+        self.summary = Summary()
+        self.on_finding: Callable[[Finding, int], None] = lambda finding, total: None
+        self.on_wait: Callable[[float], None] = lambda seconds: None
+        self._engine = engine
+        self._scope = scope
+
+    def run(self) -> Summary:
+        """Raises if a service that all the work needs is out of reach."""
+        LOG.info("OVN Octavia DB sync start.")
+        self._require_services()
+        ids = self._ids()
+        for finding in self._repair(ids):
+            self.summary.findings.append(finding)
+            self.on_finding(finding, len(ids))
+        self._orphans(ids)
+        LOG.info("OVN Octavia DB sync finish.")
+        return self.summary
+
+    def _require_services(self) -> None:
+        engine = self._engine
+        engine.nb.wait_for_dump(_FIRST_CONTACT)
+        engine.promptly(
+            "Neutron", lambda deadline: engine.neutron.ports_by("name", ["ovn-lb-"], deadline)
+        )
+        engine.promptly("the driver agent", lambda _: engine.sockets.balancer("none"))
+
+    def _ids(self) -> list[str]:
+        scope, octavia = self._scope, self._engine.octavia
+        wide = self._engine.promptly("Octavia", octavia.sees_all_projects)
+        if scope.ids and not scope.filters:
+            return list(dict.fromkeys(scope.ids))
+        if not wide and "project_id" not in scope.filters:
+            self.summary.errors.append(NARROW_CREDENTIALS)
+        listed = octavia.balancers(Deadline(LISTING), **scope.filters)
+        return [id for id in listed if not scope.ids or id in scope.ids]
+
+    def _repair(self, ids: list[str]) -> Iterator[Finding]:
+        waiting = iter(ids)
+        running: dict[futures.Future[Finding], str] = {}
+        while True:
+            for id in itertools.islice(waiting, _AT_ONCE - len(running)):
+                repair = Repair(self._engine, id, dry_run=self._scope.dry_run)
+                running[self._engine.queue.future(id, repair.run())] = id
+            if not running:
+                return
+            for done in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
+                id = running.pop(done)
+                if isinstance(error := done.exception(), Outage):
+                    # Do not let each of thousands wait out the same outage.
+                    self._require_services()
+                    self._engine.promptly("Octavia", self._engine.octavia.sees_all_projects)
+                yield _failed(id, error) if isinstance(error, Exception) else done.result()
+
+    def _orphans(self, ids: list[str]) -> None:
+        scope, engine = self._scope, self._engine
+        if scope.filters.keys() - {"project_id", "provider"}:
+            return
+        unknown = {
+            f.id for f in self.summary.findings if f.result in (Result.SKIPPED, Result.FAILED)
+        }
+        only = set(scope.ids) if scope.ids else None
+        found = orphans.find(
+            engine, set(ids) - unknown, only, scope.filters.get("project_id"), Deadline(LISTING)
+        )
+        self.summary.orphans = dict.fromkeys(found, "listed")
+        for id in sorted((only or set()) & unknown - {orphan.balancer_id for orphan in found}):
+            if not engine.octavia.stamp(id, Deadline(engine.timing.work)):
+                self.summary.errors.append(f"Octavia has no load balancer {id} of this provider")
+        if scope.delete_orphans and not scope.dry_run:
+            if wait := max((orphans.too_young_for(engine, each) for each in found), default=0):
+                self.on_wait(wait)
+            for orphan in found:  # rows first: they are what keeps probe ports in use
+                self._delete(orphan)
+
+    def _delete(self, orphan: Orphan) -> None:
+        try:
+            if self._engine.queue.future(orphan.id, orphans.delete(self._engine, orphan)).result():
+                self.summary.orphans[orphan] = "deleted"
+            else:
+                del self.summary.orphans[orphan]
+        except ProviderError as error:
+            self.summary.orphans[orphan] = "failed"
+            self.summary.errors.append(f"could not delete {orphan}: {error}")
+
+
+def _failed(id: str, error: Exception) -> Finding:
+    if not isinstance(error, ProviderError):
+        Journal(id).failure("the repair failed", error)
+    reason = str(error) if isinstance(error, ProviderError) else repr(error)
+    return Finding(id, Result.FAILED, reason=reason)
+
+
+def tally(counts: Mapping[Result, int]) -> str:
+    return ", ".join(f"{count} {result}" for result, count in counts.items())
+
+
+def log_finding(finding: Finding) -> None:
+    journal = Journal(finding.id)
+    for difference in finding.differences:
+        journal.warning(
+            "%s%s", difference, " (repaired)" if finding.result is Result.REPAIRED else ""
+        )
+    if finding.result is Result.FAILED:
+        journal.error("could not be repaired: %s", finding.reason)
+    elif finding.reason:
+        journal.info("skipped: %s", finding.reason)
+
+
+def run_logged(conf: cfg.ConfigOpts, scope: Scope) -> Summary:
+    """For callers that have a log and no terminal."""
+    with contextlib.closing(Engine(conf).start()) as engine:
+        sync = Sync(engine, scope)
+        sync.on_finding = lambda finding, _: log_finding(finding)
+        summary = sync.run()
+    for orphan in summary.orphans:
+        LOG.warning("Nothing owns %s", orphan)
+    for error in summary.errors:
+        LOG.error("%s", error)
+    LOG.info("Load balancers: %s", tally(summary.counts))
+    return summary
