@@ -1,0 +1,82 @@
+"""Bringing the ports of older releases up to date. Each task runs until it has succeeded once.
+
+Their unbracketed IPv6 mappings need no task: the agent's first look at a row rewrites them.
+"""
+
+import time
+from collections.abc import Callable
+
+from oslo_log import log
+
+from ovn_lb_provider.agent.tasks import Task, every
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.engine import Engine, sync
+from ovn_lb_provider.layout import keys, ports
+
+LOG = log.getLogger(__name__)
+
+_TICK = 2
+_SPACING = 600
+
+
+class Maintenance:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def tasks(self) -> list[Task]:
+        return [
+            self._until_done("the update of old probe ports", self._own_probe_ports),
+            self._until_done("the update of old VIP ports", self._own_vip_ports),
+        ]
+
+    def _until_done(self, name: str, step: Callable[[Deadline], bool]) -> Task:
+        due = 0.0
+
+        def attempt() -> None:
+            nonlocal due
+            if time.monotonic() >= due:
+                due = time.monotonic() + _SPACING
+                if step(Deadline(sync.LISTING)):
+                    due = float("inf")
+
+        return every(_TICK, self._engine, name, attempt)
+
+    def _own_probe_ports(self, deadline: Deadline) -> bool:
+        """They had the owner of Neutron's metadata ports, for which Neutron mistakes them."""
+        neutron = self._engine.neutron
+        for port in neutron.ports(deadline, device_owner=ports.LEGACY_PROBE_OWNER):
+            if not port.probes:
+                continue
+            neutron.update_port(port.id, deadline, **ports.probe_identity(port.probes))
+            if not self._engine.nb.is_localport(port.id, deadline):
+                neutron.update_port(
+                    port.id, deadline, device_owner=port.device_owner, device_id=port.device_id
+                )
+                LOG.warning(
+                    "Neutron does not know the owner %s yet; trying later", ports.PROBE_OWNER
+                )
+                return False
+            LOG.info("Gave probe port %s the owner %s", port.id, ports.PROBE_OWNER)
+        return True
+
+    def _own_vip_ports(self, deadline: Deadline) -> bool:
+        """They had no owner, so Nova would attach them to a server."""
+        nb, neutron = self._engine.nb, self._engine.neutron
+        owners = {
+            port_id: id
+            for id in nb.balancer_ids()
+            for row in nb.read(id)
+            for port_id in keys.vip_port_ids(row.external_ids)
+        }
+        for port in neutron.ports_by("id", owners, deadline):
+            identity = ports.vip_identity(owners[port.id])
+            if port.vip_of != owners[port.id] or (port.device_owner, port.device_id) == tuple(
+                identity.values()
+            ):
+                continue
+            if port.device_id not in ("", identity["device_id"]):
+                LOG.warning("Leaving VIP port %s alone: it belongs to a device", port.id)
+                continue
+            neutron.update_port(port.id, deadline, **identity)
+            LOG.info("Gave VIP port %s the owner %s", port.id, ports.VIP_OWNER)
+        return True

@@ -1,0 +1,69 @@
+"""The ``octavia_ovn_sync`` plugin of ``neutron-ovn-db-sync-util``.
+
+Neutron imports this on every run of its tool. Its global configuration has an ``[ovn]`` group of
+its own, so Octavia's is kept in a separate object.
+"""
+
+import os
+from typing import Any, ClassVar
+
+from neutron_lib.ovn import db_sync
+from oslo_config import cfg
+from oslo_log import log
+
+from ovn_lb_provider import options
+from ovn_lb_provider.engine import sync
+from ovn_lb_provider.errors import ProviderError
+
+LOG = log.getLogger(__name__)
+
+_FILES = ("/etc/octavia/octavia.conf", "~/octavia.conf", "./octavia.conf")
+
+
+class OctaviaSynchronizer(db_sync.BaseOvnDbSynchronizer):  # type: ignore[misc]
+    _required_mechanism_drivers: ClassVar[list[str]] = ["ovn-sync"]
+    _sync_order = 100  # after Neutron has mended the switches and routers that rows attach to
+
+    def __init__(
+        self,
+        core_plugin: Any,
+        ovn_driver: Any,
+        mode: str,
+        is_maintenance: bool = False,
+        plugin_conf: cfg.ConfigOpts | None = None,
+    ) -> None:
+        super().__init__(core_plugin, ovn_driver, mode, is_maintenance=is_maintenance)
+        self.plugin_conf = plugin_conf
+
+    @classmethod
+    def register_plugin_config_opts(cls, conf: cfg.ConfigOpts) -> None:
+        options.register(conf)
+
+    @classmethod
+    def get_plugin_config_files(cls, global_conf: cfg.ConfigOpts) -> list[str]:
+        return [path for path in map(os.path.expanduser, _FILES) if os.access(path, os.R_OK)][:1]
+
+    def do_sync(self) -> None:
+        if self.mode == "off":
+            return
+        if (conf := self.plugin_conf or self._own_configuration()) is None:
+            LOG.warning(
+                "Skipping Octavia's load balancers: cannot read any of %s", ", ".join(_FILES)
+            )
+            return
+        dry_run = self.mode == "log"
+        try:
+            if sync.run_logged(conf, sync.Scope(dry_run=dry_run)).failed:
+                raise ProviderError("some load balancers could not be synchronised; see the log")
+        except ProviderError as error:
+            LOG.error("The sync of Octavia's load balancers failed: %s", error)
+            if not dry_run:
+                raise
+
+    def _own_configuration(self) -> cfg.ConfigOpts | None:
+        """A Neutron before 29 passes none."""
+        if not (files := self.get_plugin_config_files(cfg.CONF)):
+            return None
+        conf = cfg.ConfigOpts()
+        conf(["--config-file", *files])
+        return conf

@@ -1,0 +1,120 @@
+"""``octavia-ovn-db-sync-util``: make OVN's load balancers match Octavia's."""
+
+import contextlib
+import enum
+import json
+import sys
+from collections.abc import Sequence
+
+from oslo_config import cfg
+
+from ovn_lb_provider.cmd import startup
+from ovn_lb_provider.engine import Engine, sync
+from ovn_lb_provider.engine.repair import Finding, Result
+from ovn_lb_provider.errors import ProviderError, inert
+
+PROGRAM = "octavia-ovn-db-sync-util"
+
+_FLAGS: list[cfg.Opt] = [
+    cfg.BoolOpt("dry-run", default=False, help="Print each difference and change nothing."),
+    cfg.MultiStrOpt("loadbalancer", default=[], metavar="ID", help="Only this one. Repeatable."),
+    cfg.StrOpt("project", metavar="ID", dest="project_id", help="Only this project's."),
+    cfg.BoolOpt("delete-orphans", default=False, help="Delete rows and ports that nothing owns."),
+    startup.FORMAT,
+]
+
+
+class Exit(enum.IntEnum):
+    RIGHT = 0
+    FAILED = 1
+    DIFFERENT = 3
+    INTERRUPTED = 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    try:
+        conf = startup.configure(
+            PROGRAM, "Make OVN's load balancers match Octavia's.", _FLAGS, argv
+        )
+        scope = sync.Scope(
+            ids=conf.loadbalancer,
+            filters={"project_id": conf.project_id} if conf.project_id else {},
+            dry_run=conf.dry_run,
+            delete_orphans=conf.delete_orphans,
+        )
+        with contextlib.closing(Engine(conf).start()) as engine:
+            summary = _run(sync.Sync(engine, scope), as_text=conf.format == "text")
+    except ProviderError as error:
+        _complain(str(error))
+        return Exit.FAILED
+    except KeyboardInterrupt:
+        _complain("interrupted; it is safe to run again")
+        return Exit.INTERRUPTED
+    (_print_text if conf.format == "text" else _print_json)(summary, scope)
+    for message in summary.errors:
+        _complain(message)
+    if summary.failed:
+        return Exit.FAILED
+    would_delete = scope.dry_run and scope.delete_orphans and summary.orphans
+    return Exit.DIFFERENT if summary.counts[Result.DIFFERENT] or would_delete else Exit.RIGHT
+
+
+def _run(job: sync.Sync, *, as_text: bool) -> sync.Summary:
+    def show(finding: Finding, total: int) -> None:
+        sync.log_finding(finding)
+        _progress("")
+        if as_text and finding.result is not Result.RIGHT:
+            reason = f": {finding.reason}" if finding.reason else ""
+            lines = [f"load balancer {finding.id}: {finding.result}{reason}"]
+            lines += [f"  {difference}" for difference in finding.differences]
+            print(*map(inert, lines), sep="\n", flush=True)
+        _progress(f"{len(job.summary.findings)} of {total} load balancers")
+
+    job.on_finding = show
+    job.on_wait = lambda seconds: _complain(
+        f"waiting {seconds:.0f} s, in case an orphan is still being created"
+    )
+    try:
+        return job.run()
+    finally:
+        _progress("")
+
+
+def _print_text(summary: sync.Summary, scope: sync.Scope) -> None:
+    for orphan, fate in summary.orphans.items():
+        print(inert(f"orphan: {orphan}{'' if fate == 'listed' else f': {fate}'}"))
+    if summary.orphans and not scope.delete_orphans:
+        print("Run with --delete-orphans to delete the orphans.")
+    impossible = Result.REPAIRED if scope.dry_run else Result.DIFFERENT
+    print(sync.tally({each: n for each, n in summary.counts.items() if each is not impossible}))
+
+
+def _print_json(summary: sync.Summary, scope: sync.Scope) -> None:
+    document = {
+        "dry_run": scope.dry_run,
+        "loadbalancers": [
+            {"id": f.id, "result": f.result, "differences": f.differences, "reason": f.reason}
+            for f in sorted(summary.findings, key=lambda finding: finding.id)
+        ],
+        "orphans": [
+            {"kind": o.sort, "id": o.id, "loadbalancer_id": o.balancer_id, "result": fate}
+            for o, fate in summary.orphans.items()
+        ],
+        "errors": summary.errors,
+        "counts": summary.counts,
+    }
+    print(json.dumps(document, indent=2))
+
+
+def _progress(text: str) -> None:
+    if sys.stderr.isatty():
+        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+
+
+def _complain(message: str) -> None:
+    _progress("")
+    print(f"{PROGRAM}: {inert(message)}", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
