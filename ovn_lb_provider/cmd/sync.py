@@ -18,7 +18,8 @@ PROGRAM = "octavia-ovn-db-sync-util"
 _FLAGS: list[cfg.Opt] = [
     cfg.BoolOpt("dry-run", default=False, help="Print each difference and change nothing."),
     cfg.MultiStrOpt("loadbalancer", default=[], metavar="ID", help="Only this one. Repeatable."),
-    cfg.StrOpt("project", metavar="ID", dest="project_id", help="Only this project's."),
+    # oslo.config reserves the name "project", but takes it as an alias.
+    cfg.StrOpt("project-id", deprecated_name="project", metavar="ID", help="Only this project's."),
     cfg.BoolOpt("delete-orphans", default=False, help="Delete rows and ports that nothing owns."),
     startup.FORMAT,
 ]

@@ -4,7 +4,6 @@ import logging
 from collections.abc import Callable, MutableMapping
 from typing import Any, TypeVar
 
-import tenacity
 from oslo_log import log
 
 from ovn_lb_provider.deadline import Deadline
@@ -12,6 +11,9 @@ from ovn_lb_provider.engine.queue import Steps
 from ovn_lb_provider.errors import Outage, ProviderError
 
 T = TypeVar("T")
+
+_FIRST_PAUSE = 0.05
+_LONGEST_PAUSE = 1.0
 
 
 class Journal(logging.LoggerAdapter):  # type: ignore[type-arg]
@@ -31,25 +33,21 @@ class Journal(logging.LoggerAdapter):  # type: ignore[type-arg]
 
 
 def patiently(action: Callable[[], T], deadline: Deadline, journal: Journal) -> Steps[T]:
-    """Repeat the action while it meets an outage and the deadline allows."""
-    pauses: list[float] = []
-    retrying = tenacity.Retrying(
-        retry=tenacity.retry_if_exception_type(Outage),
-        wait=tenacity.wait_exponential(0.05, max=1),
-        stop=lambda state: deadline.left <= state.upcoming_sleep + 0.1,
-        sleep=pauses.append,
-        reraise=True,
-    )
-    for attempt in retrying:
-        if pauses:
-            yield pauses.pop()
-        with attempt:
-            try:
-                deadline.allow(0)
-                return action()
-            except Outage as outage:
-                # A worker's first call always finds its replica still loading.
-                if attempt.retry_state.attempt_number == 5:
-                    journal.warning("waiting: %s", outage)
+    """Repeat the action while it meets an outage and the deadline allows.
+
+    Not with tenacity, whose state is bound to a thread: a job may resume on another.
+    """
+    pause, warned = _FIRST_PAUSE, False
+    while True:
+        try:
+            deadline.allow(0)
+            return action()
+        except Outage as outage:
+            if deadline.left <= pause + _FIRST_PAUSE:
                 raise
-    raise AssertionError("tenacity raises when it stops")
+            # Not at once: a worker's first call always finds its replica still loading.
+            if pause == _LONGEST_PAUSE and not warned:
+                journal.warning("waiting: %s", outage)
+                warned = True
+        yield pause
+        pause = min(pause * 2, _LONGEST_PAUSE)

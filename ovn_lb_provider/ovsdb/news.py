@@ -55,7 +55,7 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
             for router in routers:
                 for id in _named(nb, router.load_balancer):
                     news.changed.add(id)
-                    for switch in gone["switch"]:
+                    for switch in either["switch"] if gone["subnets"] else gone["switch"]:
                         news.unplugged.setdefault(id, set()).add((router.name, str(switch)))
     return news
 
