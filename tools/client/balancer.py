@@ -145,7 +145,7 @@ class LoadBalancer:
         """Octavia's status tree leaves out pools that no listener uses."""
         pool = self.octavia.get(f"pools/{pool_id}")
         pool["members"] = self.octavia.find(f"pools/{pool_id}/members") if pool["members"] else []
-        if pool["healthmonitor_id"]:
+        if pool.get("healthmonitor_id"):
             pool["health_monitor"] = self.octavia.get(f"healthmonitors/{pool['healthmonitor_id']}")
         return pool
 

@@ -23,12 +23,12 @@ def until(
     return seen
 
 
-def eventually(look: Callable[[], T], expected: T, timeout: float = TIMEOUT) -> None:
+def eventually(look: Callable[[], object], expected: object, timeout: float = TIMEOUT) -> None:
     __tracebackhide__ = True
     until(look, lambda seen: seen == expected, repr(expected), timeout)
 
 
-def stays(look: Callable[[], T], expected: T, seconds: float) -> None:
+def stays(look: Callable[[], object], expected: object, seconds: float) -> None:
     """Watch for a change that must not come, where no event says that the danger is over."""
     __tracebackhide__ = True
     deadline = time.monotonic() + seconds
