@@ -34,7 +34,7 @@ def neutron(conf: cfg.ConfigOpts, timeout: float) -> adapter.Adapter:
     setting = inherited if section == "service_auth" else own
     try:
         credentials = _credentials(conf, auth_type, section, lambda name: conf[section][name])
-    except exceptions.MissingRequiredOptions:
+    except (exceptions.MissingRequiredOptions, exceptions.OptionError):
         setting = inherited
         credentials = _credentials(conf, auth_type, "service_auth", inherited)
 

@@ -55,4 +55,4 @@ def _set_up_logging(conf: cfg.ConfigOpts, program: str) -> None:
         conf.set_override("use_stderr", True)
         log.setup(conf, program, fix_eventlet=False)
     else:
-        logging.getLogger().addHandler(logging.NullHandler())
+        logging.getLogger().handlers[:] = [logging.NullHandler()]
