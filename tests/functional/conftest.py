@@ -1,4 +1,6 @@
 import contextlib
+import os
+import sys
 import tempfile
 from pathlib import Path
 
@@ -25,6 +27,8 @@ def shared_ovn():
         contextlib.closing(Ovn(directory)) as ovn,
     ):
         patch.setenv("no_proxy", "127.0.0.1")
+        # Child processes must import the same provider and harness as this one.
+        patch.setenv("PYTHONPATH", os.pathsep.join(sys.path))
         yield ovn
 
 

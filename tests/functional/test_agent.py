@@ -1,6 +1,7 @@
 """The agent's life: starting late, taking over, reconnecting, racing the API, stopping."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -17,8 +18,7 @@ def upheaval(cloud, api, ovn, front, back, router):
     """A function that changes health, floating IP and topology, and returns their check."""
     server = cloud.neutron.server(front)
     lb = api.create_lb(front, service(server, monitor={}))
-    old_fip = cloud.routing.associate(router, lb.vip_port_id)
-    api.update(lb, name="takes the floating IP")
+    old_fip = cloud.expose(lb, router)
     ovn.set_health("online", server)
     later = cloud.neutron.network("10.2.0.0/24")
 
@@ -104,8 +104,7 @@ def test_starting_over_healthy_load_balancers_writes_nothing(
         api.create_lb(front6, service(six, monitor={}), service(six, protocol="UDP")),
         api.create_lb(front, service(four, six, monitor={}), additional=[front6]),
     ]
-    cloud.routing.associate(router, balancers[0].vip_port_id)
-    api.update(balancers[0], name="takes the floating IP")
+    cloud.expose(balancers[0], router)
     ovn.set_health("online", four, six)
     before = ovn.writes(), cloud.neutron.named("")
 
@@ -163,12 +162,24 @@ def test_stopping_while_a_report_cannot_be_delivered(cloud, ovn, upheaval):
     _assert_left_nothing(agent, ovn, sessions)
 
 
-def test_failing_to_start_leaves_no_thread_connection_or_lock(cloud, ovn):
+def test_raising_leaves_no_thread_connection_or_lock(cloud, ovn, upheaval):
+    sessions = _idle_sessions(cloud)
+    agent = cloud.start_agent()
+    upheaval()()
+
+    assert "BrokenPipeError" in agent.crash()
+
+    _assert_left_nothing(agent, ovn, sessions)
+
+
+def test_bad_option_is_logged_and_leaves_the_lock_to_others(cloud, ovn):
     sessions = _idle_sessions(cloud)
 
     agent = cloud.start_agent(wait_for_lock=False, ovn_sb_connection="carrier-pigeon:south")
 
-    assert "ovn_sb_connection" in f"{agent.outcome()}{agent.log()}"
+    wait.until(lambda: re.search("ovn_sb_connection.*carrier-pigeon:south", agent.log()))
+    assert not ovn.nb.lock_is_held(AGENT_LOCK)
+    agent.stop()
     _assert_left_nothing(agent, ovn, sessions)
 
 

@@ -57,7 +57,7 @@ def test_each_way_of_configuring_neutron_access(cloud, api, front, style, user, 
 
 @pytest.mark.https
 def test_certificate_of_an_unknown_authority_is_not_trusted(cloud, api, front):
-    cloud.configure(request_timeout=2)
+    cloud.configure(request_timeout=2, operation_timeout=1)
 
     with pytest.raises(exceptions.DriverError):
         api.create_lb(front)

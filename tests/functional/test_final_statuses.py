@@ -117,7 +117,7 @@ def test_write_that_nb_refuses_fails_only_its_own_object(cloud, api, ovn, front,
     for thing in (lb, listener, *lb.members, *spared):
         assert cloud.octavia.get(thing).provisioning_status == "ACTIVE"
     assert ovn.vips(lb) == {at(lb.vip_address): backends(first)}
-    assert any(lb.id in text and "constraint violation" in text for text in caplog.messages)
+    wait.until(lambda: any(lb.id in x and "constraint violation" in x for x in caplog.messages))
 
     ovn.nb.transact(ovsdb.delete("Load_Balancer", name="obstacle"))
     cloud.configure()

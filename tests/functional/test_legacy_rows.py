@@ -207,19 +207,20 @@ def test_inherited_offline_is_put_to_octavia(cloud, api, ovn, octavia, front):
     assert octavia.health(lb.members[1]) == ["OFFLINE"]
 
 
-def test_attachment_left_by_history_stays(cloud, api, ovn, front, back):
-    router = cloud.routing.router(back)
+def test_attachment_left_by_history_stays(cloud, api, ovn, front, back, router):
+    beyond = cloud.neutron.network("10.2.0.0/24")
+    next_hop = cloud.routing.router(back, beyond)
     lb = api.create_lb(front, service())
     row = [ovn.row(lb).uuid]
-    ovn.edit(lb, put={"lr_ref": router.nb_name})
+    ovn.edit(lb, put={"lr_ref": f"{router.nb_name},{next_hop.nb_name}"})
     ovn.nb.transact(
-        ovsdb.add("Logical_Router", "load_balancer", row, name=router.nb_name),
-        ovsdb.add("Logical_Switch", "load_balancer", row, name=back.nb_name),
+        ovsdb.add("Logical_Router", "load_balancer", row, name=next_hop.nb_name),
+        ovsdb.add("Logical_Switch", "load_balancer", row, name=beyond.nb_name),
     )
 
     api.create_member(lb.pools[0], cloud.neutron.server(front))
 
-    assert ovn.attachments(lb) == names(front, back, router)
+    assert ovn.attachments(lb) == names(front, back, beyond, router, next_hop)
 
 
 def test_row_that_octavia_does_not_know_disturbs_nothing(cloud, api, ovn, front):

@@ -1,10 +1,9 @@
 """Rows and ports of the provider's that nothing owns."""
 
-from types import SimpleNamespace
-
 import pytest
 
 from .harness import config, wait
+from .harness.layout import mappings
 from .harness.octavia_models import service
 
 LONG_AGO = "2020-01-01T00:00:00Z"
@@ -75,37 +74,27 @@ def test_absence_from_a_list_proves_nothing(cloud, api, front):
     assert _holdings(cloud) == before
 
 
-def test_create_in_flight_is_no_orphan(cloud, api, ovn, front):
+@pytest.mark.parametrize("own_port", [False, True], ids=["new port", "old port of the user"])
+def test_create_in_flight_is_no_orphan(cloud, api, ovn, front, own_port):
     server = cloud.neutron.server(front)
-    seen = SimpleNamespace()
-
-    def sync_before_the_commit():
-        seen.before = wait.quiet(lambda: _holdings(cloud), 0.3)
-        seen.code = cloud.sync("--delete-orphans").code
-        seen.after = _holdings(cloud)
-
-    lb = api.but(before_commit=sync_before_the_commit).create_lb(front, service(server, monitor={}))
-
-    assert (seen.code, seen.after) == (0, seen.before)
-    assert cloud.octavia.provisioning(lb) == {"ACTIVE"}
-    assert lb.vip_port_id in cloud.neutron.ports
-    assert ovn.vips(lb)
-
-
-def test_create_in_flight_on_an_old_port_of_the_user_is_no_orphan(cloud, api, ovn, front):
-    own = cloud.neutron.server(front, name="mine", device_owner="", device_id="")
+    fields = {}
+    if own_port:
+        own = cloud.neutron.server(front, name="mine", device_owner="", device_id="")
+        fields["vip_port_id"] = own.id
     runs = []
 
     def sync_during_the_commit():
-        wait.quiet(ovn.writes, 0.3)
-        runs.append(cloud.start_sync("--delete-orphans"))
-        wait.until(cloud.octavia_rest.count)
-        wait.quiet(cloud.octavia_rest.count, 1)
+        wait.until(ovn.rows)
+        runs.append(cloud.start_sync("--delete-orphans", operation_timeout=2))
+        wait.until(lambda: cloud.is_done_or_waiting(runs[0]))
 
-    lb = api.but(before_commit=sync_during_the_commit).create_lb(front, vip_port_id=own.id)
+    slow = api.but(before_commit=sync_during_the_commit)
+    lb = slow.create_lb(front, service(server, monitor={}), **fields)
 
     assert runs[0].finish().code == 0
-    assert len(ovn.rows(lb)) == 1
+    assert cloud.octavia.provisioning(lb) == {"ACTIVE"}
+    assert lb.vip_port_id in cloud.neutron.ports
+    assert ovn.row(lb).ip_port_mappings == mappings(*cloud.probe_ports(), server)
 
 
 def test_audit_never_deletes_orphans(cloud, api, ovn, front, orphan):

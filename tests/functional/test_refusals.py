@@ -128,14 +128,15 @@ def test_member_without_subnet_when_the_vip_subnet_is_gone(api, neutron, front, 
         api.create_member(lb.pools[0], server, subnet_id=None)
 
 
-def test_member_that_a_single_call_placed_outside_the_vip_subnet_is_deletable(cloud, api, front):
-    lb = api.create_lb(front, service(STRANGER), service(STRANGER, ports=[81]))
+def test_deleting_a_member_that_a_single_call_let_in_without_subnet(cloud, api, front, refused):
+    lb = api.create_lb(front, service(STRANGER))
 
-    api.delete(lb.members[0])
-    api.delete(lb.pools[1])
+    for thing in (*lb.members, *lb.pools):
+        with refused(SUBNET.format("deletion if it is")):
+            api.delete(thing)
 
-    assert cloud.octavia.statuses(*lb.members) == ["DELETED"] * 2
-    assert cloud.ovn.vips(lb) == {}
+    api.delete(lb)
+    assert cloud.octavia.provisioning(lb) == {"DELETED"}
 
 
 def test_monitor_types(api, lb, refused):

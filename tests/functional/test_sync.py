@@ -8,7 +8,6 @@ import sys
 import pytest
 
 from .harness import ovsdb, wait
-from .harness.last_call import ROOT
 from .harness.layout import at, backends
 from .harness.neutron import new_id
 from .harness.octavia_models import member, persistence, service
@@ -31,8 +30,7 @@ def elaborate(cloud, api, front, front6, back, router):
         service(four, protocol="UDP", lb_algorithm="SOURCE_IP", session_persistence=persistence()),
         additional=[front6],
     )
-    cloud.routing.associate(router, lb.vip_port_id)
-    api.update(lb, name="takes the floating IP")
+    cloud.expose(lb, router)
     assert len(cloud.ovn.checks(lb, "tcp")) == 6
     return lb
 
@@ -51,7 +49,8 @@ def broken(cloud, api, ovn, front):
 
 
 def test_erased_rows_return_and_a_second_run_writes_nothing(cloud, ovn, octavia, elaborate):
-    everything = [elaborate, *elaborate.listeners, *elaborate.pools, *elaborate.members]
+    with_members = elaborate.pools[::2]
+    everything = [elaborate, *elaborate.listeners, *with_members, *elaborate.members]
     before = ovn.snapshot(elaborate), octavia.statuses(*everything), cloud.provider_ports()
     ovn.erase(elaborate)
     for thing in everything:
@@ -242,11 +241,9 @@ def test_call_that_octavia_has_yet_to_commit_is_not_undone(cloud, api, ovn, octa
     runs = []
 
     def sync_during_the_commit():
-        # Time for a worker that writes before the commit to do so.
-        wait.quiet(ovn.writes, 0.3)
-        gets = len(cloud.sockets.gets)
+        wait.until(lambda: second.address in repr(ovn.vips(lb)))
         runs.append(cloud.start_sync())
-        wait.quiet(lambda: (cloud.octavia_rest.count(), len(cloud.sockets.gets) > gets), 1)
+        wait.until(lambda: cloud.is_done_or_waiting(runs[0]))
 
     api.but(before_commit=sync_during_the_commit).create_member(lb.pools[0], second)
 
@@ -266,6 +263,7 @@ def test_what_a_rolled_back_call_wrote_is_undone(cloud, api, ovn, front):
     with pytest.raises(ConnectionError):
         api.but(before_commit=fail).create_member(lb.pools[0], second)
     cloud.configure()
+    assert ovn.snapshot(lb) != before
 
     assert cloud.sync().code == 0
     assert ovn.snapshot(lb) == before
@@ -306,7 +304,6 @@ def test_command_ends_with_counts_and_the_log_lines_of_runbooks(cloud, api, ovn,
 
     run = subprocess.run(
         [sys.executable, "-m", "ovn_lb_provider.cmd.sync", *flags],
-        cwd=ROOT,
         capture_output=True,
         text=True,
         timeout=2 * wait.PATIENCE,

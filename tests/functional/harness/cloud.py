@@ -86,6 +86,21 @@ class Cloud:
     def sync(self, *flags, **ovn_options):
         return self.start_sync(*flags, **ovn_options).finish()
 
+    def is_done_or_waiting(self, sync):
+        """Whether a sync has gone as far as it can while Octavia holds a lock."""
+        return sync.is_done() or bool(self.sockets.records(sender=sync.pid))
+
+    def expose(self, lb, router):
+        """Give a VIP a floating IP, and have a call take it up as the agent would."""
+        fip = self.routing.associate(router, lb.vip_port_id)
+
+        def call_and_look():
+            self.api.update(lb, name="exposed")
+            return fip.address in repr(self.ovn.rows(lb))
+
+        wait.until(call_and_look)
+        return fip
+
     def provider_ports(self):
         return sorted(port["name"] for port in self.neutron.named("ovn-lb-"))
 

@@ -3,20 +3,16 @@
 import pickle
 import subprocess
 import sys
-from pathlib import Path
 
 from ovn_lb_provider.driver import OvnProviderDriver
 
 from .processes import start_like_octavia
-
-ROOT = Path(__file__).parents[3]
 
 
 class LastCall:
     def __init__(self, conf):
         self.process = subprocess.Popen(
             [sys.executable, "-m", __name__, conf],
-            cwd=ROOT,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
         )

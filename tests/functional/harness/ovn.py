@@ -6,7 +6,7 @@ import json
 from . import ovsdb, wait
 
 AGENT_LOCK = "neutron_ovn_octavia_event_lock"
-_ROOT_TABLES = ("Logical_Switch", "Logical_Router", "Load_Balancer", "HA_Chassis_Group")
+_ROOT_TABLES = ("Logical_Switch", "Logical_Router", "Load_Balancer")
 
 
 class Ovn:
@@ -31,6 +31,7 @@ class Ovn:
 
     def wipe(self):
         self.nb.transact(*(ovsdb.delete(table) for table in _ROOT_TABLES))
+        self.nb.transact(ovsdb.delete("HA_Chassis_Group"))
         self.nb.compact()
 
     @contextlib.contextmanager

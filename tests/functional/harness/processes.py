@@ -26,6 +26,8 @@ from . import config, wait
 
 _FORKS = multiprocessing.get_context("forkserver")
 _FORKS.set_forkserver_preload([__name__, "pytest", "openstack.connection"])
+# Far less than the 60 s after which Octavia kills an agent, or any of the provider's time-outs.
+_STOP_WITHIN = 15
 
 
 def _unset():
@@ -135,6 +137,22 @@ class DyingDriver:
         return lambda *_arguments: None
 
 
+class _ExitEvent:
+    """Octavia's event, which a test can also make raise."""
+
+    def __init__(self):
+        self.event, self.broken = _FORKS.Event(), _FORKS.Event()
+
+    def wait(self, timeout=None):
+        is_set = self.event.wait(timeout)
+        if self.broken.is_set():
+            raise BrokenPipeError
+        return is_set
+
+    def is_set(self):
+        return self.wait(0)
+
+
 def _run_agent(conf, pipe, exit_event):
     start_like_octavia(conf)
     error = None
@@ -150,16 +168,18 @@ def _run_agent(conf, pipe, exit_event):
 
 class Agent(_Child):
     def __init__(self, conf):
-        self._exit = _FORKS.Event()
+        self._exit = _ExitEvent()
         super().__init__(conf, _run_agent, self._exit)
 
-    def outcome(self):
-        """Wait for ``run`` to end, and return what it raised."""
-        return self._receive(wait.PATIENCE)
-
     def stop(self):
-        self._exit.set()
-        assert self.outcome() is None
+        self._exit.event.set()
+        assert self._receive(_STOP_WITHIN) is None
+
+    def crash(self):
+        """Make ``run`` raise, and return what it raised."""
+        self._exit.broken.set()
+        self._exit.event.set()
+        return self._receive(_STOP_WITHIN)
 
     def freeze(self):
         """Halt the process, which keeps its connections and its lock."""
@@ -192,6 +212,9 @@ class Sync(_Child):
         self._out = conf.with_suffix(".out")
         self.code = self.out = self.err = None
         super().__init__(conf, _run_sync, flags)
+
+    def is_done(self):
+        return self._pipe.poll()
 
     def finish(self):
         self.code = self._receive()
