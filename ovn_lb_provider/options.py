@@ -94,6 +94,17 @@ OVN: list[cfg.Opt] = [
         min=1,
         help="Seconds between the starts of two audits.",
     ),
+    cfg.PortOpt(
+        "metrics_port",
+        default=0,
+        help="The port on which the agent serves Prometheus metrics, or 0 for none. "
+        "Needs the package's metrics extra.",
+    ),
+    cfg.StrOpt(
+        "metrics_host",
+        default="127.0.0.1",
+        help="The address on which the agent serves metrics, without authentication.",
+    ),
 ]
 
 NEUTRON: list[cfg.Opt] = [

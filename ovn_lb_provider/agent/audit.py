@@ -8,10 +8,10 @@ from collections import Counter
 from oslo_log import log
 
 from ovn_lb_provider import options
+from ovn_lb_provider.agent.meter import Meter
 from ovn_lb_provider.agent.tasks import Task, every
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine, orphans, sync
-from ovn_lb_provider.engine.patience import Journal
 from ovn_lb_provider.engine.queue import Steps
 from ovn_lb_provider.engine.repair import Repair, Result
 
@@ -21,7 +21,8 @@ _LONGEST_PAUSE = 2
 
 
 class Audit:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, meter: Meter) -> None:
+        self._meter = meter
         self._engine = engine
         self._mode = options.value(engine.conf, "audit")
         self._interval = options.value(engine.conf, "audit_interval")
@@ -36,19 +37,24 @@ class Audit:
     def _run(self) -> Steps[None]:
         engine = self._engine
         ids = engine.octavia.balancers(Deadline(sync.LISTING))
+        dry_run = self._mode == "report"
         results: Counter[Result] = Counter()
+        differences = 0
         for id in ids:
             if not engine.nb.has_lock:
                 return
-            try:
-                finding = yield from Repair(engine, id, dry_run=self._mode == "report").run()
-            except Exception as error:
-                Journal(id).failure("could not be audited", error)
-                results[Result.FAILED] += 1
-            else:
-                sync.log_finding(finding)
-                results[finding.result] += 1
+            with self._meter.work("audit") as work:
+                try:
+                    # Only an operator may bring back what is in ERROR: it may be half deleted.
+                    finding = yield from Repair(engine, id, dry_run=dry_run, revive=dry_run).run()
+                    work.outcome = "done"
+                except Exception as error:
+                    finding = sync.failed(id, error)
+            sync.log_finding(finding)
+            results[finding.result] += 1
+            differences += len(finding.differences)
             yield min(_LONGEST_PAUSE, self._interval / len(ids) / 2)
+        self._meter.audit_differences = differences
         for orphan in orphans.find(engine, ids.keys(), None, None, Deadline(sync.LISTING)):
             LOG.warning("Nothing owns %s", orphan)
         LOG.info("Audited %d load balancers: %s", len(ids), sync.tally(results))

@@ -13,18 +13,17 @@ from oslo_log import log
 from ovn_lb_provider import options
 from ovn_lb_provider.agent.audit import Audit
 from ovn_lb_provider.agent.maintenance import Maintenance
+from ovn_lb_provider.agent.meter import Meter
 from ovn_lb_provider.agent.recovery import Recovery
 from ovn_lb_provider.agent.reporter import Reporter
 from ovn_lb_provider.agent.tasks import Task
 from ovn_lb_provider.agent.watcher import Watcher
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import ConfigError
+from ovn_lb_provider.ovsdb.northbound import LOCK
 from ovn_lb_provider.ovsdb.southbound import Southbound
 
 LOG = log.getLogger(__name__)
-
-# ovn-octavia-provider's, so that its agents and ours keep out of each other's way in an upgrade.
-LOCK = "neutron_ovn_octavia_event_lock"
 
 _RETRY_BAD_OPTIONS = 30
 
@@ -50,9 +49,10 @@ def run(exit_event: ExitEvent) -> None:
 def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     engine = Engine(conf, watching=True)
     sb = Southbound(options.database(conf, "sb"))
-    recovery = Recovery(engine)
+    meter = Meter()
+    recovery = Recovery(engine, meter)
     reporter = Reporter(engine, recovery.is_timing)
-    watcher = Watcher(engine, sb, reporter)
+    watcher = Watcher(engine, sb, reporter, meter)
 
     def on_northbound_state() -> None:
         # Whoever has the Northbound lock does all the work. It takes the Southbound one only to
@@ -64,8 +64,11 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     engine.nb.want_lock(LOCK)
     with contextlib.ExitStack() as stack:
         stack.enter_context(
-            _periodic([*recovery.tasks(), *Audit(engine).tasks(), *Maintenance(engine).tasks()])
+            _periodic(
+                [*recovery.tasks(), *Audit(engine, meter).tasks(), *Maintenance(engine).tasks()]
+            )
         )
+        _serve_metrics(stack, engine, sb, meter)
         stack.callback(reporter.close)
         stack.callback(engine.close)
         stack.callback(sb.close)
@@ -73,6 +76,23 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
         engine.start()
         sb.start()
         yield
+
+
+def _serve_metrics(
+    stack: contextlib.ExitStack, engine: Engine, sb: Southbound, meter: Meter
+) -> None:
+    """Load balancers matter more than their metrics, so the agent goes on without them."""
+    host, port = (options.value(engine.conf, name) for name in ("metrics_host", "metrics_port"))
+    if not port:
+        return
+    try:
+        from ovn_lb_provider.agent import metrics
+
+        stack.enter_context(metrics.serving(host, port, engine, sb, meter))
+    except ImportError:
+        LOG.error("No metrics: [ovn] metrics_port needs `pip install ovn-lb-provider[metrics]`")
+    except OSError as error:
+        LOG.error("No metrics: [ovn] metrics_host = %s, metrics_port = %s: %s", host, port, error)
 
 
 @contextlib.contextmanager

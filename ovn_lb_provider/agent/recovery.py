@@ -11,13 +11,13 @@ from collections.abc import Hashable, Mapping
 from oslo_log import log
 
 from ovn_lb_provider import options
+from ovn_lb_provider.agent.meter import Meter
 from ovn_lb_provider.agent.tasks import Task, every
 from ovn_lb_provider.clients.octavia import Stamp
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine, repair, sync
 from ovn_lb_provider.engine.patience import Journal
 from ovn_lb_provider.engine.queue import Steps
-from ovn_lb_provider.model.status import Provisioning
 
 LOG = log.getLogger(__name__)
 
@@ -36,9 +36,14 @@ class _Clocks:
         }
         return {id: now - since for id, (_, since) in self._since.items()}
 
+    def restart(self, id: str) -> None:
+        if seen := self._since.get(id):
+            self._since[id] = seen[0], time.monotonic()
+
 
 class Recovery:
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, meter: Meter) -> None:
+        self._meter = meter
         self._engine = engine
         self._balancers = _Clocks()
         self._children = _Clocks()
@@ -68,18 +73,26 @@ class Recovery:
         deadline = Deadline(engine.timing.work)
         if self._yields != engine.nb.times_contended:  # another agent may be in mid-recovery
             self._yields, self._balancers = engine.nb.times_contended, _Clocks()
-        stamps: dict[str, Stamp] = {}
-        try:
-            if not self._credentials_checked and not engine.octavia.sees_all_projects(deadline):
-                LOG.error("Stuck load balancers will not be recovered: %s", sync.NARROW_CREDENTIALS)
-            self._credentials_checked = True
-            for status in (each for each in Provisioning if each.pending):
-                stamps |= engine.octavia.balancers(deadline, provisioning_status=status)
-        finally:
-            self._lingering, self._pending = self._pending & stamps.keys(), set(stamps)
-        for id, age in self._balancers.observe(stamps).items():
+        self._lingering = set()  # a failed poll must withhold nothing
+        if not self._credentials_checked and not engine.octavia.sees_all_projects(deadline):
+            LOG.error("Stuck load balancers will not be recovered: %s", sync.NARROW_CREDENTIALS)
+        self._credentials_checked = True
+        stamps = engine.octavia.pending(deadline)
+        self._lingering, self._pending = self._pending & stamps.keys(), set(stamps)
+        ages = self._balancers.observe(stamps)
+        self._meter.oldest_pending = max(ages.values(), default=0)
+        for id, age in ages.items():
             if age >= engine.timing.takeover:
-                self._start(id, repair.recover(engine, id, stamps[id]))
+                self._start(id, self._recover(id, stamps[id]))
+
+    def _recover(self, id: str, stamp: Stamp) -> Steps[None]:
+        with self._meter.work("recovery") as work:
+            try:
+                if (yield from repair.recover(self._engine, id, stamp)):
+                    work.outcome = "done"
+            finally:
+                self._meter.recoveries[work.outcome] += 1
+                self._balancers.restart(id)  # an unlock that went unanswered may yet arrive
 
     def _poll_children(self) -> None:
         """A lost report can leave a listener or a pool pending under an unlocked load balancer."""
@@ -94,7 +107,7 @@ class Recovery:
         if finding.differences:
             sync.log_finding(finding)
 
-    def _start(self, id: str, job: Steps[object]) -> None:
+    def _start(self, id: str, job: Steps[None]) -> None:
         def guarded() -> Steps[None]:
             try:
                 yield from job

@@ -10,8 +10,7 @@ from collections.abc import Callable
 
 from oslo_log import log
 
-from ovn_lb_provider.clients.sockets import Rejected
-from ovn_lb_provider.engine import Engine
+from ovn_lb_provider.engine import Engine, delivery
 from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.model import status
@@ -25,6 +24,11 @@ Statuses = dict[Ref, Operating]
 _RECORDS = 1000
 _LINGER = 0.1
 _RETRY = 1
+
+
+def _health(balancer: Balancer) -> Statuses:
+    """Not of monitors: the rows of ovn-octavia-provider do not show that one is disabled."""
+    return {r: s for r, s in status.measured(balancer).items() if r.kind is not Kind.MONITOR}
 
 
 class Reporter:
@@ -54,8 +58,8 @@ class Reporter:
         self._acknowledged = {}
 
     def offer(self, id: str, stored: Balancer | None, after: Balancer | None) -> None:
-        now = status.measured(after) if after else {}
-        was = status.measured(stored) if stored and stored != after else now
+        now = _health(after) if after else {}
+        was = _health(stored) if stored and stored != after else now
         # A worker may have reported the stored status since we last reported this one.
         moved = {ref for ref in now if was.get(ref) != now[ref]}
         with self._changed:
@@ -67,11 +71,16 @@ class Reporter:
 
     def _run(self) -> None:
         failing = False
+        unfinished: dict[str, set[Ref]] = {}
         while not self._closed.is_set():
             with self._changed:
-                self._changed.wait_for(lambda: self._news or self._routine or self._closed.is_set())
-            self._closed.wait(_LINGER)
-            unfinished: dict[str, set[Ref]] = {}
+                self._changed.wait_for(
+                    lambda: self._news or self._routine or self._closed.is_set(),
+                    _RETRY if unfinished else None,
+                )
+                for id in list(unfinished):
+                    self._news.setdefault(id, set()).update(unfinished.pop(id))
+            self._closed.wait(_RETRY if failing else _LINGER)
             try:
                 self._report(unfinished)
                 failing = False
@@ -80,10 +89,6 @@ class Reporter:
                     unforeseen = not isinstance(error, Outage)
                     LOG.warning("Cannot report health for now: %s", error, exc_info=unforeseen)
                 failing = True
-                self._closed.wait(_RETRY)
-            with self._changed:
-                for id, moved in unfinished.items():
-                    self._news.setdefault(id, set()).update(moved)
 
     def _report(self, unfinished: dict[str, set[Ref]]) -> None:
         """Send one message. Leaves in ``unfinished`` whatever it must come back to."""
@@ -94,7 +99,7 @@ class Reporter:
         for waiting in (self._news, self._routine):
             while len(message) < _RECORDS and (id := self._take(waiting, unfinished)):
                 balancer = decode(id, self._engine.nb.read(id)).balancer
-                now = status.measured(balancer) if balancer else {}
+                now = _health(balancer) if balancer else {}
                 told = acknowledged.setdefault(id, {})
                 untold = {r: s for r, s in now.items() if r in unfinished[id] or told.get(r) != s}
                 # Writing its record would restart the clock of the recovery that it waits for.
@@ -106,7 +111,7 @@ class Reporter:
                 covered[id] = now if untold or (balancer and balancer.monitored) else None
             if message:
                 break
-        self._send(message)
+        delivery.send(self._engine, dict(message), LOG.debug)
         for id, statuses in covered.items():
             if statuses is None:
                 del acknowledged[id]
@@ -122,14 +127,3 @@ class Reporter:
             if id := next(iter(waiting), None):
                 taken.setdefault(id, set()).update(waiting.pop(id))
             return id
-
-    def _send(self, message: Report) -> None:
-        while message:
-            try:
-                self._engine.sockets.send(message)
-                return
-            except Rejected as rejection:
-                # A row can name a listener that Octavia has deleted, or has not committed yet.
-                if rejection.ref.kind is not Kind.LISTENER or not message.pop(rejection.ref, None):
-                    raise
-                LOG.debug("%s", rejection)

@@ -13,13 +13,14 @@ from collections.abc import Iterable
 
 from oslo_log import log
 
+from ovn_lb_provider.agent.meter import Meter
 from ovn_lb_provider.agent.reporter import Reporter
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine, survey, sync
 from ovn_lb_provider.engine.path import Damaged, Outlook, Passage, Plan, Verdicts
 from ovn_lb_provider.engine.patience import Journal, patiently
 from ovn_lb_provider.engine.queue import Steps
-from ovn_lb_provider.engine.repair import Repair, Result
+from ovn_lb_provider.engine.repair import Repair
 from ovn_lb_provider.engine.tidy import tidy
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.layout.decode import decode
@@ -36,17 +37,19 @@ LOG = log.getLogger(__name__)
 _BURST = 0.05
 _FLOATING_IP_UPDATE = 1.5
 _FIRST_INQUIRY = 0.5
-_DURING_OUTAGE = 2
+_DURING_OUTAGE = 6
 _RAREST_INQUIRY = 600
 
+_INQUIRIES = 4  # at once
 _PREFETCH = 80
 
 
 class Watcher:
-    def __init__(self, engine: Engine, sb: Southbound, reporter: Reporter) -> None:
+    def __init__(self, engine: Engine, sb: Southbound, reporter: Reporter, meter: Meter) -> None:
         self._engine = engine
         self._sb = sb
         self._reporter = reporter
+        self._meter = meter
         self._lock = threading.Lock()
         self._unplugged: dict[str, frozenset[tuple[str, str]]] = {}
         self._portless: dict[str, set[str]] = {}  # the switches where a member awaits its port
@@ -63,6 +66,7 @@ class Watcher:
         if self._leading != leading:
             LOG.info("This agent %s the lock", "now holds" if self._leading else "no longer holds")
         self._reporter.forget()
+        self._meter.step_down()
         if self._leading:
             self._engine.queue.submit("everything", self._look_at_everything(), tag="look")
 
@@ -133,31 +137,35 @@ class Watcher:
             self._engine.queue.submit(id, self._look(id, None), delay=delay, tag="glance")
 
     def _inquire(self, id: str, delay: float) -> None:
-        # In a lane of its own, so that a slow Neutron holds up no glance.
-        self._engine.queue.submit(
-            (id, "inquiry"), self._look(id, delay), delay=delay, tag="inquiry"
-        )
+        # In a few lanes of their own, so that a slow Neutron holds up neither glances nor threads.
+        lane = ("inquiry", hash(id) % _INQUIRIES)
+        self._engine.queue.submit(lane, self._look(id, delay), delay=delay, tag=id)
 
     def _look(self, id: str, waited: float | None) -> Steps[None]:
         """An inquiry has ``waited`` some seconds; a glance has not."""
         if not self._engine.nb.has_lock:
             return
         later = _FIRST_INQUIRY if waited is None else min(waited * 4, _RAREST_INQUIRY)
-        journal = Journal(id)
+        journal, settled = Journal(id), False
         try:
-            try:
+            with self._meter.work("glance" if waited is None else "inquiry") as work:
                 settled = self._pass_through(id, journal, ask=waited is not None)
-            except Damaged:
-                settled = waited is not None and (yield from self._repair(id))
+                work.outcome = "done"
             self._troubled.discard(id)
+        except Damaged:
+            if waited is not None:
+                self._engine.queue.submit((id, "repair"), self._repair(id, journal), tag="damage")
         except Exception as error:
-            settled = False
-            later = _DURING_OUTAGE if isinstance(error, Outage) else later
-            if id not in self._troubled and self._engine.nb.has_lock:
-                journal.failure("cannot be brought up to date for now", error)
-            self._troubled.add(id)
+            later = min(later, _DURING_OUTAGE) if isinstance(error, Outage) else later
+            self._complain(id, journal, error)
         if not settled:
             self._inquire(id, later)
+        yield from ()
+
+    def _complain(self, id: str, journal: Journal, error: Exception) -> None:
+        if id not in self._troubled and self._engine.nb.has_lock:
+            journal.failure("cannot be brought up to date for now", error)
+        self._troubled.add(id)
 
     def _pass_through(self, id: str, journal: Journal, *, ask: bool) -> bool:
         """Returns whether there is nothing left to find out."""
@@ -174,8 +182,10 @@ class Watcher:
             outlook
         )
         self._reporter.offer(id, plan.stored.balancer, plan.after)
+        self._meter.count_members(id, plan.after)
         if plan.writes:
             journal.info("brought up to date: %s", "; ".join(plan.differences()))
+        if plan.writes or plan.probe_ports:
             self._engine.queue.submit((id, "tidy"), self._tidy(plan, journal))
         self._remember(id, plan, unplugged)
         return not plan.after or bool(plan.around.topology and not self._suspects(plan.after))
@@ -199,10 +209,13 @@ class Watcher:
         except ProviderError as error:
             journal.failure("could not tidy its probe ports", error)
 
-    def _repair(self, id: str) -> Steps[bool]:
-        finding = yield from Repair(self._engine, id, revive=False).run()
-        sync.log_finding(finding)
-        return finding.result is Result.REPAIRED
+    def _repair(self, id: str, journal: Journal) -> Steps[None]:
+        try:
+            with self._meter.work("repair") as work:
+                sync.log_finding((yield from Repair(self._engine, id, revive=False).run()))
+                work.outcome = "done"
+        except Exception as error:
+            self._complain(id, journal, error)
 
     def _verdicts(self, balancer: Balancer) -> Verdicts | None:
         return self._sb.verdicts({m.probe.port_id for m in balancer.members() if m.probe})

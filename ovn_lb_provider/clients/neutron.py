@@ -24,7 +24,6 @@ _PORT_FIELDS = [
     "project_id",
     "device_owner",
     "device_id",
-    "mac_address",
     "admin_state_up",
     "created_at",
     "fixed_ips",
@@ -49,6 +48,9 @@ class Neutron:
         self._subnets: cachetools.LRUCache[str, Subnet | None] = cachetools.LRUCache(_REMEMBERED)
         self._places: cachetools.LRUCache[Vip, Place | None] = cachetools.LRUCache(_REMEMBERED)
         self._lock = threading.Lock()
+
+    def ping(self, deadline: Deadline) -> None:
+        self.ports(deadline, name="ovn-lb-")
 
     def knows(self, vip: Vip, subnet_ids: Iterable[str]) -> bool:
         with self._lock:
@@ -151,7 +153,6 @@ def _port(port: dict[str, Any]) -> Port:
         project_id=port.get("project_id") or "",
         device_owner=port.get("device_owner") or "",
         device_id=port.get("device_id") or "",
-        mac_address=port.get("mac_address") or "",
         enabled=port.get("admin_state_up", True),
         created_at=port.get("created_at") or "",
         addresses={canonical(ip["ip_address"]): ip["subnet_id"] for ip in port["fixed_ips"]},

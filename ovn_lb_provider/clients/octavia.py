@@ -61,6 +61,14 @@ class Octavia:
         filters |= {"provider": PROVIDER}
         return {lb["id"]: _stamp(lb) for lb in self._list("/loadbalancers", deadline, filters)}
 
+    def pending(self, deadline: Deadline) -> dict[str, Stamp]:
+        return {
+            id: stamp
+            for status in Provisioning
+            if status.pending
+            for id, stamp in self.balancers(deadline, provisioning_status=status).items()
+        }
+
     def pending_children(self, deadline: Deadline) -> dict[str, frozenset[tuple[str, Stamp]]]:
         """Listeners and pools in PENDING_UPDATE, by load balancer of any provider."""
         found: dict[str, frozenset[tuple[str, Stamp]]] = {}
@@ -104,7 +112,7 @@ class Octavia:
             Ref(kind, each["id"]): _status(each) for kind, each in found if each and each.get("id")
         }
         # The tree is the later word on whether a call has begun.
-        stamp = Stamp(Provisioning(top["provisioning_status"]), lb.get("updated_at"))
+        stamp = _stamp(lb)._replace(provisioning=Provisioning(top["provisioning_status"]))
         return Standing(stamp, statuses)
 
     def _balancer(self, id: str, deadline: Deadline) -> dict[str, Any] | None:
@@ -125,7 +133,9 @@ class Octavia:
 
 
 def _stamp(item: dict[str, Any]) -> Stamp:
-    return Stamp(Provisioning(item["provisioning_status"]), item.get("updated_at"))
+    return Stamp(
+        Provisioning(item["provisioning_status"]), item.get("updated_at") or item.get("created_at")
+    )
 
 
 def _status(item: dict[str, Any]) -> Status:

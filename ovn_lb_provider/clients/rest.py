@@ -37,6 +37,10 @@ class Failed(Outage):
         self.details = details
 
 
+class Unconfigured(ConfigError):
+    """The credentials are incomplete, which is no business of a tenant's."""
+
+
 class Service:
     def __init__(
         self, title: str, prefix: str, build: Callable[[], adapter.Adapter], advice: str
@@ -54,7 +58,7 @@ class Service:
             try:
                 self._adapter = self._adapter or self._build()
             except Exception as error:
-                raise ConfigError(
+                raise Unconfigured(
                     f"Cannot initialize OpenStackSDK. Exception: {error}. Please verify "
                     f"{self._advice} configuration in Octavia API configuration."
                 ) from error
@@ -92,10 +96,12 @@ class Service:
             keystone.HttpServerError,
             keystone.DiscoveryFailure,
         ) as error:
+            if "CERTIFICATE_VERIFY_FAILED" in str(error):
+                raise ConfigError(f"cannot trust {self._title}: {_cause(error)}") from error
             raise Outage(f"{self._title} is unreachable: {_cause(error)}") from error
         except ValueError as error:
             raise Outage(f"{self._title} did not answer in JSON") from error
-        except keystone.ClientException as error:
+        except (keystone.ClientException, OSError) as error:  # OSError: a missing CA file
             raise ConfigError(f"cannot use {self._title}: {error}") from error
 
     def get(self, path: str, deadline: Deadline) -> Any:

@@ -32,6 +32,8 @@ def _door() -> Iterator[None]:
     """Octavia chooses the HTTP status by the class of the exception."""
     try:
         yield
+    except rest.Unconfigured as error:
+        raise exceptions.DriverError(operator_fault_string=str(error)) from error
     except ProviderError as error:
         text = error.details if isinstance(error, rest.Refused | rest.Failed) else str(error)
         conflict = isinstance(error, rest.Refused) and error.status == 409

@@ -8,7 +8,7 @@
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from ovn_lb_provider.clients.sockets import Rejected, Unanswered
@@ -28,7 +28,7 @@ _DELETIONS_TIMES_SIZE = 20_000
 
 
 class Abandoned(ProviderError):
-    """Sent again, an unlock that did arrive could unlock the next caller's operation."""
+    """Sending the unlock (again) could unlock the next caller's operation."""
 
 
 def deliver(
@@ -51,11 +51,24 @@ def deliver(
         early = [{}]
     for message in early:
         yield from patiently(
-            partial(_send, engine, message | heartbeat, new, journal), deadline, journal
+            partial(send, engine, message | heartbeat, journal.warning, new), deadline, journal
         )
         if heartbeat and deadline.left:
             deadline = deadline.renewed()
-    yield from patiently(partial(_send, engine, last, new, journal), deadline, journal)
+    # A new listener is missing until the call commits, and for ever if it was rolled back.
+    unseen: Deadline | None = None
+
+    def send_last() -> None:
+        nonlocal unseen
+        try:
+            send(engine, last, journal.warning, new)
+        except Rejected as rejection:
+            unseen = unseen or Deadline(engine.timing.request)
+            if rejection.ref in new and not unseen.left:
+                raise Abandoned(f"{rejection}; the call was probably rolled back") from rejection
+            raise
+
+    yield from patiently(send_last, deadline, journal)
 
 
 def _messages(report: Report, size: int) -> Iterator[Report]:
@@ -72,7 +85,10 @@ def _messages(report: Report, size: int) -> Iterator[Report]:
     yield message
 
 
-def _send(engine: Engine, message: Report, new: frozenset[Ref], journal: Journal) -> None:
+def send(
+    engine: Engine, message: Report, say: Callable[[str], None], new: frozenset[Ref] = frozenset()
+) -> None:
+    """One message, less any listener that Octavia turns out not to have."""
     unlocks = any(ref.kind is Kind.BALANCER and each.provisioning for ref, each in message.items())
     while message:
         try:
@@ -82,7 +98,7 @@ def _send(engine: Engine, message: Report, new: frozenset[Ref], journal: Journal
             ref = rejection.ref
             if ref.kind is not Kind.LISTENER or ref in new or ref not in message:
                 raise
-            journal.warning("%s; going on without it", rejection)
+            say(f"{rejection}; going on without it")
             del message[ref]
         except Unanswered as error:
             if unlocks:
@@ -106,10 +122,5 @@ def keep_true(engine: Engine, id: str, sent: Report, journal: Journal) -> None:
                 stale := {ref: now[ref] for ref in told if now.get(ref, told[ref]) != told[ref]}
             ):
                 return
-            _send(
-                engine,
-                {ref: Status(None, each) for ref, each in stale.items()},
-                frozenset(),
-                journal,
-            )
+            send(engine, {ref: Status(None, each) for ref, each in stale.items()}, journal.warning)
             told |= stale

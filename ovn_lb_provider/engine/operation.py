@@ -13,6 +13,7 @@ from ovn_lb_provider.engine.path import Passage, Plan
 from ovn_lb_provider.engine.patience import Journal, patiently
 from ovn_lb_provider.engine.queue import Steps
 from ovn_lb_provider.engine.tidy import tidy
+from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.model import status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Operating
 from ovn_lb_provider.model.changes import Action, Change
@@ -41,6 +42,9 @@ class Operation:
             try:
                 report, view = yield from self._attempt()
             except Exception as error:
+                # A recovery can be tried again, which is better than blaming the user's objects.
+                if isinstance(error, Outage) and self._passage.change.action is Action.RECOVER:
+                    raise
                 failure = error
                 report, view = yield from self._give_up()
             yield from self._deliver(report, view)
@@ -65,7 +69,9 @@ class Operation:
         first = passage.first or plan
         self._warn_of_crowds(plan)
         yield from tidy(self._engine, first, plan, self._work, self._journal)
-        return status.success(self._id, passage.change, first.before, plan.after), plan.after
+        return status.success(
+            self._id, passage.change, first.before, plan.after, plan.graph
+        ), plan.after
 
     def _give_up(self) -> Steps[tuple[Report, Balancer | None]]:
         """The rows may be out of reach, so Octavia is asked what it has marked pending."""

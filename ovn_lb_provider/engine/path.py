@@ -61,7 +61,8 @@ class Plan:
     wanted: Rows = ()
     around: Surroundings = field(default_factory=Surroundings)
     centralise: tuple[Nat, ...] = ()
-    probe_ports: tuple[Port, ...] = ()
+    probe_ports: tuple[Port, ...] = ()  # all that this plan, or a discarded one, came to rely on
+    graph: Balancer | None = None  # Octavia's, if it had to be fetched
 
     @property
     def writes(self) -> bool:
@@ -86,6 +87,7 @@ class Passage:
         self._engine = engine
         self._deadline = deadline
         self._graphs: list[Balancer | None] = []
+        self._probe_ports: dict[str, Port] = {}
 
     def write(self, outlook: Outlook | None = None) -> Plan:
         outlook = outlook or Outlook()
@@ -112,11 +114,12 @@ class Passage:
         self.stored = stored.balancer
         before = self._starting_point(stored, outlook)
         if before is None:
-            return Plan(rows, stored)
+            return Plan(rows, stored, probe_ports=tuple(self._probe_ports.values()))
         after = self.change.apply(before)
 
         # Deleting asks Neutron nothing: the rows go even while it is down.
-        views = [view for view in (stored.balancer, before, after) if view]
+        fetched = next(iter(self._graphs), None)
+        views = [view for view in (fetched, stored.balancer, before, after) if view]
         ask = outlook.ask_neutron and after is not None
         around = survey.surroundings(self._engine, rows, views, self._deadline, ask=ask)
         if around.topology:
@@ -125,8 +128,9 @@ class Passage:
         if after:
             findings = health.Findings()
             if ask:
-                findings = prospector.findings(after, set(outlook.recheck(after)), around)
+                findings = prospector.findings(after, set(outlook.recheck(after)))
             after = health.assess(after, replace(findings, verdicts=outlook.verdicts(after)))
+        self._probe_ports |= {port.id: port for port in prospector.chosen.values()}
         return Plan(
             rows=rows,
             stored=stored,
@@ -135,7 +139,8 @@ class Passage:
             wanted=render(rows, stored.balancer, after, around),
             around=around,
             centralise=tuple(member_nats.to_centralise(stored.balancer, after, around)),
-            probe_ports=tuple(prospector.chosen.values()),
+            probe_ports=tuple(self._probe_ports.values()),
+            graph=fetched,
         )
 
     def _starting_point(self, stored: Decoded, outlook: Outlook) -> Balancer | None:

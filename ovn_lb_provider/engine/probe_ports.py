@@ -59,7 +59,3 @@ def _uses(engine: Engine, id: str, port: Port) -> bool:
     else:
         probes = [p for row in rows for p in keys.parse_mappings(row.ip_port_mappings).values()]
     return any(probe.source in port.addresses for probe in probes)
-
-
-def in_use(engine: Engine, port: Port) -> bool:
-    return any(_uses(engine, id, port) for id in engine.nb.mentioning(port.probes or ""))

@@ -74,6 +74,15 @@ class Queue:
         self.submit(key, recorded())
         return future
 
+    @property
+    def depth(self) -> int:
+        with self._changed:
+            now = time.monotonic()
+            ready = {
+                entry for due, _, entry in self._timeline if due <= now and not entry.superseded
+            }
+            return len(ready.union(*self._lanes.values()))
+
     def drain(self, timeout: float) -> None:
         """Wait for the jobs that have started or are due."""
         end = time.monotonic() + timeout

@@ -129,6 +129,8 @@ class Repair:
         standing = self._engine.octavia.standing(self._id, self._deadline)
         if standing and (now := standing.stamp.provisioning).pending:
             raise _Skip(f"it is {now}", leaving=now is Provisioning.PENDING_DELETE)
+        if standing and now is Provisioning.ERROR and not (rows or self._revive):
+            raise _Skip("it is in ERROR, perhaps from a deletion", leaving=False)
         graph = standing and path.fetch_graph(self._engine, self._id)
         if not standing or not graph:
             raise _Skip("Octavia has no such load balancer of this provider", leaving=True)
@@ -244,6 +246,15 @@ def _replacement(standing: Standing, graph: Balancer, rows: Rows, *, revive: boo
         doomed = set(graph.refs()) - set(graph.without(removing).refs())
         graph = graph.without(failed - doomed - set(stored.refs() if stored else ()))
     pending = standing.pending | failed if revive else standing.pending
+    pending &= set(graph.refs())
+    deepest = next((kind for kind in Kind if any(ref.kind is kind for ref in pending)), None)
+    bystanders = frozenset(
+        ref for ref in standing.having(Provisioning.PENDING_UPDATE) if ref.kind is not deepest
+    )
     return Replace(
-        action=Action.RECOVER, graph=graph, pending=pending & set(graph.refs()), removing=removing
+        action=Action.RECOVER,
+        graph=graph,
+        pending=pending,
+        removing=removing,
+        bystanders=bystanders,
     )

@@ -40,6 +40,23 @@ def surroundings(
     )
 
 
+def member_ports(
+    engine: Engine, members: list[Member], deadline: Deadline
+) -> dict[tuple[str, str], Port]:
+    """The ports that have the members' addresses or their probes', by subnet and address."""
+    subnets = engine.neutron.subnets(subnet_ids(members), deadline)
+    wanted: dict[str, set[str]] = {}
+    for member in members:
+        if subnet := subnets.get(member.subnet_id):
+            ips = wanted.setdefault(subnet.network_id, set())
+            ips.update([member.ip, member.probe.source] if member.probe else [member.ip])
+    return {
+        (port.addresses[ip], ip): port
+        for network_id, ips in wanted.items()
+        for ip, port in engine.neutron.ports_at(network_id, ips, deadline).items()
+    }
+
+
 class Prospector:
     """Finds the ports of monitored members, and the port that each is probed from."""
 
@@ -49,13 +66,13 @@ class Prospector:
         self._dry_run = dry_run
         self.chosen: dict[str, Port] = {}  # the probe ports that were newly relied on, by subnet
 
-    def findings(self, balancer: Balancer, recheck: Set[str], around: Surroundings) -> Findings:
+    def findings(self, balancer: Balancer, recheck: Set[str]) -> Findings:
         """A stored mapping is believed unless its member is to be rechecked."""
         monitored = [member for _, member in balancer.monitored_members()]
         members = [m for m in monitored if m.probe is None or m.id in recheck]
-        if not members or not around.topology:
+        if not members:
             return Findings()
-        ports = self._ports(members, dict(around.topology.subnets))
+        ports = member_ports(self._engine, members, self._deadline)
         held = {m.id: port for m in members if (port := ports.get((m.subnet_id, m.ip)))}
 
         # A source that is in use stays, even if it is the DHCP port that old releases borrowed.
@@ -77,21 +94,6 @@ class Prospector:
             for m in members
         }
         return Findings(probes, frozenset(port.id for port in held.values() if not port.enabled))
-
-    def _ports(
-        self, members: list[Member], switches: dict[str, str]
-    ) -> dict[tuple[str, str], Port]:
-        """By subnet and address."""
-        wanted: dict[str, set[str]] = {}
-        for member in members:
-            if switch := switches.get(member.subnet_id):
-                ips = wanted.setdefault(switch.removeprefix(keys.NEUTRON_PREFIX), set())
-                ips.update([member.ip, member.probe.source] if member.probe else [member.ip])
-        return {
-            (port.addresses[ip], ip): port
-            for network_id, ips in wanted.items()
-            for ip, port in self._engine.neutron.ports_at(network_id, ips, self._deadline).items()
-        }
 
     def _sources(self, neighbours: dict[str, Port]) -> dict[str, str]:
         """``neighbours`` has a member's port for each subnet."""

@@ -27,7 +27,6 @@ NARROW_CREDENTIALS = (
 )
 
 _AT_ONCE = 6
-_FIRST_CONTACT = 10
 LISTING = 3600  # for all pages; each has its own limit
 
 
@@ -77,10 +76,8 @@ class Sync:
 
     def _require_services(self) -> None:
         engine = self._engine
-        engine.nb.wait_for_dump(_FIRST_CONTACT)
-        engine.promptly(
-            "Neutron", lambda deadline: engine.neutron.ports_by("name", ["ovn-lb-"], deadline)
-        )
+        engine.nb.wait_for_dump(engine.timing.request)
+        engine.promptly("Neutron", engine.neutron.ping)
         engine.promptly("the driver agent", lambda _: engine.sockets.balancer("none"))
 
     def _ids(self) -> list[str]:
@@ -108,7 +105,7 @@ class Sync:
                     # Do not let each of thousands wait out the same outage.
                     self._require_services()
                     self._engine.promptly("Octavia", self._engine.octavia.sees_all_projects)
-                yield _failed(id, error) if isinstance(error, Exception) else done.result()
+                yield failed(id, error) if isinstance(error, Exception) else done.result()
 
     def _orphans(self, ids: list[str]) -> None:
         scope, engine = self._scope, self._engine
@@ -142,7 +139,7 @@ class Sync:
             self.summary.errors.append(f"could not delete {orphan}: {error}")
 
 
-def _failed(id: str, error: Exception) -> Finding:
+def failed(id: str, error: Exception) -> Finding:
     if not isinstance(error, ProviderError):
         Journal(id).failure("the repair failed", error)
     reason = str(error) if isinstance(error, ProviderError) else repr(error)

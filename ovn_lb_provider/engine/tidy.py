@@ -18,35 +18,31 @@ from ovn_lb_provider.model.changes import Change
 def tidy(
     engine: Engine, first: Plan, last: Plan, deadline: Deadline, journal: Journal
 ) -> Steps[None]:
-    before, after = first.before, last.after
-    if not before:
-        return
-    if chosen := {*(p.id for p in first.probe_ports), *(p.id for p in last.probe_ports)}:
+    """``first`` is the first plan that was sent, and ``last`` the one known to hold."""
+    after = last.after
+    earlier = [view for view in (first.stored.balancer, first.before, last.graph) if view]
+    if after and (chosen := {port.id for port in last.probe_ports}):
         yield from patiently(
-            lambda: _confirm(engine, before.id, chosen, deadline), deadline, journal
+            partial(_confirm, engine, after.id, chosen, deadline), deadline, journal
         )
 
-    unused = (_probed(first.stored.balancer) - _probed(after)) | (
-        _monitored(before) - _monitored(after)
-    )
-    found = yield from patiently(
-        lambda: probe_ports.find(engine, unused, deadline), deadline, journal
-    )
-    for port in found:
+    unused = _probed(first.stored.balancer) | {str(port.probes) for port in last.probe_ports}
+    unused -= _probed(after)
+    unused |= {id for view in earlier for id in _monitored(view)} - _monitored(after)
+    find = partial(probe_ports.find, engine, unused, deadline)
+    for port in (yield from patiently(find, deadline, journal)):
         yield from release(engine, port, deadline, journal)
 
-    nats = [
-        nat
-        for view in (first.stored.balancer, before)
-        for nat in member_nats.to_hand_back(view, after, first.around)
-    ]
+    nats = [nat for view in earlier for nat in member_nats.to_hand_back(view, after, first.around)]
     for id in dict.fromkeys(nat.floating_ip_id for nat in nats):
         yield from patiently(
             partial(engine.neutron.refresh_floating_ip, id, deadline), deadline, journal
         )
 
-    if after is None:
-        yield from patiently(lambda: vip_ports.delete(engine, before, deadline), deadline, journal)
+    if first.before and not after:
+        yield from patiently(
+            partial(vip_ports.delete, engine, first.before, deadline), deadline, journal
+        )
 
 
 def release(engine: Engine, port: Port, deadline: Deadline, journal: Journal) -> Steps[bool]:
@@ -54,7 +50,7 @@ def release(engine: Engine, port: Port, deadline: Deadline, journal: Journal) ->
 
     def in_use() -> bool:
         engine.nb.catch_up(deadline)
-        return probe_ports.in_use(engine, port)
+        return bool(probe_ports.users(engine, port))
 
     def mend_latecomers() -> None:
         engine.nb.catch_up(deadline)

@@ -60,7 +60,7 @@ def render(part: Balancer, addresses: Sequence[str], old: Row) -> tuple[Check, .
     found = [check for check in old.checks if keys.CHECK_MONITOR not in check.external_ids]
     for pool in part.pools.values():
         if pool.monitor:
-            ports = [each.port for each in part.listeners_of(pool.id) if pool.monitor.enabled]
+            ports = sorted({each.port for each in part.listeners_of(pool.id) if pool.monitored})
             wanted = [(a, keys.endpoint(a, port)) for a in addresses for port in ports]
             wanted = wanted or [(address, "") for address in addresses]
             mine = [

@@ -13,6 +13,7 @@ from ovn_lb_provider.model.balancer import (
     Pool,
     Protocol,
     Vip,
+    family,
 )
 
 _HEALTH = {"ONLINE": Operating.ONLINE, "ERROR": Operating.ERROR}
@@ -85,6 +86,9 @@ def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Ba
             damage.append(f"listener {id} names a pool that is not there")
         listeners[id] = Listener(id, protocol, port, pool_id if pool_id in pools else None, enabled)
 
+    if len({listener.port for listener in listeners.values()}) < len(listeners):
+        damage.append("two listeners have the same port")
+
     part = replace(head, listeners=listeners, pools=pools)
     monitors = checks.read(part, row, damage)
     return part.with_pools(*(replace(pools[id], monitor=each) for id, each in monitors.items()))
@@ -110,20 +114,19 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
 
 
 def _doubts(part: Balancer, row: Row) -> Iterator[str]:
-    """ovn-octavia-provider also writes OFFLINE for an enabled member whose probe has vanished.
+    """ovn-octavia-provider can lose a disabled member's OFFLINE, and give one to an enabled member.
 
-    Such a member is still a backend, or still has a mapping that no other member accounts for.
+    Either shows as a status that the backends or the mappings contradict.
     """
-    yield from (member.id for member in part.members() if not member.subnet_id)
-    if all(member.enabled for member in part.members()):
-        return
     mapped = {member.ip for _, member in part.monitored_members()}
+    families = {family(vip.address) for vip in part.vips}
     for pool in part.pools.values():
-        ports = tuple(f":{listener.port}" for listener in part.listeners_of(pool.id))
-        served = {
-            b for key, value in row.vips.items() if key.endswith(ports) for b in value.split(",")
-        }
+        listed, served = keys.backends(row.vips, part.listeners_of(pool.id)), part.serves(pool)
         for member in pool.members.values():
-            serving = keys.endpoint(member.address, member.port) in served
-            if not member.enabled and (serving or (member.probe and member.ip not in mapped)):
+            is_backend = keys.endpoint(member.address, member.port) in listed
+            if member.enabled:
+                contradicted = served and not is_backend and family(member.address) in families
+            else:
+                contradicted = is_backend or bool(member.probe and member.ip not in mapped)
+            if contradicted or not member.subnet_id:
                 yield member.id

@@ -7,7 +7,7 @@ all of them, so none may change. Parsers take every form that deployed databases
 import ipaddress
 import json
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from ovn_lb_provider.model.balancer import Listener, Member, Pool, Probe, canonical, family
@@ -77,6 +77,11 @@ def bracketed(address: str) -> str:
 
 def endpoint(address: str, port: int) -> str:
     return f"{bracketed(address)}:{port}"
+
+
+def backends(vips: Mapping[str, str], listeners: Iterable[Listener]) -> set[str]:
+    ports = tuple(f":{listener.port}" for listener in listeners)
+    return {each for key, value in vips.items() if key.endswith(ports) for each in split(value)}
 
 
 def children(external_ids: Mapping[str, str], prefix: str) -> Iterator[tuple[str, bool, str]]:

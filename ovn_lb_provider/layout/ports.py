@@ -39,7 +39,6 @@ class Port:
     project_id: str
     device_owner: str
     device_id: str
-    mac_address: str
     enabled: bool
     created_at: str
     addresses: Mapping[str, str]  # each with the id of its subnet

@@ -82,6 +82,7 @@ class Replace(Change):
     graph: Balancer
     pending: frozenset[Ref] = frozenset()
     removing: frozenset[Ref] = frozenset()
+    bystanders: frozenset[Ref] = frozenset()  # pending only for the sake of a child
 
     def subjects(self) -> list[Ref]:
         return sorted(self.pending)
@@ -117,7 +118,10 @@ class PutListener(Change):
         return [Ref(Kind.LISTENER, self.listener.id)]
 
     def fits(self, balancer: Balancer) -> bool:
-        return self.listener.pool_id is None or self.listener.pool_id in balancer.pools
+        new = self.listener
+        # Octavia admits one listener to a port, so another there is one that it has forgotten.
+        ports = {x.port for x in balancer.part(new.protocol).listeners.values() if x.id != new.id}
+        return new.port not in ports and (new.pool_id is None or new.pool_id in balancer.pools)
 
     def apply(self, balancer: Balancer) -> Balancer:
         return balancer.with_listener(self.listener)
@@ -188,6 +192,9 @@ class SetMembers(_InPool):
     def subjects(self) -> list[Ref]:
         return [Ref(Kind.MEMBER, id) for id in (*self.members, *self.dropped)]
 
+    def removes(self) -> frozenset[Ref]:
+        return frozenset(Ref(Kind.MEMBER, id) for id in self.dropped)
+
     def needs_graph(self, balancer: Balancer) -> bool:
         return True
 
@@ -227,10 +234,11 @@ class Remove(Change):
         return self.children | {self.ref}
 
     def fits(self, balancer: Balancer) -> bool:
-        return self.removes() <= set(balancer.refs())
+        return self.ref.kind is Kind.POOL or super().fits(balancer)
 
     def needs_graph(self, balancer: Balancer) -> bool:
-        return bool(self._heirs(balancer))
+        """What is already gone from the rows may have left ports behind."""
+        return bool(self._heirs(balancer) or self.removes() - set(balancer.refs()))
 
     def knowing(self, graph: Balancer) -> Self:
         return replace(self, graph=graph)

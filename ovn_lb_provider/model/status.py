@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Pool, Ref
-from ovn_lb_provider.model.changes import Action, Change, PutPool, SetMembers
+from ovn_lb_provider.model.changes import Action, Change, PutPool, Replace, SetMembers
 
 
 class Provisioning(enum.StrEnum):
@@ -81,13 +81,22 @@ def _worst(enabled: bool, children: Iterable[Operating | None]) -> Operating:
     return next((s for s in (Operating.ERROR, Operating.DEGRADED) if s in seen), Operating.ONLINE)
 
 
-def success(id: str, change: Change, before: Balancer | None, after: Balancer | None) -> Report:
+def success(
+    id: str,
+    change: Change,
+    before: Balancer | None,
+    after: Balancer | None,
+    graph: Balancer | None = None,
+) -> Report:
     was = operating(before) if before else {}
     now = operating(after) if after else {}
     report = {ref: Status(None, status) for ref, status in now.items() if was.get(ref) != status}
-    for ref in _pending(id, change, before, after) | change.removes():
-        if ref not in now:
+    removed = change.removes()
+    for ref in _pending(id, change, before, after, graph) | removed:
+        if ref in removed:
             report[ref] = Status(Provisioning.DELETED, _WHEN_DELETED.get(ref.kind))
+        elif ref not in now:  # such as a listener whose creation had failed
+            report[ref] = Status(Provisioning.ERROR)
         elif after and ref.kind is Kind.POOL and _is_idle(after.pools[ref.id]):
             report[ref] = Status(Provisioning.ACTIVE, change.empty_pool_status)
         else:
@@ -130,7 +139,9 @@ def _pending(id: str, change: Change, *views: Balancer | None) -> set[Ref]:
 
 
 def _untouched(change: Change, stored: Balancer | None) -> set[Ref]:
-    """The members that a batch merely repeats."""
+    """The parents in a recovery, and the members that a batch merely repeats."""
+    if isinstance(change, Replace):
+        return set(change.bystanders)
     if not (isinstance(change, SetMembers) and stored and change.fits(stored)):
         return set()
     old = stored.pools[change.pool_id].members

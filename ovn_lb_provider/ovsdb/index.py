@@ -38,6 +38,3 @@ class Index:
 
     def __getitem__(self, key: Hashable) -> list[UUID]:
         return self._rows.get(key, [])
-
-    def keys(self) -> list[Hashable]:
-        return list(self._rows)

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage
@@ -15,6 +15,21 @@ from ovn_lb_provider.ovsdb import operations, tables
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Replica
 from ovn_lb_provider.ovsdb.tables import GLOBAL, INTERFACES, NATS
+
+# ovn-octavia-provider's, so that its agents and ours keep out of each other's way in an upgrade.
+LOCK = "neutron_ovn_octavia_event_lock"
+
+
+class Abilities(NamedTuple):
+    health_checks: bool
+    ipv6_hashing: bool
+
+    @classmethod
+    def of(cls, schema: Mapping[str, Any]) -> "Abilities":
+        columns = schema["tables"][BALANCERS]["columns"]
+        fields = columns.get("selection_fields")
+        hashable = set(fields["type"]["key"]["enum"][1]) if fields else set()
+        return cls("health_check" in columns, hashable >= spread.IPV6_FIELDS)
 
 
 class Northbound(Replica):
@@ -32,12 +47,11 @@ class Northbound(Replica):
         if not self.schema:
             with contextlib.suppress(Outage):
                 self.wait(0.5, stale=True)
-        return bool(self.schema) and "health_check" not in self._columns
+        return bool(self.schema) and not Abilities.of(self.schema).health_checks
 
     @property
     def hashes_ipv6(self) -> bool:
-        column = self._columns.get("selection_fields")
-        return bool(column and set(column["type"]["key"]["enum"][1]) >= spread.IPV6_FIELDS)
+        return Abilities.of(self.schema).ipv6_hashing
 
     def probe_mac(self) -> str | None:
         """The MAC address that OVN's probes come from."""

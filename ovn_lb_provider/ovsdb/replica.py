@@ -5,6 +5,7 @@ stalls no reader. A transaction is sent once; whether to try again is the caller
 """
 
 import contextlib
+import queue
 import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -88,13 +89,20 @@ class Replica:
         if self._opener.is_alive():
             self._opener.join(5)
         if self._connection:
-            self._connection.stop(timeout=5)
+            # Its own stop() blocks for good if the thread ends with a transaction still queued.
+            self._connection.is_running = False
+            self._wake()
+            self._connection.thread.join(5)
 
     def want_lock(self, name: str | None) -> None:
         """Ask for a lock, or give it up. While one is asked for, writes need it."""
         self._lock_name = name
         if self._connection:
-            self._connection.txns.alert_notify()
+            self._wake()
+
+    def _wake(self) -> None:
+        with contextlib.suppress(queue.Full):  # then it is awake already
+            self._connection.txns.put(None, block=False)
 
     def wait(self, timeout: float, *, stale: bool = False) -> None:
         """Until the replica can be read."""
@@ -130,9 +138,6 @@ class Replica:
     def find(self, table: str, index: str, key: Hashable) -> list[Any]:
         rows = self.rows(table)
         return [rows[uuid] for uuid in self._indexes[table][index][key] if uuid in rows]
-
-    def keys(self, table: str, index: str) -> list[Hashable]:
-        return self._indexes[table][index].keys()
 
     def transact(self, operations: Sequence[Operation], deadline: Deadline) -> bool:
         """Returns False if a ``wait`` did not hold. Either way the replica has then caught up.

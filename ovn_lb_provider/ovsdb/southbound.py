@@ -10,16 +10,25 @@ from ovn_lb_provider.options import Database
 from ovn_lb_provider.ovsdb.replica import Replica, Table
 
 _MONITORS = "Service_Monitor"
+_BINDINGS = "Port_Binding"
 _VERDICTS = {"online": Operating.ONLINE, "offline": Operating.ERROR, "error": Operating.ERROR}
 
 
 class Southbound(Replica):
-    def __init__(self, database: Database) -> None:
-        table = Table(
-            ["logical_port", "ip", "port", "protocol", "status"],
-            {"port": lambda row: [row.logical_port]},
-        )
-        super().__init__("Southbound", "OVN_Southbound", {_MONITORS: table}, database)
+    def __init__(self, database: Database, only: Iterable[str] = ()) -> None:
+        """For ``only`` a few ports, their bindings are copied too."""
+        where = [["logical_port", "==", id] for id in only]
+        columns = ["logical_port", "ip", "port", "protocol", "status"]
+        tables = {_MONITORS: Table(columns, {"port": lambda row: [row.logical_port]}, where)}
+        if where:
+            tables[_BINDINGS] = Table(["logical_port", "chassis"], where=where)
+        super().__init__("Southbound", "OVN_Southbound", tables, database)
+
+    def bound_ports(self) -> frozenset[str]:
+        with self.reading():
+            return frozenset(
+                row.logical_port for row in self.rows(_BINDINGS).values() if row.chassis
+            )
 
     def verdicts(self, port_ids: Iterable[str]) -> dict[Target, Operating | None] | None:
         """None while the database is away: then nothing is known, not even what is missing."""

@@ -1,0 +1,42 @@
+"""The agent's figures, kept whether or not anybody scrapes them."""
+
+import contextlib
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+
+from ovn_lb_provider.model.balancer import Balancer, Operating
+
+
+@dataclass
+class Work:
+    outcome: str = "failed"  # unless whoever does it says otherwise
+
+
+@dataclass
+class Meter:
+    oldest_pending: float = 0
+    audit_differences: int = 0
+    recoveries: Counter[str] = field(default_factory=Counter)
+    members: dict[str, Counter[Operating]] = field(default_factory=dict)  # by load balancer
+    on_work: Callable[[str, str, float], None] = lambda kind, outcome, seconds: None
+
+    @contextlib.contextmanager
+    def work(self, kind: str) -> Iterator[Work]:
+        work, began = Work(), time.monotonic()
+        try:
+            yield work
+        finally:
+            self.on_work(kind, work.outcome, time.monotonic() - began)
+
+    def count_members(self, id: str, balancer: Balancer | None) -> None:
+        if balancer:
+            self.members[id] = Counter(member.status for member in balancer.members())
+        else:
+            self.members.pop(id, None)
+
+    def step_down(self) -> None:
+        """Only the lock holder speaks for the cloud, so that figures can be summed over agents."""
+        self.oldest_pending = self.audit_differences = 0
+        self.members.clear()

@@ -1,0 +1,87 @@
+"""The meter, served to Prometheus. Imported only if ``[ovn] metrics_port`` is set.
+
+No metric has a label for a load balancer: there can be tens of thousands.
+"""
+
+import contextlib
+from collections.abc import Iterator
+
+import prometheus_client
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+from prometheus_client.registry import Collector
+
+from ovn_lb_provider.agent.meter import Meter
+from ovn_lb_provider.engine import Engine
+from ovn_lb_provider.model.balancer import Operating
+from ovn_lb_provider.ovsdb.southbound import Southbound
+
+_PREFIX = "ovn_lb_provider_"
+_BUCKETS = (0.005, 0.025, 0.1, 0.5, 2, 10, 60)
+_MEMBER_STATUSES = [each for each in Operating if each is not Operating.DEGRADED]
+
+
+class _Readings(Collector):
+    def __init__(self, engine: Engine, sb: Southbound, meter: Meter) -> None:
+        self._engine, self._sb, self._meter = engine, sb, meter
+
+    def collect(self) -> Iterator[Metric]:
+        engine, meter = self._engine, self._meter
+        for name, text, value in [
+            ("lock_held", "1 if this agent holds the lock.", engine.nb.has_lock),
+            ("queue_depth", "Jobs that are running or ready to run.", engine.queue.depth),
+            (
+                "oldest_pending_seconds",
+                "For how long a load balancer has stood still in PENDING_*.",
+                meter.oldest_pending,
+            ),
+            (
+                "audit_differences",
+                "Differences that the last audit found.",
+                meter.audit_differences,
+            ),
+        ]:
+            yield GaugeMetricFamily(_PREFIX + name, text, value=value)
+
+        connected = GaugeMetricFamily(
+            f"{_PREFIX}database_connected", "1 if the replica is up to date.", labels=["database"]
+        )
+        connected.add_metric(["nb"], engine.nb.connected)
+        connected.add_metric(["sb"], self._sb.connected)
+        yield connected
+
+        recoveries = CounterMetricFamily(
+            f"{_PREFIX}recoveries", "Abandoned operations taken over.", labels=["outcome"]
+        )
+        for outcome in ("done", "failed"):
+            recoveries.add_metric([outcome], meter.recoveries[outcome])
+        yield recoveries
+
+        members = GaugeMetricFamily(
+            f"{_PREFIX}members", "Members by operating status.", labels=["status"]
+        )
+        counts = list(meter.members.values())
+        for status in _MEMBER_STATUSES:
+            members.add_metric([status.value], sum(each[status] for each in counts))
+        yield members
+
+
+@contextlib.contextmanager
+def serving(host: str, port: int, engine: Engine, sb: Southbound, meter: Meter) -> Iterator[None]:
+    # A registry of our own: the global one belongs to the host process.
+    registry = prometheus_client.CollectorRegistry()
+    registry.register(_Readings(engine, sb, meter))
+    work = prometheus_client.Histogram(
+        f"{_PREFIX}work_seconds",
+        "The agent's work.",
+        ["kind", "outcome"],
+        buckets=_BUCKETS,
+        registry=registry,
+    )
+    meter.on_work = lambda kind, outcome, seconds: work.labels(kind, outcome).observe(seconds)
+    server, thread = prometheus_client.start_http_server(port, host, registry)
+    try:
+        yield
+    finally:
+        server.shutdown()
+        server.server_close()
+        thread.join()

@@ -1,0 +1,270 @@
+"""The checks of ``octavia-ovn-status check``. They run side by side, and each has a time limit."""
+
+import contextlib
+import datetime
+import enum
+import threading
+from collections.abc import Callable, Iterator
+from concurrent import futures
+from importlib import metadata
+from typing import NamedTuple
+
+from oslo_config import cfg
+
+from ovn_lb_provider import options
+from ovn_lb_provider.clients.neutron import Neutron
+from ovn_lb_provider.clients.octavia import PROVIDER, Octavia
+from ovn_lb_provider.clients.sockets import Sockets
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.engine import Engine, sync
+from ovn_lb_provider.engine.repair import Result
+from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.ovsdb.northbound import LOCK, Abilities
+from ovn_lb_provider.ovsdb.replica import Replica, Table
+
+_TOTAL = 24  # seconds, which leaves time to start and to stop within 30
+_ENTRY_POINTS = ("octavia.api.drivers", "octavia.driver_agent.provider_agents")
+_SYNC = "octavia-ovn-db-sync-util"
+
+
+class Level(enum.StrEnum):
+    OK = "ok"
+    WARNING = "warning"
+    FAILURE = "failure"
+    SKIPPED = "skipped"
+
+
+class Verdict(NamedTuple):
+    result: Level
+    detail: str
+    remedy: str | None = None
+
+
+class _Check(NamedTuple):
+    run: Callable[[cfg.ConfigOpts], Verdict]
+    remedy: str  # for an error that it raises
+    needs: tuple[str, ...] = ()
+
+
+def run(conf: cfg.ConfigOpts) -> dict[str, Verdict]:
+    deadline = Deadline(_TOTAL)
+    pending: dict[str, futures.Future[Verdict]] = {name: futures.Future() for name in _CHECKS}
+
+    def perform(name: str, check: _Check) -> None:
+        unmet = [
+            n for n in check.needs if pending[n].result().result in (Level.FAILURE, Level.SKIPPED)
+        ]
+        try:
+            verdict = (
+                Verdict(Level.SKIPPED, f"needs {', '.join(unmet)}") if unmet else check.run(conf)
+            )
+        except Exception as error:
+            verdict = Verdict(
+                Level.FAILURE,
+                str(error) if isinstance(error, ProviderError) else repr(error),
+                check.remedy,
+            )
+        pending[name].set_result(verdict)
+
+    for item in _CHECKS.items():  # daemons, so that a silent server cannot keep the command alive
+        threading.Thread(target=perform, args=item, daemon=True).start()
+    futures.wait(pending.values(), deadline.left)
+    return {
+        name: each.result() if each.done() else _late(name, pending)
+        for name, each in pending.items()
+    }
+
+
+def _late(name: str, pending: dict[str, "futures.Future[Verdict]"]) -> Verdict:
+    if unmet := [each for each in _CHECKS[name].needs if not pending[each].done()]:
+        return Verdict(Level.SKIPPED, f"needs {', '.join(unmet)}")
+    level = Level.WARNING if name == "sync" else Level.FAILURE  # a large cloud takes longer
+    return Verdict(level, f"not finished within {_TOTAL} s", _CHECKS[name].remedy)
+
+
+def _enabled(group: str, name: str, remedy: str) -> _Check:
+    def check(conf: cfg.ConfigOpts) -> Verdict:
+        options.register_missing(conf, group, [cfg.StrOpt(name, default="")])
+        listed = options.value(conf, name, group)
+        if PROVIDER in (each.partition(":")[0].strip() for each in listed.split(",")):
+            return Verdict(Level.OK, f"[{group}] {name} has {PROVIDER}")
+        raise ProviderError(f"[{group}] {name} = {listed!r} lacks {PROVIDER}")
+
+    return _Check(check, remedy)
+
+
+def _package(_: cfg.ConfigOpts) -> Verdict:
+    claims = [
+        each
+        for group in _ENTRY_POINTS
+        for each in metadata.entry_points(group=group, name=PROVIDER)
+    ]
+    ours = [each for each in claims if each.module.startswith("ovn_lb_provider.")]
+    if rivals := sorted(
+        {each.dist.name if each.dist else each.module for each in claims if each not in ours}
+    ):
+        remedy = (
+            f"Uninstall {', '.join(rivals)}, install ovn-lb-provider again, and restart Octavia."
+        )
+        return Verdict(
+            Level.FAILURE, f"{', '.join(rivals)} also claims the name {PROVIDER}", remedy
+        )
+    if not ours:
+        raise ProviderError(f"no installed package claims the name {PROVIDER}")
+    return Verdict(Level.OK, f"only ovn-lb-provider claims the name {PROVIDER}")
+
+
+def _settings(short: str) -> _Check:
+    def check(conf: cfg.ConfigOpts) -> Verdict:
+        database = options.database(conf, short)
+        return Verdict(
+            Level.OK,
+            ", ".join(database.remotes) + (", with usable TLS files" if database.tls else ""),
+        )
+
+    return _Check(check, "Correct the option, and let Octavia's user read the files that it names.")
+
+
+@contextlib.contextmanager
+def _session(conf: cfg.ConfigOpts, short: str, lock: str | None = None) -> Iterator[Replica]:
+    """One that copies next to nothing, however large the database."""
+    title = "Northbound" if short == "nb" else "Southbound"
+    tables = {f"{short.upper()}_Global": Table(["options"])}
+    with contextlib.closing(
+        Replica(title, f"OVN_{title}", tables, options.database(conf, short))
+    ) as replica:
+        replica.want_lock(lock)
+        replica.start()
+        replica.wait(options.timing(conf).request)
+        yield replica
+
+
+def _northbound(conf: cfg.ConfigOpts) -> Verdict:
+    with _session(conf, "nb") as nb:
+        able, version = Abilities.of(nb.schema), nb.schema.get("version")
+    if not able.health_checks:
+        return Verdict(
+            Level.WARNING,
+            f"schema {version} has no health checks, so monitors are refused",
+            "Upgrade OVN.",
+        )
+    spread = "can" if able.ipv6_hashing else "cannot, before OVN 25.03,"
+    return Verdict(
+        Level.OK, f"schema {version}: monitors work; SOURCE_IP {spread} spread IPv6 clients"
+    )
+
+
+def _southbound(conf: cfg.ConfigOpts) -> Verdict:
+    with _session(conf, "sb") as sb:
+        version = sb.schema.get("version")
+    if "Service_Monitor" not in sb.schema["tables"]:
+        return Verdict(Level.WARNING, f"schema {version} has no probe results", "Upgrade OVN.")
+    return Verdict(Level.OK, f"schema {version}: probe results can be read")
+
+
+def _lock(conf: cfg.ConfigOpts) -> Verdict:
+    """The only way to see a lock is to ask for it. Closing the session gives it up."""
+    with _session(conf, "nb", LOCK) as nb:
+        if nb.has_lock:
+            raise ProviderError(
+                "no agent holds the lock, so nobody follows health, routers or floating IPs"
+            )
+    return Verdict(Level.OK, "an agent holds the lock")
+
+
+def _sockets(conf: cfg.ConfigOpts) -> Verdict:
+    sockets = Sockets(conf)
+    sockets.balancer("none")
+    sockets.send({})
+    return Verdict(Level.OK, "the driver agent answers on its status and get sockets")
+
+
+def _neutron(conf: cfg.ConfigOpts) -> Verdict:
+    limit = options.timing(conf).request
+    Neutron(conf, limit).ping(Deadline(limit))
+    return Verdict(Level.OK, "Neutron accepts the credentials")
+
+
+def _octavia(conf: cfg.ConfigOpts) -> Verdict:
+    limit = options.timing(conf).request
+    if Octavia(conf, limit).sees_all_projects(Deadline(limit)):
+        return Verdict(Level.OK, "[service_auth] can list every project's load balancers")
+    return Verdict(
+        Level.WARNING,
+        "recovery, audit and sync see only the service project",
+        sync.NARROW_CREDENTIALS,
+    )
+
+
+def _pending(conf: cfg.ConfigOpts) -> Verdict:
+    timing = options.timing(conf)
+    stamps = Octavia(conf, timing.request).pending(Deadline(_TOTAL))
+    # By now the agent should have taken over, and finished.
+    limit = timing.takeover + timing.report
+    since = datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=limit)
+    if stuck := sorted(
+        id for id, each in stamps.items() if (each.updated_at or "") < since.isoformat()
+    ):
+        remedy = "Start an agent with [ovn] recovery on, and read its log if they stay pending."
+        return Verdict(Level.FAILURE, f"pending for over {limit:g} s: {_some(stuck)}", remedy)
+    return Verdict(Level.OK, "no load balancer is stuck")
+
+
+def _sync(conf: cfg.ConfigOpts) -> Verdict:
+    with contextlib.closing(Engine(conf).start()) as engine:
+        summary = sync.Sync(engine, sync.Scope(dry_run=True)).run()
+    unwell = [each for each in summary.findings if each.result in (Result.DIFFERENT, Result.FAILED)]
+    orphans = f"; {len(summary.orphans)} orphans" if summary.orphans else ""
+    if not unwell:
+        return Verdict(
+            Level.OK, f"a sync would change none of {len(summary.findings)} load balancers{orphans}"
+        )
+    changes = [f"{each.id} ({each.reason or each.differences[0]})" for each in unwell]
+    detail = f"a sync would change {len(unwell)} of {len(summary.findings)} load balancers"
+    return Verdict(Level.WARNING, f"{detail}{orphans}: {_some(changes)}", _CHECKS["sync"].remedy)
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if len(items) > 3 else "")
+
+
+_CHECKS = {
+    "provider": _enabled(
+        "api_settings", "enabled_provider_drivers", "Add ovn:OVN to it, and restart octavia-api."
+    ),
+    "agent": _enabled(
+        "driver_agent",
+        "enabled_provider_agents",
+        "Add ovn to it, and restart octavia-driver-agent.",
+    ),
+    "package": _Check(_package, "Install ovn-lb-provider where Octavia is installed."),
+    "nb-options": _settings("nb"),
+    "sb-options": _settings("sb"),
+    "nb": _Check(
+        _northbound,
+        "List every Northbound server in [ovn] ovn_nb_connection, and see that one leads.",
+        ("nb-options",),
+    ),
+    "sb": _Check(
+        _southbound,
+        "List every Southbound server in [ovn] ovn_sb_connection, and see that one leads.",
+        ("sb-options",),
+    ),
+    "lock": _Check(
+        _lock, "Start octavia-driver-agent with the ovn agent enabled, and read its log.", ("nb",)
+    ),
+    "sockets": _Check(
+        _sockets,
+        "Run octavia-driver-agent on this host, with the same [driver_agent] socket paths.",
+    ),
+    "neutron": _Check(_neutron, "See that Neutron is up, and check [neutron] and [service_auth]."),
+    "credentials": _Check(
+        _octavia, "See that octavia-api is up and in the catalog, and check [service_auth]."
+    ),
+    "pending": _Check(_pending, "See that octavia-api answers.", ("credentials",)),
+    "sync": _Check(
+        _sync,
+        f"Read `{_SYNC} --dry-run`, then run it without the flag.",
+        ("nb", "sockets", "neutron", "credentials"),
+    ),
+}

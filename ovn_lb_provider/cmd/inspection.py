@@ -1,0 +1,246 @@
+"""One load balancer as Octavia, the two OVN databases and Neutron see it.
+
+Octavia must answer. Whatever else is out of reach is named, and the rest is shown without it.
+"""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from oslo_config import cfg
+
+from ovn_lb_provider import options
+from ovn_lb_provider.clients.graph import Fields, children, fields
+from ovn_lb_provider.clients.octavia import Standing
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.engine import Engine, path, survey
+from ovn_lb_provider.engine.path import Outlook, Passage, Plan
+from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.layout import keys, reasons
+from ovn_lb_provider.layout.decode import decode
+from ovn_lb_provider.layout.reasons import Evidence
+from ovn_lb_provider.model import status
+from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Pool, Ref
+from ovn_lb_provider.model.changes import Replace
+from ovn_lb_provider.ovsdb.southbound import Southbound
+
+_PROBES = {Operating.ONLINE: "online", Operating.ERROR: "offline", None: "no result"}
+
+
+@dataclass
+class Node:
+    """One object, and each party's view of it. None: that party has no such thing."""
+
+    kind: str
+    id: str
+    name: str | None = None
+    detail: str | None = None
+    octavia: str | None = None
+    nb: str | None = None
+    sb: str | None = None
+    no_traffic_because: list[str] = field(default_factory=list)
+    disagreements: list[str] = field(default_factory=list)
+    children: list["Node"] = field(default_factory=list)
+
+    def walk(self) -> Iterator["Node"]:
+        yield self
+        for child in self.children:
+            yield from child.walk()
+
+
+@dataclass
+class Picture:
+    loadbalancer: Node
+    unavailable: list[str]
+
+    @property
+    def agrees(self) -> bool:
+        return not any(node.disagreements for node in self.loadbalancer.walk())
+
+
+def inspect(conf: cfg.ConfigOpts, name_or_id: str) -> Picture:
+    with contextlib.closing(Engine(conf).start()) as engine:
+        deadline = Deadline(engine.timing.work)
+        id = _resolve(engine, name_or_id, deadline)
+        standing = engine.octavia.standing(id, deadline)
+        given = engine.promptly("the driver agent", lambda _: engine.sockets.balancer(id))
+        if not standing or not given:
+            raise ProviderError(f"load balancer {id} has just been deleted")
+        return _Inspector(engine, given, standing, deadline).picture()
+
+
+def _resolve(engine: Engine, text: str, deadline: Deadline) -> str:
+    ids = (
+        list(
+            engine.octavia.balancers(deadline, id=text)
+            or engine.octavia.balancers(deadline, name=text)
+        )
+        if text
+        else []
+    )
+    if not ids:
+        raise ProviderError(f"this provider has no load balancer with the name or id {text!r}")
+    if len(ids) > 1:
+        raise ProviderError(
+            f"{len(ids)} load balancers are named {text!r}; give one id: {', '.join(ids)}"
+        )
+    return ids[0]
+
+
+class _Inspector:
+    def __init__(
+        self, engine: Engine, given: Fields, standing: Standing, deadline: Deadline
+    ) -> None:
+        self._engine = engine
+        self._standing = standing
+        self._deadline = deadline
+        self._graph = path.adopt(engine, given)
+        self._names = dict(_names(given))
+        self._unavailable: list[str] = []
+        self._evidence = Evidence()
+        self._plan: Plan | None = None
+        self._stored: dict[Ref, Operating] | None = None
+
+    def picture(self) -> Picture:
+        for gather in self._ask_northbound, self._ask_neutron, self._ask_southbound:
+            try:
+                gather()
+            except ProviderError as error:
+                self._unavailable.append(str(error))
+        root = self._tree()
+        for difference in self._plan.differences() if self._plan else ():
+            concerned = [node for node in root.walk() if node.id in difference] or [root]
+            for node in concerned:
+                node.disagreements.append(difference)
+        return Picture(root, list(dict.fromkeys(self._unavailable)))
+
+    def _ask_northbound(self) -> None:
+        engine, graph = self._engine, self._graph
+        engine.nb.wait_for_dump(engine.timing.request)
+        rows = self._evidence.rows = engine.nb.read(graph.id)
+        stored = decode(graph.id, rows).balancer
+        self._stored = status.operating(stored) if stored else {}
+        passage = Passage(engine, graph.id, Replace(graph=graph), self._deadline)
+        self._plan = passage.plan(rows, Outlook(dry_run=True, recheck=path.every_member))
+        self._evidence.topology = self._plan.around.topology
+
+    def _ask_neutron(self) -> None:
+        self._evidence.ports = survey.member_ports(
+            self._engine, list(self._graph.members()), self._deadline
+        )
+
+    def _ask_southbound(self) -> None:
+        if not (port_ids := {port.id for port in (self._evidence.ports or {}).values()}):
+            return
+        with contextlib.closing(
+            Southbound(options.database(self._engine.conf, "sb"), only=port_ids)
+        ) as sb:
+            sb.start()
+            sb.wait_for_dump(self._engine.timing.request)
+            self._evidence.verdicts, self._evidence.bound = sb.verdicts(port_ids), sb.bound_ports()
+
+    def _tree(self) -> Node:
+        graph = self._graph
+        root = self._node(graph.ref)
+        root.children += self._vips(graph)
+        for listener in sorted(
+            graph.listeners.values(), key=lambda each: (each.port, each.protocol)
+        ):
+            node = self._node(
+                Ref(Kind.LISTENER, listener.id), f"{listener.protocol.upper()} {listener.port}"
+            )
+            node.children += [self._pool(graph.pools[listener.pool_id])] if listener.pool_id else []
+            root.children.append(node)
+        root.children += [
+            self._pool(p) for p in graph.pools.values() if not graph.listeners_of(p.id)
+        ]
+        root.children += self._attachments()
+        return root
+
+    def _vips(self, graph: Balancer) -> Iterator[Node]:
+        rows = self._evidence.rows
+        listed = {
+            ip
+            for row in rows or ()
+            for key in (keys.VIP, keys.ADDITIONAL_VIPS)
+            for ip in keys.split(row.external_ids.get(key))
+        }
+        floating = {ip for row in rows or () for ip in keys.floating_ips(row.external_ids)}
+        associated = self._plan.around.floating_ips if self._plan else {}
+
+        def seen(address: str, among: set[str]) -> str | None:
+            return "present" if address in among else None
+
+        for vip in graph.vips:
+            node = Node(
+                "vip",
+                vip.port_id,
+                detail=vip.address,
+                octavia="present",
+                nb=seen(vip.address, listed),
+            )
+            node.children += [
+                Node("floating_ip", ip, nb=seen(ip, floating))
+                for ip in associated.get(vip.address, ())
+            ]
+            yield node
+
+    def _pool(self, pool: Pool) -> Node:
+        persistence = f", persistence {pool.affinity} s" if pool.affinity else ""
+        node = self._node(Ref(Kind.POOL, pool.id), f"{pool.algorithm}{persistence}")
+        if monitor := pool.monitor:
+            node.children.append(
+                self._node(Ref(Kind.MONITOR, monitor.id), f"every {monitor.interval} s")
+            )
+        node.children += [
+            self._member(pool, each)
+            for each in sorted(pool.members.values(), key=lambda m: (m.ip, m.port))
+        ]
+        return node
+
+    def _member(self, pool: Pool, member: Member) -> Node:
+        node = self._node(Ref(Kind.MEMBER, member.id), keys.endpoint(member.address, member.port))
+        node.no_traffic_because = reasons.no_traffic(self._graph, pool, member, self._evidence)
+        verdicts, target = self._evidence.verdicts or {}, self._evidence.target(pool, member)
+        if pool.monitored and member.enabled and target and target in verdicts:
+            node.sb = _PROBES[verdicts[target]]
+            if node.nb and verdicts[target] not in (None, node.nb):
+                node.disagreements.append(
+                    f"its probe says {node.sb}, but NB says {node.nb}: is the agent running?"
+                )
+        return node
+
+    def _node(self, ref: Ref, detail: str | None = None) -> Node:
+        told = self._standing.statuses.get(ref, status.Status())
+        stored = (self._stored or {}).get(ref)
+        node = Node(
+            kind=ref.kind.noun.replace(" ", ""),
+            id=ref.id,
+            name=self._names.get(ref.id),
+            detail=detail,
+            octavia="/".join(filter(None, told)) or None,
+            nb=stored,
+        )
+        pool = self._graph.pools.get(ref.id)
+        if stored and told.operating != stored and not (pool and pool.enabled and not pool.members):
+            node.disagreements.append(f"Octavia says {told.operating}, but NB says {stored}")
+        return node
+
+    def _attachments(self) -> Iterator[Node]:
+        rows, wanted = self._evidence.rows or (), self._plan.wanted if self._plan else ()
+        for kind, column in ("network", "switches"), ("router", "routers"):
+            for name in sorted({name for row in (*rows, *wanted) for name in getattr(row, column)}):
+                on = [row.protocol or "attached" for row in rows if name in getattr(row, column)]
+                yield Node(
+                    kind, name.removeprefix(keys.NEUTRON_PREFIX), nb=", ".join(sorted(on)) or None
+                )
+
+
+def _names(lb: Fields) -> Iterator[tuple[str, str | None]]:
+    yield lb["loadbalancer_id"], lb.get("name")
+    yield from ((each["listener_id"], each.get("name")) for each in children(lb, "listeners"))
+    for pool in children(lb, "pools"):
+        yield pool["pool_id"], pool.get("name")
+        yield from ((each["member_id"], each.get("name")) for each in children(pool, "members"))
+        if monitor := fields(pool.get("healthmonitor") or {}):
+            yield monitor["healthmonitor_id"], monitor.get("name")

@@ -1,0 +1,69 @@
+"""``octavia-ovn-status``: is the provider set up well, and what is wrong with one load balancer."""
+
+import argparse
+import dataclasses
+import json
+import sys
+from collections.abc import Sequence
+from typing import Any
+
+from oslo_config import cfg
+
+from ovn_lb_provider.cmd import checks, inspection, startup, tree
+from ovn_lb_provider.cmd.checks import Level
+from ovn_lb_provider.errors import ProviderError, inert
+
+PROGRAM = "octavia-ovn-status"
+
+_EXIT = {Level.OK: 0, Level.SKIPPED: 0, Level.WARNING: 1, Level.FAILURE: 2}
+
+
+def _commands(parsers: "argparse._SubParsersAction[Any]") -> None:
+    check = parsers.add_parser("check", help="Check the configuration and the services it names.")
+    show = parsers.add_parser("show", help="Show a load balancer as Octavia and OVN see it.")
+    show.add_argument("loadbalancer", metavar="NAME_OR_ID")
+    for parser in check, show:
+        parser.add_argument("--format", choices=["text", "json"], default="text")
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Changes nothing. Exits with 0 if all is well, 1 on warnings and 2 on failures."""
+    try:
+        flags: list[cfg.Opt] = [cfg.SubCommandOpt("command", title="commands", handler=_commands)]
+        conf = startup.configure(PROGRAM, "Inspect the OVN provider. Changes nothing.", flags, argv)
+        return _check(conf) if conf.command.name == "check" else _show(conf)
+    except ProviderError as error:
+        print(f"{PROGRAM}: {error}", file=sys.stderr)
+        return _EXIT[Level.FAILURE]
+    except KeyboardInterrupt:
+        return 130
+
+
+def _check(conf: cfg.ConfigOpts) -> int:
+    results = checks.run(conf)
+    if conf.command.format == "json":
+        print(
+            json.dumps(
+                {"checks": [{"name": name, **each._asdict()} for name, each in results.items()]},
+                indent=2,
+            )
+        )
+    else:
+        for name, each in results.items():
+            print(inert(f"{each.result:8} {name:12} {each.detail}"))
+            if each.remedy:
+                print(inert(f"{'':21} Remedy: {each.remedy}"))
+    return max(_EXIT[each.result] for each in results.values())
+
+
+def _show(conf: cfg.ConfigOpts) -> int:
+    picture = inspection.inspect(conf, conf.command.loadbalancer)
+    if conf.command.format == "json":
+        print(json.dumps(dataclasses.asdict(picture), indent=2))
+    else:
+        print(*tree.lines(picture), sep="\n")
+    return _EXIT[Level.OK if picture.agrees and not picture.unavailable else Level.WARNING]
+
+
+if __name__ == "__main__":
+    sys.exit(main())
