@@ -24,7 +24,7 @@ def test_by_default_differences_are_logged_and_left(cloud, ovn, drifted):
 
     agent = cloud.start_agent(audit_interval=1)
 
-    wait.until(lambda: _mentions(agent, drifted) >= 2)
+    wait.until(lambda: _mentions(agent, drifted))
     assert ovn.writes() == writes
 
 

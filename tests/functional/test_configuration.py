@@ -1,9 +1,13 @@
 """An existing ``octavia.conf`` works unchanged, and a wrong one says what is wrong."""
 
+import re
+
 import pytest
 from octavia_lib.api.drivers import exceptions
 
-from .harness import config
+from .harness import config, wait
+from .harness.cloud import self_signed
+from .harness.octavia_models import service
 
 
 def _complete(cloud):
@@ -80,6 +84,48 @@ def test_dead_endpoint_in_the_list_is_passed_over(cloud, api, ovn, front):
     lb = api.create_lb(front)
 
     assert cloud.octavia.status(lb) == "ACTIVE/ONLINE"
+
+
+@pytest.mark.own_ovn
+def test_nb_and_sb_each_use_their_own_tls_files(cloud, api, ovn, front):
+    for name in ("nb", "sb"):
+        certificate = cloud.directory / f"{name}.pem"
+        self_signed(certificate)
+        key = certificate.with_suffix(".key")
+        cloud.sections["ovn"] |= {
+            f"ovn_{name}_connection": getattr(ovn, name).restart_with_tls(key, certificate),
+            f"ovn_{name}_private_key": key,
+            f"ovn_{name}_certificate": certificate,
+            f"ovn_{name}_ca_cert": certificate,
+        }
+    server = cloud.neutron.server(front)
+    lb = api.but(driver=cloud.start_worker().driver).create_lb(front, service(server, monitor={}))
+
+    cloud.start_agent()
+    ovn.set_health("offline", server)
+
+    wait.becomes(lambda: cloud.octavia.status(lb), "ACTIVE/ERROR")
+
+
+def test_missing_credentials_are_reported_with_their_section(cloud, api, front):
+    lb = api.create_lb(front, service())
+    server = cloud.neutron.server(front)
+    text = (
+        r"Cannot initialize OpenStackSDK\. Exception: .+\. "
+        r"Please verify {} configuration in Octavia API configuration\."
+    )
+
+    cloud.sections["service_auth"] = {"auth_type": "password"}
+    run = cloud.sync()
+    assert run.code == 1
+    assert re.search(text.format("service_auth"), run.err)
+
+    cloud.sections["neutron"] = {}
+    broken = api.but(driver=cloud.start_worker().driver)
+    with pytest.raises(exceptions.DriverError) as raised:
+        broken.create_member(lb.pools[0], server, subnet_id=None)
+    assert raised.value.user_fault_string == "An unknown driver error occurred."
+    assert re.fullmatch(text.format("Neutron service"), raised.value.operator_fault_string)
 
 
 def _assert_prompt_error(cloud, front, *words):

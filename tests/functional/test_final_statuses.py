@@ -147,12 +147,16 @@ def test_deleting_a_child_after_the_row_is_lost(api, ovn, octavia, neutron, fron
     assert octavia.provisioning(lb) == {"ACTIVE"}
 
 
-def test_change_after_the_row_is_lost_rebuilds_it_from_octavia(api, ovn, octavia, neutron, front):
+@pytest.mark.parametrize("batch", [False, True])
+def test_change_after_the_row_is_lost_rebuilds_it(api, ovn, octavia, neutron, front, batch):
     first, second = neutron.servers(front, 2)
     lb = api.create_lb(front, service(first))
     ovn.erase(lb)
 
-    api.create_member(lb.pools[0], second)
+    if batch:
+        api.set_members(lb.pools[0], [first, second])
+    else:
+        api.create_member(lb.pools[0], second)
 
     assert octavia.provisioning(lb) == {"ACTIVE"}
     assert ovn.vips(lb) == {at(lb.vip_address): backends(first, second)}

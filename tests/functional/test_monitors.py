@@ -175,7 +175,7 @@ def test_pools_on_the_same_servers_keep_each_others_mappings(cloud, api, ovn, fr
     assert ovn.vips(lb) == {at(lb.vip_address, 81): backends(*servers, port=9090)}
 
 
-@pytest.mark.parametrize("order", itertools.permutations(range(3), 2), ids=str)
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3), 2)), ids=str)
 def test_probe_port_goes_with_its_last_user(cloud, api, front, back, order):
     servers = cloud.neutron.server(front), cloud.neutron.server(back)
     lb = api.create_lb(front, service(*servers, monitor={}))

@@ -155,8 +155,12 @@ def _drop_health_checks(tables):
 
 @pytest.mark.own_ovn(edit_nb_schema=_drop_health_checks)
 def test_monitor_on_an_ovn_without_health_checks(api, lb, refused):
+    monitor = data_models.HealthMonitor(healthmonitor_id="monitor", pool_id=lb.pools[0].id)
+
     with refused(OLD_OVN):
         api.create_monitor(lb.pools[0])
+    with refused(OLD_OVN):
+        api.driver().health_monitor_update(monitor, monitor)
 
 
 def test_single_call_is_checked_whole_and_leaves_nothing(api, neutron, front, front6, refused):

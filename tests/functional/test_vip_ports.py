@@ -109,6 +109,14 @@ def test_unanswered_port_create_leaves_no_orphan_and_no_twin(cloud, api, front, 
     assert list(cloud.neutron.ports) == expected
 
 
+def test_conflict_with_our_own_repeated_request_reuses_the_port(cloud, api, front):
+    with cloud.neutron_api.fault("repeat", "POST"):
+        lb = api.create_lb(front, vip_address="10.0.0.77")
+
+    assert list(cloud.neutron.ports) == [lb.vip_port_id]
+    assert cloud.octavia.status(lb) == "ACTIVE/ONLINE"
+
+
 def test_failure_on_a_further_protocol_spares_the_vip_ports(cloud, api, front, front6):
     lb = api.create_lb(front, service(), additional=[front6])
     before = cloud.provider_ports()

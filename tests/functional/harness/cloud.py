@@ -19,7 +19,8 @@ from .ovn import AGENT_LOCK
 from .routing import Routing
 
 
-def _self_signed(certificate):
+def self_signed(certificate):
+    """Write a certificate and its ``.key`` file, and return a server's context for them."""
     key = certificate.with_suffix(".key")
     request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=127.0.0.1"
     files = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
@@ -37,7 +38,7 @@ class Cloud:
     def __init__(self, directory, ovn, https=False):
         self.directory, self.ovn = directory, ovn
         self.ca_file = directory / "ca.pem"
-        tls = _self_signed(self.ca_file) if https else None
+        tls = self_signed(self.ca_file) if https else None
         self.keystone = Keystone(tls)
         self.neutron = Neutron(ovn.nb)
         self.routing = Routing(ovn.nb, self.neutron)

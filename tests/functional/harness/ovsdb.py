@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -127,11 +128,19 @@ class Database:
         subprocess.run([program("ovsdb-tool"), "create", self._file, schema_file], check=True)
         self.start()
 
-    def start(self):
-        self._process = spawn(
-            self._directory, self._name, "ovsdb-server", self._file, f"--remote=p{self.remote}"
-        )
+    def start(self, *flags):
+        command = "ovsdb-server", self._file, f"--remote=p{self.remote}", *flags
+        self._process = spawn(self._directory, self._name, *command)
         wait.until(self._answers)
+
+    def restart_with_tls(self, key, certificate):
+        """Also serve clients that hold this self-signed certificate, and return their remote."""
+        self.stop()
+        files = f"--private-key={key}", f"--certificate={certificate}", f"--ca-cert={certificate}"
+        self.start("--remote=pssl:0:127.0.0.1", *files)
+        log = self._directory / f"{self._name}.log"
+        port = wait.until(lambda: re.search(r"listening on port (\d+)", log.read_text()))[1]
+        return f"ssl:127.0.0.1:{port}"
 
     def stop(self):
         self._process.terminate()

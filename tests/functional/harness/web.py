@@ -140,6 +140,7 @@ class Service:
 
         ``fail`` answers ``status`` and does nothing. ``hang`` does the work when the block ends.
         ``late`` does it at once and answers when the block ends. ``lose`` does it and hangs up.
+        ``repeat`` does it twice and gives the second answer, as a proxy that retries would.
         """
         fault = Fault(kind, method, path, skip, times, status)
         self._faults.append(fault)
@@ -164,6 +165,8 @@ class Service:
         try:
             if kind == "fail":
                 raise HttpError(fault.status, "The service is out of order.")
+            if kind == "repeat":
+                self._route(request)
             answer = self._route(request)
         except HttpError as error:
             answer = error.status, self.error_document(error)
