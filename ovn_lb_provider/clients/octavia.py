@@ -87,7 +87,9 @@ class Octavia:
         # Filters are ignored where [api_settings] allow_filtering is off.
         checked = {k: v for k, v in filters.items() if isinstance(v, str)}
         for item in self.service.list(path, deadline, **{"limit": _PAGE, **filters}):
-            if all(not isinstance(item.get(k), str) or item[k] == v for k, v in checked.items()):
+            if all(
+                item[k] == v for k, v in checked.items() if isinstance(item.get(k, 0), str | None)
+            ):
                 yield item
 
     def stamp(self, id: str, deadline: Deadline) -> Stamp | None:

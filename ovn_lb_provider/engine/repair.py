@@ -108,6 +108,7 @@ class Repair:
             earlier = sight
             rows = yield from self._patiently(self._read)
             yield from self._barrier(earlier)
+            self._deadline = self._deadline.renewed()
             sight = yield from self._patiently(partial(self._look, rows, dry_run=self._dry_run))
             if not sight.differences or sight.unsettled != earlier.unsettled:
                 continue

@@ -11,7 +11,7 @@ from typing import Any
 
 from ovn_lb_provider.layout.rows import Check, Row, Rows
 from ovn_lb_provider.layout.surroundings import Nat
-from ovn_lb_provider.ovsdb.replica import Operation
+from ovn_lb_provider.ovsdb.session import Operation
 
 BALANCERS = "Load_Balancer"
 CHECKS = "Load_Balancer_Health_Check"

@@ -14,19 +14,17 @@ from uuid import UUID
 
 import tenacity
 from oslo_log import log
-from ovs.db import idl
 from ovsdbapp import exceptions
-from ovsdbapp.backend.ovs_idl import connection, transaction
+from ovsdbapp.backend.ovs_idl import connection
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.options import Database
 from ovn_lb_provider.ovsdb import remotes
 from ovn_lb_provider.ovsdb.index import Index, Keys
+from ovn_lb_provider.ovsdb.session import Attempt, Operation, Session
 
 LOG = log.getLogger(__name__)
-
-Operation = dict[str, Any]
 
 _LONGEST_RETRY = 4  # seconds; operations are waiting
 
@@ -148,7 +146,7 @@ class Replica:
             raise self._outage()
         deadline = Deadline(deadline.allow(self._database.timeout))
         try:
-            sent = _Attempt(self._connection, operations, deadline).commit()
+            sent = Attempt(self._connection, operations, deadline).commit()
         except exceptions.TimeoutException as error:
             raise Outage(f"the session with the {self.title} database is busy") from error
         with self._progress:
@@ -188,12 +186,8 @@ class Replica:
         )
         with contextlib.suppress(tenacity.RetryError):
             self.schema = retrying(remotes.fetch_schema, self._database, self._schema_name)
-            session = _Idl(
-                ",".join(remotes.names(self._database)),
-                self._schema_helper(),
-                probe_interval=self._database.probe_interval,
-                replica=self,
-            )
+            columns = {name: table.columns for name, table in self._tables.items()}
+            session = Session(self._database, self.schema, columns, self._changed, self._ran)
             for name, table in self._tables.items():
                 if table.where and name in session.tables:
                     session.cond_change(name, table.where)
@@ -209,32 +203,15 @@ class Replica:
         if state.attempt_number == 1:
             LOG.warning("%s; trying again", self._outage())
 
-    def _schema_helper(self) -> Any:
-        """The columns that this OVN has, with references left as UUIDs.
-
-        Resolving a reference costs a look-up, and needs the table it points to.
-        """
-        tables = {}
-        for name, table in self._tables.items():
-            if found := self.schema["tables"].get(name):
-                columns = {
-                    c: _plain(found["columns"][c]) for c in table.columns if c in found["columns"]
-                }
-                tables[name] = {"columns": columns, "isRoot": True}
-        helper = idl.SchemaHelper(schema_json={"name": self._schema_name, "tables": tables})
-        helper.register_all()
-        return helper
-
-    def _changed(self, event: str, row: Any) -> None:
-        table = row._table.name
-        current = None if event == idl.ROW_DELETE else row
+    def _changed(self, table: str, row: Any, exists: bool) -> None:
+        current = row if exists else None
         keys = {
             name: index.update(row.uuid, current) for name, index in self._indexes[table].items()
         }
         if self.on_events and self.connected:
             self._events.append(Event(table, row.uuid, keys))
 
-    def _ran(self, session: "_Idl") -> None:
+    def _ran(self, session: Session) -> None:
         if session.lock_name != self._lock_name and not session.awaiting_answers:
             session.set_lock(self._lock_name)
         connected = session.up_to_date and not self._closed.is_set()
@@ -257,57 +234,3 @@ class Replica:
             self.on_events(events)
         if moved and self.on_state:
             self.on_state()
-
-
-def _plain(column: dict[str, Any]) -> dict[str, Any]:
-    kind = column["type"]
-    if isinstance(kind, dict) and isinstance(kind["key"], dict):
-        return {"type": {**kind, "key": kind["key"]["type"]}}
-    return column
-
-
-class _Idl(connection.OvsdbIdl):  # type: ignore[misc]
-    def __init__(self, *args: Any, replica: Replica, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        self._replica = replica
-
-    @property
-    def in_session(self) -> bool:
-        return bool(self._session.is_connected())
-
-    @property
-    def up_to_date(self) -> bool:
-        return self.in_session and bool(self.state == self.IDL_S_MONITORING)
-
-    @property
-    def awaiting_answers(self) -> bool:
-        return bool(self._outstanding_txns)
-
-    def has_ever_connected(self) -> bool:
-        # Or ovsdbapp would wait for the first dump before it starts a thread that can be stopped.
-        return True
-
-    def notify(self, event: str, row: Any, updates: Any = None) -> None:
-        self._replica._changed(event, row)
-
-    def run(self) -> bool:
-        changed = super().run()
-        self._replica._ran(self)
-        return bool(changed)
-
-
-class _Attempt(transaction.Transaction):  # type: ignore[misc]
-    """Sends operations on the session's thread, and leaves the waiting to the caller."""
-
-    def __init__(self, session: Any, operations: Sequence[Operation], deadline: Deadline) -> None:
-        super().__init__(None, session, deadline.left + 0.1, check_error=True, log_errors=False)
-        self._operations = operations
-        self._deadline = deadline
-
-    def do_commit(self) -> Any:
-        self._deadline.allow(0)
-        sent = idl.Transaction(self.ovsdb_connection.idl)
-        for operation in self._operations:
-            sent.add_op(operation)
-        sent.commit()
-        return sent
