@@ -1,0 +1,44 @@
+# Example alert rules for ovn-lb-provider. Scrape every driver agent; only the one that holds the
+# lock reports on load balancers and members.
+groups:
+  - name: ovn-lb-provider
+    rules:
+      - alert: OvnProviderHasNoActiveAgent
+        expr: (sum(ovn_lb_provider_lock_held) or vector(0)) < 1
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: Nobody follows health, routers or floating IPs. Run octavia-ovn-status check.
+
+      - alert: OvnProviderLostADatabase
+        expr: ovn_lb_provider_database_connected == 0
+        for: 2m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} cannot reach the {{ $labels.database }} database."
+
+      - alert: OvnLoadBalancerIsStuck
+        # Recovery begins at 80 seconds by default, so one that keeps failing also shows here.
+        expr: increase(ovn_lb_provider_recoveries_total{outcome="failed"}[10m]) > 0 or ovn_lb_provider_oldest_pending_seconds > 180
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent could not finish an abandoned operation. Its log says why.
+
+      - alert: OvnProviderIsFallingBehind
+        expr: ovn_lb_provider_queue_depth > 100
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: The agent's work is queueing up. Is Neutron slow?
+
+      - alert: OvnDiffersFromOctavia
+        expr: ovn_lb_provider_audit_differences > 0
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: Run octavia-ovn-db-sync-util --dry-run to see the differences.

@@ -1,0 +1,173 @@
+"""``octavia-ovn-status show``: each reason for getting no traffic, and each disagreement."""
+
+import pytest
+
+from .harness import ovsdb, wait
+from .harness.octavia_models import member, service
+from .harness.status import Status
+
+
+@pytest.fixture
+def bind(ovn):
+    """Binds ports to a chassis, as ``ovn-controller`` would."""
+    ovn.sb.transact(
+        ovsdb.insert(
+            "Encap", {"type": "geneve", "ip": "192.0.2.1", "chassis_name": "host"}, "encap"
+        ),
+        ovsdb.insert("Chassis", {"name": "host", "encaps": [ovsdb.new("encap")]}),
+    )
+    chassis = ovn.sb.one("Chassis").uuid
+
+    def bind(*servers):
+        for server in servers:
+            wait.until(lambda server=server: ovn.sb.find("Port_Binding", logical_port=server.id))
+            ovn.sb.transact(
+                ovsdb.update("Port_Binding", {"chassis": chassis}, logical_port=server.id)
+            )
+
+    yield bind
+    ovn.sb.transact(ovsdb.delete("Chassis"))
+
+
+def nodes(run):
+    def walk(node):
+        yield node["id"], node
+        for child in node["children"]:
+            yield from walk(child)
+
+    return dict(walk(run.json["loadbalancer"]))
+
+
+def show(cloud, lb, **options):
+    return Status(cloud, "show", lb.id, "--format", "json", **options)
+
+
+def reasons(cloud, lb):
+    found = nodes(show(cloud, lb))
+    return [found[each.id]["no_traffic_because"] for each in lb.members]
+
+
+def test_a_healthy_load_balancer_is_shown_whole(cloud, api, ovn, front, back, router, bind):
+    server = cloud.neutron.server(back)
+    lb = api.create_lb(front, service(server, monitor={}))
+    fip = cloud.expose(lb, router)
+    api.update(lb, name="shop")
+    bind(server)
+    ovn.set_health("online", server)
+    writes = ovn.writes()
+
+    run = Status(cloud, "show", "shop")
+
+    def views(text):
+        (line,) = [each for each in run.out.splitlines() if text in each]
+        return line.split()[:3]
+
+    assert (run.code, "!" in run.out, "no traffic" in run.out) == (0, False, False), run.out
+    assert views(lb.members[0].id) == ["ACTIVE/ONLINE", "ONLINE", "online"]
+    assert views(f"vip {lb.vip_address}") == ["present", "present", "-"]
+    assert views(fip.address) == ["-", "present", "-"]
+    assert views(router.id) == views(back.network_id) == ["-", "tcp", "-"]
+    assert ovn.writes() == writes
+
+
+def test_why_each_member_gets_no_traffic(cloud, api, ovn, neutron, front, back, bind):
+    good, disabled, deleted, down, unbound, failing = servers = neutron.servers(front, 6)
+    cut_off = neutron.server(back)
+    members = [member(each, admin_state_up=each is not disabled) for each in (*servers, cut_off)]
+    lb = api.create_lb(front, service(*members, monitor={}))
+    bind(good, failing, cut_off)
+    ovn.set_health("offline", failing)
+    neutron.delete_port(deleted.id)
+    neutron.update_port(down.id, admin_state_up=False)
+
+    assert reasons(cloud, lb) == [
+        [],
+        ["it is disabled"],
+        ["no port has its address"],
+        [f"its port {down.id} is disabled"],
+        [f"its port {unbound.id} is not bound to a host"],
+        ["its probe is failing"],
+        ["its subnet is on no router, and not on the VIP's network"],
+    ]
+
+
+def test_reasons_that_lie_with_a_parent(cloud, api, front):
+    server = cloud.neutron.server(front)
+    lb = api.create_lb(
+        front, service(server), service(server, ports=(81,)), service(server, ports=())
+    )
+    api.update(lb.pools[0], admin_state_up=False)
+    api.update(lb.listeners[1], admin_state_up=False)
+    api.update(lb, admin_state_up=False)
+
+    assert reasons(cloud, lb) == [
+        [each, "the load balancer is disabled"]
+        for each in (
+            "its pool is disabled",
+            "its listener is disabled",
+            "no listener uses its pool",
+        )
+    ]
+
+
+def test_a_member_of_an_ip_version_that_no_vip_has(cloud, api, front):
+    lb = api.create_lb(front, service(cloud.neutron.server(front)))
+    cloud.octavia.write(lb.members[0].id, address="fd00::5")
+    assert reasons(cloud, lb) == [["no VIP has its IP version"]]
+
+
+def test_a_router_that_the_rows_are_not_on(cloud, api, routing, front, back, bind):
+    bind(server := cloud.neutron.server(back))
+    lb = api.create_lb(front, service(server))
+    router = routing.router(front, back)  # and no agent runs
+
+    run = show(cloud, lb)
+
+    assert nodes(run)[lb.members[0].id]["no_traffic_because"] == [
+        f"the load balancer is not attached to its router {router.id}"
+    ]
+    assert (run.code, nodes(run)[router.id]["nb"]) == (1, None)
+    assert nodes(run)[router.id]["disagreements"] == [f"it is not attached to router {router.id}"]
+
+
+def test_each_disagreement_is_marked_on_its_object(cloud, api, ovn, front, bind):
+    bind(*(servers := cloud.neutron.servers(front, 4)))
+    lb = api.create_lb(front, service(*servers, monitor={}))
+    right, unreported, stale, missing = lb.members
+    ovn.set_health("offline", servers[1])
+    cloud.octavia.write(stale.id, operating_status="ERROR")
+    cloud.octavia.write(missing.id, protocol_port=9)
+
+    found = nodes(show(cloud, lb))
+
+    assert found[right.id]["disagreements"] == []
+    assert "its probe says offline, but NB says ONLINE" in found[unreported.id]["disagreements"][0]
+    assert found[stale.id]["disagreements"] == ["Octavia says ERROR, but NB says ONLINE"]
+    assert found[missing.id]["no_traffic_because"] == ["OVN does not list it as a backend"]
+    marked = [line for line in Status(cloud, "show", lb.id).out.splitlines() if line[0] == "!"]
+    assert [line.split()[-1] for line in marked] == [unreported.id, stale.id, missing.id]
+
+
+def test_a_tenants_name_cannot_drive_the_terminal(cloud, api, front):
+    name = "\x1b[2J\nok\u202e"
+    lb = api.create_lb(front, name=name)
+    out = Status(cloud, "show", name).out
+    assert r"\x1b[2J\nok\u202e" in out
+    assert out.replace("\n", "").isprintable()
+    assert nodes(show(cloud, lb))[lb.id]["name"] == name
+
+
+def test_what_is_out_of_reach_is_named_and_the_rest_shown(cloud, api, front, tmp_path):
+    lb = api.create_lb(front, service(cloud.neutron.server(front)))
+    run = show(cloud, lb, request_timeout=3, ovn_sb_connection=f"unix:{tmp_path}/none")
+    assert (run.code, nodes(run)[lb.members[0].id]["nb"]) == (1, "NO_MONITOR")
+    assert "Southbound database is unreachable" in run.json["unavailable"][0]
+
+
+def test_an_unknown_or_ambiguous_name_is_one_line(cloud, api, front):
+    twins = [api.create_lb(front, name="twin") for _ in range(2)]
+    unknown, ambiguous = Status(cloud, "show", "nobody"), Status(cloud, "show", "twin")
+    assert [(run.code, run.out, run.err.count("\n")) for run in (unknown, ambiguous)] == [
+        (2, "", 1)
+    ] * 2
+    assert all(lb.id in ambiguous.err for lb in twins)
