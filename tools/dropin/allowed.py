@@ -1,0 +1,192 @@
+"""The allow-list: where the two providers may differ, and why. It is also the manual's table."""
+
+from collections.abc import Callable
+
+from tools.dropin.entry import Entry, Excuse
+from tools.dropin.sequences import Step
+
+Trigger = Callable[[Step], object]
+
+_PLACES = r"\w+ (switch|router|lr_ref|ls_refs) .*"
+_HEALTH = r"operating .*|\w+ (member_status|mapping) .*|port probe-.*"
+_VIPS = r"\w+ vips .*"
+_CHECKS = r"\w+ check .*"
+
+
+def _hazard(*names: str) -> Trigger:
+    return lambda step: step.hazard in names
+
+
+def _call(*names: str) -> Trigger:
+    return lambda step: step.call.name in names and not step.call.refused
+
+
+def _pool_update(step: Step) -> bool:
+    return bool(_call("pool update")(step)) and "admin_state_up" not in step.call.body
+
+
+def _members_leave(step: Step) -> bool:
+    old, new = step.before.lb, step.after.lb
+    return bool(old and new and {label for _, label, _ in old.members()} - new.labels())
+
+
+def _further_row(step: Step) -> bool:
+    old, new = step.before.lb, step.after.lb
+    return bool(new and len(new.protocols) > 1 and not (old and new.protocols <= old.protocols))
+
+
+ENTRIES = (
+    Entry(
+        "cookie-persistence",
+        "Answers cookie persistence with a 500 about a ``dict``.",
+        "Answers with a 501 that names the type.",
+        "A client can tell a refusal from a failure.",
+        (
+            Excuse(
+                "answer",
+                lambda step: step.call.refused,
+                theirs="500 .*'dict' object has no attribute 'type'",
+                ours="501 .* does not support HTTP_COOKIE session persistence. .*",
+            ),
+        ),
+    ),
+    Entry(
+        "refused-graph",
+        "Leaves a row and the VIP ports behind when it refuses a single-call create.",
+        "Checks the whole graph first, and leaves nothing.",
+        "A controller that retries would use up the subnet.",
+        (Excuse(r"(port|bare|tcp|udp|sctp) .*", _hazard("refused-graph")),),
+    ),
+    Entry(
+        "left-pending",
+        "Leaves a pool's listeners ``PENDING_UPDATE`` after an update of its monitor, or of the "
+        "pool without ``admin_state_up``. Reports an update of persistence alone as ``ERROR``.",
+        "Reports all of them ``ACTIVE``.",
+        "Octavia never times a status out, and admits no member call on a pool in ``ERROR``.",
+        (
+            Excuse(r"provisioning l\d+", _call("healthmonitor update"), "PENDING_UPDATE"),
+            Excuse(r"provisioning l\d+", _pool_update, "PENDING_UPDATE"),
+            Excuse(r"provisioning p\d+", _pool_update, "ERROR"),
+        ),
+    ),
+    Entry(
+        "persistence",
+        "Ignores ``SOURCE_IP`` persistence without a timeout, or writes ``None``; ignores its "
+        "removal; drops it when any pool of the protocol is deleted.",
+        "``affinity_timeout`` defaults to 360, and is set while some pool of the protocol asks.",
+        "Octavia allows no timeout on TCP pools, so their persistence never took effect.",
+        (
+            Excuse(
+                r"\w+ option affinity_timeout",
+                _call("loadbalancer create", "pool create", "pool update", "pool delete"),
+            ),
+        ),
+    ),
+    Entry(
+        "algorithm",
+        "Keeps the algorithm of the pool created last, through updates and deletions.",
+        "``selection_fields`` follows an update, and the pools that remain.",
+        "An accepted update should take effect.",
+        (Excuse(r"\w+ selection_fields", _call("pool update", "pool delete")),),
+    ),
+    Entry(
+        "listener-link",
+        "Keeps the key of a listener that is deleted while disabled. Writes ``pool_None`` and "
+        "sends no status when a default pool is cleared. Does not link a new pool to its "
+        "listener if either is disabled.",
+        "A listener's key always names its present default pool, and goes with the listener.",
+        "The first two lock the load balancer for good; the third never carries traffic.",
+        (
+            Excuse(
+                r"\w+ key listener_.*",
+                _hazard("deleted-disabled-listener", "cleared-default-pool", "disabled-link"),
+            ),
+            Excuse(r"provisioning lb?\d+", _hazard("cleared-default-pool"), "PENDING_UPDATE"),
+        ),
+    ),
+    Entry(
+        "further-protocol",
+        "The row for a further protocol takes its admin state from the listener or pool that "
+        "caused it, and copies the first row's switches and ``lr_ref``.",
+        "Each row has the load balancer's admin state, and is attached for its own members.",
+        "A disabled load balancer would carry traffic, or an enabled one none.",
+        (
+            Excuse(rf"\w+ key enabled|{_VIPS}", _hazard("further-row-state")),
+            Excuse(_PLACES, _further_row),
+        ),
+    ),
+    Entry(
+        "disabled-member",
+        "Forgets that a member is disabled when a monitor is created or deleted, or on an update "
+        "without ``admin_state_up``. Gives one traffic if it is created with other members.",
+        "A disabled member is ``OFFLINE``, gets no traffic and is not probed.",
+        "Members are disabled to take them out of service.",
+        (Excuse(f"{_HEALTH}|{_VIPS}", _hazard("disabled-member")),),
+    ),
+    Entry(
+        "monitor-scope",
+        "Treats the members of a pool without a monitor as monitored if another pool of the "
+        "protocol has one. Sends no status for a monitor on a disabled pool.",
+        "A monitor concerns its own pool, enabled or not.",
+        "``ONLINE`` was reported for members that nothing probes.",
+        (
+            Excuse(_HEALTH, _hazard("unmonitored-neighbour")),
+            Excuse(f"provisioning .*|{_HEALTH}", _hazard("monitor-on-disabled-pool")),
+        ),
+    ),
+    Entry(
+        "health-checks",
+        "Checks a shared pool on one listener's port only, and does not follow listeners that "
+        "change or go. Removing a floating IP drops only one of its checks.",
+        "One check for each address and each listener of a monitored pool.",
+        "OVN sends traffic to dead members on any port that has no check.",
+        (Excuse(_CHECKS, _hazard("monitored-listeners", "floating-ip-checks")),),
+    ),
+    Entry(
+        "disabled-monitor",
+        "Goes on probing when a monitor is disabled.",
+        "Stops probing; the members are ``NO_MONITOR``.",
+        "That is what ``admin_state_up`` means for a monitor.",
+        (Excuse(f"{_CHECKS}|{_HEALTH}", _hazard("disabled-monitor")),),
+    ),
+    Entry(
+        "probes-withdrawn",
+        "Marks enabled members ``OFFLINE`` when OVN stops probing them, as it does while their "
+        "pool, listener or load balancer is disabled. They then leave ``vips`` for good.",
+        "Only a disabled member is ``OFFLINE``.",
+        "Disabling and enabling a listener should not empty its pool.",
+        (
+            Excuse(
+                r"operating m\d+|\w+ member_status .*",
+                _hazard("probes-withdrawn", "monitored-listeners"),
+                "OFFLINE",
+            ),
+        ),
+    ),
+    Entry(
+        "floating-ip",
+        "Misses a floating IP on a VIP port that the user supplied.",
+        "Serves every floating IP of every VIP.",
+        "The floating IP would not answer.",
+        (
+            Excuse(
+                r"\w+ key neutron:vip_fip|\w+ (vips|check \w+) 10\.0\.9\..*",
+                _hazard("floating-ip-on-user-port"),
+                "-",
+            ),
+        ),
+    ),
+    Entry(
+        "attachments",
+        "Attachments depend on history: a member that leaves takes its switch along although a "
+        "router still reaches it, and leaves its router behind; a router interface that comes "
+        "or goes moves every load balancer on the network, whatever its subnet.",
+        "A row is on the networks of its VIP and members, on the routers of their subnets, and "
+        "on those routers' other networks.",
+        "Clients on a network that was wrongly dropped cannot reach the VIP.",
+        (
+            Excuse(_PLACES, _members_leave),
+            Excuse(_PLACES, _call("router plug", "router unplug")),
+        ),
+    ),
+)

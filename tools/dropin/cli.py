@@ -1,0 +1,138 @@
+"""Compare this checkout with ovn-octavia-provider 11.0.0, in the sandbox."""
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+
+from tools.cloud import host, lifecycle, namespaces, settings, venvs
+from tools.cloud.shell import SandboxError, run_main, say, sh
+from tools.dropin import compare, fields, hosts, manual, sequences, states, transcripts
+from tools.dropin.hosts import OURS, REFERENCE
+from tools.dropin.sequences import Sequence
+
+EPILOG = f"""\
+verbs:
+  run       record this checkout, and the reference where it has no transcript; then compare
+  record    record only the provider named by --provider, where it has no transcript
+  compare   compare the transcripts that exist; needs no sandbox
+  show      print the steps, and what each changed for --provider
+  takeover  swap providers under traffic: over, back, and side by side
+  states    rewrite the unit tests' recorded states from the reference's transcripts
+  manual    rewrite the tables of doc/differences.rst
+
+Transcripts are kept in {transcripts.DIRECTORY}.
+"""
+VERBS = ("run", "record", "compare", "show", "takeover", "states", "manual")
+
+
+def seeds(text: str) -> list[int]:
+    ranges = [[int(end) for end in part.split("-", 1)] for part in text.split(",")]
+    if any(each[0] > each[-1] for each in ranges):
+        raise ValueError(text)
+    return list(dict.fromkeys(seed for each in ranges for seed in range(each[0], each[-1] + 1)))
+
+
+def positive(text: str) -> int:
+    if int(text) < 1:
+        raise ValueError(text)
+    return int(text)
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        prog="tools/differential",
+        description=__doc__,
+        epilog=EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("verb", nargs="?", choices=VERBS, default="run", metavar="VERB", help="default: run")
+    add("--seeds", type=seeds, default="1-50", help="one for each sequence (default: %(default)s)")
+    add("--steps", type=positive, default=30, help="of each sequence (default: %(default)s)")
+    add("--lanes", type=positive, default=8, help="sequences at a time (default: %(default)s)")
+    add("--provider", choices=(REFERENCE, OURS), default=REFERENCE, help="for record and show")
+    add("--again", action="store_true", help="record even where there is a transcript")
+    add("--keep", action="store_true", help="leave the sandbox up; use it if --keep left it so")
+    return parser.parse_args()
+
+
+@contextlib.contextmanager
+def sandbox(*, keep: bool) -> Iterator[None]:
+    """A sandbox with a venv for each provider, so that a swap is only a restart."""
+    host.require_root()
+    host.extend_path()
+    settings.validate()
+    if settings.INSIDE:
+        raise SandboxError("this starts a sandbox of its own; run it from outside")
+    if not (keep and namespaces.init_pid() and hosts.venv(REFERENCE).exists()):
+        lifecycle.up()
+    try:
+        for provider, requirement in hosts.REQUIREMENTS.items():
+            if provider == OURS or not hosts.venv(provider).exists():
+                venvs.install_provider(hosts.venv(provider), requirement)
+        yield
+    finally:
+        if not keep:
+            lifecycle.down()
+
+
+def inside(module: str, *arguments: object) -> int:
+    python = (settings.BASE_VENV / "bin/python", "-B", "-m", f"tools.dropin.{module}")
+    command = (settings.TOOLS / "sandbox", "run", *python, *arguments)
+    return sh(*command, check=False, cwd=settings.CHECKOUT).returncode
+
+
+def record(options: argparse.Namespace, chosen: list[Sequence]) -> None:
+    running = options.verb == "run"
+    with sandbox(keep=options.keep):
+        for provider in (REFERENCE, OURS) if running else (options.provider,):
+            for sequence in chosen if options.again or (running and provider == OURS) else ():
+                transcripts.path(provider, sequence).unlink(missing_ok=True)
+            missing = [each.seed for each in chosen if not transcripts.load(provider, each)]
+            if missing and inside("record", provider, options.lanes, options.steps, *missing):
+                raise SandboxError(f"recording failed; the logs are in {settings.LOGS}")
+
+
+def judge(chosen: list[Sequence]) -> int:
+    tally = compare.Tally()
+    for each in chosen:
+        tally.add(each, transcripts.load(REFERENCE, each), transcripts.load(OURS, each))
+    print(*tally.findings, tally.summary(), sep="\n")
+    return int(not tally.passed)
+
+
+def show(provider: str, sequence: Sequence) -> None:
+    records = transcripts.load(provider, sequence)
+    old: fields.Fields = {}
+    for number, step in enumerate(sequence.steps, 1):
+        print(f"{sequence.seed}.{number} {step}", *([f"({step.hazard})"] if step.hazard else []))
+        new = fields.of(records[number - 1]) if records else {}
+        for name in sorted({*old, *new}):
+            if old.get(name) != new.get(name):
+                print(f"    {name}: {new.get(name, '(gone)')}")
+        old = new
+
+
+def main() -> int:
+    options = parse()
+    chosen = [sequences.generate(seed, options.steps) for seed in options.seeds]
+    match options.verb:
+        case "run" | "record":
+            record(options, chosen)
+        case "takeover":
+            with sandbox(keep=options.keep):
+                return inside("takeover.story")
+        case "show":
+            for sequence in chosen:
+                show(options.provider, sequence)
+        case "states":
+            if not all(transcripts.load(REFERENCE, each) for each in chosen):
+                raise SandboxError("record the reference first: tools/differential record")
+            say(f"wrote {states.write(chosen)} states to {states.FILE}")
+        case "manual":
+            manual.PAGE.write_text(manual.updated(manual.PAGE.read_text()))
+    return judge(chosen) if options.verb in ("run", "compare") else 0
+
+
+if __name__ == "__main__":
+    run_main("differential", main)

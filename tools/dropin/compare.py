@@ -1,0 +1,91 @@
+"""Two providers' transcripts against each other."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from tools.cloud.rest import Json
+from tools.dropin import allowed, expected, fields
+from tools.dropin.entry import Difference, Entry, Excuse
+from tools.dropin.sequences import Sequence, Step
+
+Standing = dict[str, list[tuple[Entry, Excuse]]]  # by field
+
+
+@dataclass
+class Tally:
+    steps: int = 0
+    identical: int = 0
+    excused: int = 0
+    unexplained: int = 0
+    not_compared: int = 0
+    compared: int = 0
+    fields_excused: int = 0
+    entries: Counter[str] = field(default_factory=Counter)
+    findings: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return not (self.unexplained or self.not_compared)
+
+    def add(self, sequence: Sequence, theirs: list[Json], ours: list[Json]) -> None:
+        self.steps += len(sequence.steps)
+        self.not_compared += len(sequence.steps) - min(len(theirs), len(ours))
+        standing: Standing = {}
+        reported: set[Difference] = set()
+        for number, (step, *records) in enumerate(
+            zip(sequence.steps, theirs, ours, strict=False), 1
+        ):
+            if not step.before.lb:
+                standing, reported = {}, set()
+            differences = self._differences(step, *map(fields.of, records))
+            wanted = expected.of(step.after)
+            standing = {d.field: list(_excuses(d, step, wanted, standing)) for d in differences}
+            left = [each for each in differences if not standing[each.field]]
+            self.entries.update({found[0][0].name for found in standing.values() if found})
+            self.fields_excused += len(differences) - len(left)
+            self.identical += not differences
+            self.excused += bool(differences and not left)
+            self.unexplained += bool(left)
+            if news := [each for each in left if each not in reported]:
+                self.findings.append(f"sequence {sequence.seed}, step {number}: {step}")
+                self.findings += [f"    {each}{_hint(each, wanted)}" for each in news]
+            reported = set(left)
+
+    def _differences(
+        self, step: Step, theirs: fields.Fields, ours: fields.Fields
+    ) -> list[Difference]:
+        names = sorted({*theirs, *ours})
+        self.compared += len(names)
+        found = [Difference(name, theirs.get(name), ours.get(name)) for name in names]
+        # Two providers that turn everything away would agree, and prove nothing.
+        if (ours["answer"] != "accepted") != step.call.refused:
+            plan = "refused" if step.call.refused else "accepted"
+            found.append(Difference(f"should be {plan}", None, ours["answer"]))
+        return [each for each in found if each.theirs != each.ours]
+
+    def summary(self) -> str:
+        lines = [
+            (self.steps, "steps"),
+            (self.identical, "identical in every field"),
+            (self.excused, "identical but for fields that the allow-list excuses:"),
+            *((self.entries[entry.name], f"    {entry.name}") for entry in allowed.ENTRIES),
+            (self.unexplained, "with an unexplained difference"),
+            (self.not_compared, "not compared"),
+            (self.compared, f"fields compared, {self.fields_excused} of them excused"),
+        ]
+        return "\n".join(f"{count:6}  {text}" for count, text in lines)
+
+
+def _excuses(
+    difference: Difference, step: Step, wanted: expected.Choices, standing: Standing
+) -> Iterator[tuple[Entry, Excuse]]:
+    arising = [(entry, x) for entry in allowed.ENTRIES for x in entry.excuses if x.arises(step)]
+    for entry, excuse in dict.fromkeys([*standing.get(difference.field, ()), *arising]):
+        if excuse.covers(difference, wanted):
+            yield entry, excuse
+
+
+def _hint(difference: Difference, wanted: expected.Choices) -> str:
+    choices = wanted.get(difference.field, {None})
+    return "" if difference.ours in choices else f", wanted {' or '.join(map(repr, choices))}"

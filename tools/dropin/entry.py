@@ -1,0 +1,49 @@
+"""What an entry of the allow-list is, and when it excuses a difference."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tools.dropin.expected import Choices
+from tools.dropin.sequences import Step
+
+
+class Difference(NamedTuple):
+    field: str
+    theirs: str | None
+    ours: str | None
+
+    def __str__(self) -> str:
+        return f"{self.field}: theirs {self.theirs!r}, ours {self.ours!r}"
+
+
+@dataclass(frozen=True)
+class Excuse:
+    """Holds for these fields from a step that ``arises`` for as long as they go on differing."""
+
+    fields: str  # a pattern
+    arises: Callable[[Step], object]
+    theirs: str = ".*"  # a pattern for the reference's value; "-" stands for an absent field
+    ours: str | None = None  # a pattern; by default, what the user's requests call for
+
+    def covers(self, difference: Difference, expected: Choices) -> bool:
+        field, theirs, ours = difference
+        if not (re.fullmatch(self.fields, field) and _matches(self.theirs, theirs)):
+            return False
+        return _matches(self.ours, ours) if self.ours else ours in expected.get(field, {None})
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One row of the manual's table. Without excuses, it is one that the test cannot see."""
+
+    name: str
+    theirs: str
+    ours: str
+    why: str
+    excuses: tuple[Excuse, ...] = ()
+
+
+def _matches(pattern: str, value: str | None) -> bool:
+    return bool(re.fullmatch(pattern, "-" if value is None else value))

@@ -1,0 +1,66 @@
+"""Running Octavia's two services on either provider, inside the sandbox."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tools.cloud import services
+from tools.cloud.rest import Api, Session
+from tools.cloud.settings import CHECKOUT, ETC, HERE, INSTANCE, LOGS
+from tools.cloud.shell import SandboxError
+
+REFERENCE, OURS = "reference", "ours"
+REQUIREMENTS = {REFERENCE: "ovn-octavia-provider==11.0.0", OURS: str(CHECKOUT)}
+
+
+def venv(provider: str) -> Path:
+    return INSTANCE / f"venv-{provider}"
+
+
+@dataclass(frozen=True)
+class Host:
+    """An octavia-api and an octavia-driver-agent."""
+
+    suffix: str
+    port: int
+
+    @property
+    def api(self) -> str:
+        return f"octavia-api{self.suffix}"
+
+    @property
+    def agent(self) -> str:
+        return f"octavia-driver-agent{self.suffix}"
+
+    def octavia(self, session: Session) -> Api:
+        return Api(session, f"http://127.0.0.1:{self.port}/v2/lbaas")
+
+    def run(self, provider: str, *, workers: int = 1, quick: bool = False) -> None:
+        """Restart both services on this provider; octavia.conf stays as it is."""
+        services.stop(*(name for name in (self.api, self.agent) if name in services.defined()))
+        root, sockets = venv(provider), Path(f"/run/octavia{self.suffix}")
+        sockets.mkdir(exist_ok=True)
+        env = "env " + " ".join(
+            f"OS_DRIVER_AGENT__{name.upper()}_SOCKET_PATH={sockets}/{name}.sock"
+            for name in ("status", "stats", "get")
+            if self.suffix
+        )
+        agent = f"python -P {Path(__file__).with_name('quick_agent.py')}"
+        services.define(
+            self.agent,
+            f"{env} {root}/bin/{agent if quick else 'octavia-driver-agent'}",
+            f"test $(ss -Hxl | grep -c {sockets}/) = 3",
+        )
+        services.define(
+            self.api,
+            f"{env} {root}/bin/uwsgi --ini {ETC}/uwsgi.ini --virtualenv {root} "
+            f"--http-socket 127.0.0.1:{self.port} --wsgi-file {HERE}/octavia_wsgi.py "
+            f"--processes {workers}",
+            f"curl --fail --max-time 60 http://127.0.0.1:{self.port}/",
+        )
+        services.start(self.agent, self.api)
+        if "ovn" not in [each["name"] for each in self.octavia(Session()).find("providers")]:
+            raise SandboxError(f"the provider did not load; see {LOGS}/{self.api}.log")
+
+
+FIRST = Host("", 9876)
+SECOND = Host("-2", 9877)  # with sockets of its own, which only this provider can be told about

@@ -1,0 +1,1 @@
+"""Swapping one provider for the other on a cloud that carries traffic."""

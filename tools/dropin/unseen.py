@@ -1,0 +1,81 @@
+"""Deliberate differences that no sequence can show: they need a fault, a restart or packets."""
+
+from tools.dropin.entry import Entry
+
+ENTRIES = (
+    Entry(
+        "recovery",
+        "A load balancer stays ``PENDING_*`` for good if its API worker dies or a status is lost.",
+        "The agent finishes the operation, or ends it in ``ERROR``.",
+        "The only other way out is to edit Octavia's database.",
+    ),
+    Entry(
+        "unlock",
+        "Unlocks a load balancer after the first part of an operation, and on any health event.",
+        "Unlocks it once, last. Health events report operating statuses only.",
+        "An early unlock admits a second call beside the first.",
+    ),
+    Entry(
+        "failures",
+        "Reports a member that it failed to create as ``ACTIVE``. May delete the VIP ports of a "
+        "live load balancer when it fails to add a protocol.",
+        "Only the object that failed is in ``ERROR``, and it can be deleted.",
+        "A failure should be visible, and do no further harm.",
+    ),
+    Entry(
+        "start-up",
+        "``octavia-api`` hangs at start-up while the Northbound database is down.",
+        "Starts at once, and connects on first use.",
+        "Other providers should not wait for OVN.",
+    ),
+    Entry(
+        "missed-events",
+        "Misses floating IPs and probe results that change while no agent runs.",
+        "The agent looks at every load balancer when it starts, reconnects or takes the lock.",
+        "An agent's restart should lose nothing.",
+    ),
+    Entry(
+        "vanished-member-port",
+        "Reports a monitored member whose Neutron port is deleted as ``OFFLINE``.",
+        "Reports it as ``ERROR``, and probes it again if a port gets its address.",
+        "``OFFLINE`` means disabled.",
+    ),
+    Entry(
+        "ipv6-hashing",
+        "Hashes on IPv4 fields only.",
+        "Adds ``ipv6_src`` and ``ipv6_dst`` where OVN has them (25.03 and later).",
+        "With ``SOURCE_IP``, all IPv6 clients went to one member.",
+    ),
+    Entry(
+        "embedded-l7",
+        "Accepts and ignores L7 policies in a single-call create.",
+        "Refuses them with a 501, as both do for a policy by itself.",
+        "They stayed pending and had no effect.",
+    ),
+    Entry(
+        "user-port-address",
+        "On a supplied VIP port with several addresses, takes the first.",
+        "Takes the one that was asked for.",
+        "The VIP should be the requested one.",
+    ),
+    Entry(
+        "member-floating-ips",
+        "Centralises a member's floating IP on member creation only, and stops at the first "
+        "member without one.",
+        "Does so for batches too, and for every member.",
+        "With distributed floating IPs, replies would bypass the load balancer.",
+    ),
+    Entry(
+        "sync",
+        "Sync mixes the protocols of a load balancer, empties each pool before refilling it, "
+        "and removes nothing.",
+        "Sync writes only the difference, in one transaction for each load balancer.",
+        "It should be safe on a live cloud.",
+    ),
+    Entry(
+        "socket-paths",
+        "Ignores ``[driver_agent] *_socket_path``.",
+        "Honours them.",
+        "Octavia listens there.",
+    ),
+)
