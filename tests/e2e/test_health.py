@@ -157,12 +157,12 @@ def test_a_disabled_monitor_stops_probing(cloud: Cloud, world: World) -> None:
     reaches(lb.vip, world.web2, source=world.near)
 
 
-def test_a_rebuilt_server_is_probed_again_by_itself(cloud: Cloud, world: World) -> None:
+def test_a_rebuilt_server_is_probed_again_by_itself(cloud: Cloud, admin: Cloud, world: World) -> None:
     server = cloud.vm("phoenix", world.back)
     lb = monitored(cloud, world, world.web1, server)
 
     server.unplug()
-    cloud.neutron.delete(f"ports/{server.port_id}")
+    admin.neutron.delete(f"ports/{server.port_id}")  # as Nova would; a user may not
     shows(lb, parents("DEGRADED") | {"web/phoenix": "ERROR", "web/web1": "ONLINE"})
     reaches(lb.vip, world.web1, source=world.near)
 
