@@ -47,7 +47,7 @@ def slow_commits(seconds: float) -> Iterator[None]:
 
 @contextlib.contextmanager
 def configured(service: str, section: str, **options: object) -> Iterator[None]:
-    """Restart one of Octavia's services with other options in octavia.conf."""
+    """Run one of Octavia's services, and no other, with more options in octavia.conf."""
     file = ETC / "octavia.conf"
     original = file.read_text()
     parser = configparser.ConfigParser(interpolation=None)
@@ -56,8 +56,10 @@ def configured(service: str, section: str, **options: object) -> Iterator[None]:
     try:
         with stopped(service), file.open("w") as changed:
             parser.write(changed)
+    finally:
+        file.write_text(original)  # at once, lest a service started meanwhile keeps the options
+    try:
         yield
     finally:
-        file.write_text(original)
         stop(service)
         start(service)
