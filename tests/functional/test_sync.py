@@ -248,6 +248,7 @@ def test_call_that_octavia_has_yet_to_commit_is_not_undone(cloud, api, ovn, octa
     api.but(before_commit=sync_during_the_commit).create_member(lb.pools[0], second)
 
     assert runs[0].finish().code == 0
+    assert ovn.writes() == 2, "one for the load balancer, one for the member, none by sync"
     assert ovn.vips(lb) == {at(lb.vip_address): backends(first, second)}
     assert octavia.provisioning(lb) == {"ACTIVE"}
 
