@@ -202,7 +202,8 @@ def value(conf: cfg.ConfigOpts, name: str, group: str = "ovn") -> Any:
     try:
         return conf[group][name]
     except (cfg.Error, ValueError) as error:
-        raise ConfigError(f"[{group}] {name}: {error}") from error
+        reason = str(error).rpartition("is not valid: ")[2]
+        raise ConfigError(f"[{group}] {name}: {reason}") from error
 
 
 def timing(conf: cfg.ConfigOpts) -> Timing:

@@ -4,10 +4,10 @@ Nothing here changes a default: the configuration object is Octavia's, and is sh
 """
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from keystoneauth1 import adapter, exceptions, loading, plugin
-from keystoneauth1.loading import session
 from oslo_config import cfg
 
 from ovn_lb_provider import options
@@ -72,12 +72,9 @@ def _credentials(
 
 
 def _session(credentials: plugin.BaseAuthPlugin, get: _Getter, timeout: float) -> Any:
-    return session.Session().load_from_options(
-        auth=credentials,
-        insecure=get("insecure"),
-        cacert=get("cafile"),
-        cert=get("certfile"),
-        key=get("keyfile"),
-        timeout=get("timeout") or timeout,
-        app_name="ovn-lb-provider",
+    settings = {option.dest: get(option.dest) for option in loading.get_session_conf_options()}
+    settings["timeout"] = settings["timeout"] or timeout
+    merged: Any = {"merged": SimpleNamespace(**settings)}
+    return loading.load_session_from_conf_options(
+        merged, "merged", auth=credentials, app_name="ovn-lb-provider"
     )
