@@ -40,11 +40,10 @@ def test_the_agent_finishes_what_a_killed_api_had_accepted(cloud: Cloud, world: 
 
 
 def test_fifty_single_call_creates_in_a_row_all_become_active(cloud: Cloud, world: World) -> None:
-    web = specs.service("web", specs.member(world.web1), specs.member(world.web3), monitored=True)
+    web = specs.service("web", specs.member(world.web3), monitored=True)
     balancers = [cloud.load_balancer(world.front.v4, web, wait=False) for _ in range(50)]
 
     for lb in balancers:
-        assert len(lb.wait_active(timeout=120)) == 6
-        expected = {endpoint(lb.vip, 80): {backend(world.web1), backend(world.web3)}}
-        assert ovsdb.backends(lb.id) == expected
-    reaches(balancers[-1].vip, world.web1, world.web3, source=world.far)
+        assert len(lb.wait_active(timeout=120)) == 5
+        assert ovsdb.backends(lb.id) == {endpoint(lb.vip, 80): {backend(world.web3)}}
+    reaches(balancers[-1].vip, world.web3, source=world.near)

@@ -2,6 +2,7 @@
 
 import contextlib
 import fcntl
+import os
 import shlex
 import shutil
 import signal
@@ -75,6 +76,8 @@ def run_main(program: str, main: Callable[[], int | None]) -> NoReturn:
         sys.exit(main())
     except KeyboardInterrupt:
         sys.exit(130)
+    except BrokenPipeError:  # as after `| head`
+        os._exit(128 + signal.SIGPIPE)
     except subprocess.CalledProcessError as error:
         sys.exit(f"{program}: failed: {shlex.join(error.cmd)}")
     except (SandboxError, OSError) as error:
