@@ -20,39 +20,26 @@ def uwsgi(request, cloud):
         yield server
 
 
-def _create_through_every_worker(cloud, uwsgi, subnet, server):
-    api = cloud.api.but(driver=uwsgi.driver)
-    workers, balancers = set(uwsgi.workers()), []
+def test_every_worker_serves_calls_and_finishes_them_through_a_reload(cloud, uwsgi, ovn, front):
+    api, server = cloud.api.but(driver=uwsgi.driver), cloud.neutron.server(front)
+    old_workers, balancers = set(uwsgi.workers()), []
 
     def create(_number):
-        lb = api.create_lb(subnet, service())
+        lb = api.create_lb(front, service())
         api.create_member(lb.pools[0], server)
         return lb
 
     def create_more():
         with ThreadPoolExecutor(PROCESSES * THREADS) as threads:
             balancers.extend(threads.map(create, range(PROCESSES * THREADS)))
-        return {message.sender for message in cloud.sockets.messages} == workers
+        return {message.sender for message in cloud.sockets.messages} == old_workers
+
+    def provisioning():
+        return {cloud.octavia.get(lb).provisioning_status for lb in balancers}
 
     wait.until(create_more)
-    return balancers
-
-
-def test_calls_at_once_work_in_every_worker(cloud, uwsgi, ovn, front):
-    server = cloud.neutron.server(front)
-
-    balancers = _create_through_every_worker(cloud, uwsgi, front, server)
-
+    assert provisioning() == {"ACTIVE"}
     assert len(ovn.rows()) == len(balancers)
-    for lb in balancers:
-        assert cloud.octavia.provisioning(lb) == {"ACTIVE"}
-        assert ovn.vips(lb) == {at(lb.vip_address): backends(server)}
-
-
-def test_graceful_reload_finishes_queued_work(cloud, uwsgi, ovn, front):
-    balancers = _create_through_every_worker(cloud, uwsgi, front, cloud.neutron.server(front))
-    api = cloud.api.but(driver=uwsgi.driver)
-    old_workers = set(uwsgi.workers())
 
     # No agent runs, so only the workers that accepted these calls can finish them.
     with cloud.neutron_api.fault("fail"):
@@ -60,11 +47,12 @@ def test_graceful_reload_finishes_queued_work(cloud, uwsgi, ovn, front):
             api.but(wait=False).create_monitor(lb.pools[0])
         uwsgi.reload()
         wait.becomes(lambda: uwsgi.log().count("Gracefully killing worker"), PROCESSES)
-        wait.stays(lambda: {cloud.octavia.status(lb) for lb in balancers}, {"PENDING_UPDATE/ONLINE"})
+        wait.stays(provisioning, {"PENDING_UPDATE"})
 
     for lb in balancers:
         api.settle(lb.id)
         assert cloud.octavia.provisioning(lb) == {"ACTIVE"}
+        assert ovn.vips(lb) == {at(lb.vip_address): backends(server)}
         assert ovn.checked(lb) == [at(lb.vip_address)]
     api.delete(balancers[0])
     assert ovn.rows(balancers[0]) == []

@@ -1,0 +1,4 @@
+project = "ovn-lb-provider"
+extensions = ["oslo_config.sphinxext"]
+highlight_language = "none"
+html_show_copyright = False

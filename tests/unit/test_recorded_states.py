@@ -1,0 +1,161 @@
+"""Rows that ovn-octavia-provider 11.0.0 wrote, recorded by `tools/differential states`.
+
+A subnet's label is its network's and its IP version; network e is a provider network.
+"""
+
+import copy
+import json
+from pathlib import Path
+
+import pytest
+
+from ovn_lb_provider.layout.decode import decode
+from ovn_lb_provider.layout.render import render
+from ovn_lb_provider.layout.rows import Check, Row
+from ovn_lb_provider.layout.surroundings import Interface, Place, Surroundings, Topology
+from ovn_lb_provider.model import health
+from ovn_lb_provider.model.balancer import (
+    Algorithm,
+    Balancer,
+    Listener,
+    Member,
+    Monitor,
+    Pool,
+    Probe,
+    Protocol,
+    Vip,
+)
+from tests.unit.builders import written
+from tools.dropin import compare, manual, sequences
+
+LINES = Path(__file__).with_name("recorded_states.jsonl").read_text().splitlines()
+STATES = [json.loads(line) for line in LINES]
+SWITCHES = {label: f"neutron-net-{label[0]}" for label in ("a4", "a6", "b4", "b6", "c4", "e4")}
+
+each_state = pytest.mark.parametrize("state", STATES, ids=lambda state: state["name"])
+
+
+def graph_of(state):
+    lb = state["graph"]
+    listeners = {
+        id: Listener(id, Protocol(x["protocol"].lower()), x["port"], x["pool"], x["enabled"])
+        for id, x in lb["listeners"].items()
+    }
+    pools = {
+        id: Pool(
+            id,
+            Protocol(pool["protocol"].lower()),
+            pool["enabled"],
+            {name: Member(name, *member.values()) for name, member in pool["members"].items()},
+            pool["monitor"] and Monitor(*pool["monitor"].values()),
+            Algorithm(pool["algorithm"]),
+            pool["affinity"],
+        )
+        for id, pool in lb["pools"].items()
+    }
+    vips = tuple(map(Vip, lb["vips"].values(), lb["vip_ports"]))
+    return Balancer(lb["label"], vips, lb["enabled"], listeners, pools)
+
+
+def surroundings_of(state):
+    vips = state["graph"]["vips"]
+    subnet = next(iter(vips))
+    gateway = Interface("neutron-r1", SWITCHES["e4"], frozenset({"e4"}), 4, True, True)
+    interfaces = [
+        Interface(f"neutron-{router}", SWITCHES[label], frozenset({label}), int(label[1]))
+        for router, label in state["interfaces"]
+    ]
+    topology = Topology(
+        vip=Place(subnet, SWITCHES[subnet]),
+        subnets=SWITCHES,
+        switches=frozenset(SWITCHES.values()),
+        provider_switches=frozenset({SWITCHES["e4"]}),
+        routers=frozenset({"neutron-r1", "neutron-r2"}),
+        interfaces=(gateway, *interfaces),
+    )
+    floating = (state["floating_ip"],) if state["floating_ip"] else ()
+    return Surroundings(topology, {vip: floating for vip in vips.values() if ":" not in vip})
+
+
+def rows_of(state):
+    return written(
+        Row(
+            protocol=Protocol(row["protocol"]) if row["protocol"] else None,
+            checks=tuple(Check(**check) for check in row["checks"]),
+            **{c: row[c] for c in ("external_ids", "vips", "options", "ip_port_mappings")},
+            **{c: frozenset(row[c]) for c in ("selection_fields", "switches", "routers")},
+        )
+        for row in state["rows"]
+    )
+
+
+def assessed(balancer, state):
+    """Each subnet's probe port has host number 2."""
+    probes = {
+        member.id: (server := state["servers"][member.address])
+        and Probe(server, member.address[:-2] + "2")
+        for member in balancer.members()
+    }
+    return health.assess(balancer, health.Findings(probes))
+
+
+def unordered(values):
+    """The order within a list or a JSON object comes from the order of the calls."""
+    return {
+        key: sorted(value.strip("{}[]").replace(", ", ",").split(","))
+        if value.startswith(("{", '["'))
+        else sorted(value.split(","))
+        for key, value in values.items()
+        if (key, value) != ("ls_refs", "{}")  # what the last member leaves behind
+    }
+
+
+def essence(rows):
+    return {row.protocol: (unordered(row.vips), unordered(row.external_ids)) for row in rows}
+
+
+def test_there_are_enough_different_states():
+    assert len({json.dumps(state["rows"]) for state in STATES}) >= 60
+
+
+@each_state
+def test_the_same_graph_gives_the_same_vips_and_external_ids(state):
+    ours = render((), None, assessed(graph_of(state), state), surroundings_of(state))
+    assert essence(ours) == essence(rows_of(state))
+
+
+@each_state
+def test_adopting_the_rows_writes_nothing(state):
+    rows = rows_of(state)
+    stored = decode(state["graph"]["label"], rows)
+    assert not stored.damage
+    after = assessed(stored.balancer, state)
+    assert render(rows, stored.balancer, after, surroundings_of(state)) == rows
+
+
+def test_the_manual_lists_the_allow_list():
+    page = manual.PAGE.read_text()
+    assert page == manual.updated(page), "run tools/differential manual"
+
+
+def test_a_seed_always_gives_the_same_calls():
+    assert sequences.generate(7, 30) == sequences.generate(7, 30) != sequences.generate(8, 30)
+
+
+@pytest.mark.parametrize(
+    ("column", "key", "excused"),
+    [("options", "affinity_timeout", True), ("vips", "10.0.1.100:80", False)],
+)
+def test_an_excuse_covers_only_its_own_fields_and_only_if_ours_is_right(column, key, excused):
+    sequence = sequences.generate(1, 1)
+    (step,) = sequence.steps
+    assert not any(pool.affinity for pool in step.after.lb.pools.values())
+    right = {"answer": "accepted", "statuses": {}, "ports": [], "rows": STATES[0]["rows"][:1]}
+    right["rows"] = [right["rows"][0] | {"options": {}, "vips": {}}]
+    wrong = copy.deepcopy(right)
+    wrong["rows"][0][column][key] = "5"
+
+    for theirs, ours, passes in (wrong, right, excused), (right, wrong, False):
+        tally = compare.Tally()
+        tally.add(sequence, [theirs], [ours])
+        assert tally.passed == passes

@@ -1,0 +1,74 @@
+"""What must hold once the faults are over. Each check returns what it found wrong."""
+
+import json
+import subprocess
+from collections.abc import Iterable, Iterator
+
+from tools.chaos.tenant import Promises
+from tools.client import Cloud, Json, LoadBalancer, Network, ovsdb
+
+
+def pending(balancers: Iterable[LoadBalancer]) -> list[str]:
+    return [
+        f"{label} of {lb.id} is {each.provisioning}"
+        for lb in balancers
+        for label, each in lb.statuses().items()
+        if each.provisioning.startswith("PENDING")
+    ]
+
+
+def broken_promises(lb: LoadBalancer, promises: Promises) -> Iterator[str]:
+    statuses = lb.statuses()
+    for label, enabled in promises.items():
+        found = statuses.get(label)
+        if found and found.provisioning == "ERROR":
+            continue
+        state = lb.octavia.get(found.path)["admin_state_up"] if found else None
+        if state != enabled:
+            yield f"{label} of {lb.id}: admin_state_up should be {enabled} (None: gone), but is {state}"
+
+
+def wrong_backends(lb: LoadBalancer) -> Iterator[str]:
+    """Worked out from the REST API alone, so that the provider is not its own judge."""
+    api = lb.octavia
+    expected: dict[str, set[str]] = {}
+    listeners = (
+        api.find("listeners", loadbalancer_id=lb.id)
+        if api.get(lb.path("lb"))["admin_state_up"]
+        else []
+    )
+    for listener in listeners:
+        pool = f"pools/{listener['default_pool_id']}"
+        if (
+            listener["admin_state_up"]
+            and listener["default_pool_id"]
+            and api.get(pool)["admin_state_up"]
+        ):
+            members = [each for each in api.find(f"{pool}/members") if each["admin_state_up"]]
+            if members:
+                key = ovsdb.endpoint(lb.vip, listener["protocol_port"])
+                expected[key] = {ovsdb.endpoint(m["address"], m["protocol_port"]) for m in members}
+    if (found := ovsdb.backends(lb.id, "tcp") | ovsdb.backends(lb.id, "udp")) != expected:
+        yield f"{lb.id} balances {found}, not {expected}"
+
+
+def dry_run() -> Json:
+    command = ["octavia-ovn-db-sync-util", "--dry-run", "--format", "json"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode not in (0, 3):
+        raise AssertionError(f"the dry run failed: {done.stderr}{done.stdout}")
+    return dict(json.loads(done.stdout))
+
+
+def remains(cloud: Cloud, networks: Iterable[Network], orphans: list[Json]) -> Iterator[str]:
+    """The rows and ports on these networks that a dry run does not list as orphans."""
+    listed = {each["id"] for each in orphans}
+    names = {f"neutron-{network.id}" for network in networks}
+    for row in ovsdb.nb.rows("Load_Balancer"):
+        refs = json.loads(row["external_ids"].get("ls_refs", "{}"))
+        if names & refs.keys() and row["name"] not in listed:
+            yield f"a row of {row['name']} is left"
+    for network in networks:
+        for id, name in cloud.ports(network).items():
+            if name.startswith("ovn-lb-") and id not in listed:
+                yield f"port {name} is left"
