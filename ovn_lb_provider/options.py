@@ -5,7 +5,7 @@ import copy
 import re
 import ssl
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from typing import Any
 
 from keystoneauth1 import loading
@@ -105,6 +105,21 @@ OVN: list[cfg.Opt] = [
         default="127.0.0.1",
         help="The address on which the agent serves metrics, without authentication.",
     ),
+    *(
+        cfg.BoolOpt(name, default=False, help=text)
+        for name, text in {
+            "accept_round_robin": "Accept ROUND_ROBIN pools, and spread their connections as "
+            "SOURCE_IP_PORT does: evenly on average, not in strict rotation.",
+            "member_weights": "Spread connections by the members' weights. Weight 0 drains.",
+            "backup_members": "Give a backup member traffic only while every other member is "
+            "down or disabled. The switch on a failure needs a running agent.",
+            "reject_without_backends": "Answer with a TCP reset or an ICMP error, instead of "
+            "silence, when a listener has no live member.",
+            "flush_udp_connections": "Move UDP flows away from a member as soon as it leaves.",
+            "failover_as_repair": "Let a failover sync the load balancer, which also brings it "
+            "back from ERROR.",
+        }.items()
+    ),
 ]
 
 NEUTRON: list[cfg.Opt] = [
@@ -198,6 +213,18 @@ class Timing:
         return self.work / 10
 
 
+@dataclass(frozen=True)
+class Features:
+    """What ovn-octavia-provider refuses or ignores. Each is the option of the same name."""
+
+    accept_round_robin: bool
+    member_weights: bool
+    backup_members: bool
+    reject_without_backends: bool
+    flush_udp_connections: bool
+    failover_as_repair: bool
+
+
 def value(conf: cfg.ConfigOpts, name: str, group: str = "ovn") -> Any:
     try:
         return conf[group][name]
@@ -208,6 +235,10 @@ def value(conf: cfg.ConfigOpts, name: str, group: str = "ovn") -> Any:
 
 def timing(conf: cfg.ConfigOpts) -> Timing:
     return Timing(request=value(conf, "request_timeout"), work=value(conf, "operation_timeout"))
+
+
+def features(conf: cfg.ConfigOpts) -> Features:
+    return Features(**{each.name: value(conf, each.name) for each in fields(Features)})
 
 
 def database(conf: cfg.ConfigOpts, short: str) -> Database:

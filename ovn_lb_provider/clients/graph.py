@@ -22,10 +22,12 @@ from ovn_lb_provider.model.balancer import (
     Ref,
     Vip,
 )
+from ovn_lb_provider.options import Features
 
 Fields = Mapping[str, Any]
 
 DEFAULT_AFFINITY = 360
+ROUND_ROBIN = "ROUND_ROBIN"
 
 
 def fields(*objects: Any) -> dict[str, Any]:
@@ -42,8 +44,8 @@ def children(parent: Fields, name: str) -> list[dict[str, Any]]:
     return [fields(child) for child in parent.get(name) or () if child]
 
 
-def balancer(lb: Fields) -> Balancer:
-    pools = [pool(each, lb["vip_subnet_id"]) for each in children(lb, "pools")]
+def balancer(lb: Fields, features: Features) -> Balancer:
+    pools = [pool(each, lb["vip_subnet_id"], features) for each in children(lb, "pools")]
     return Balancer(
         id=lb["loadbalancer_id"],
         vips=vips(lb),
@@ -68,8 +70,8 @@ def listener(given: Fields) -> Listener:
     )
 
 
-def pool(given: Fields, default_subnet_id: str) -> Pool:
-    members = [member(each, default_subnet_id) for each in children(given, "members")]
+def pool(given: Fields, default_subnet_id: str, features: Features) -> Pool:
+    members = [member(each, default_subnet_id, features) for each in children(given, "members")]
     return Pool(
         id=given["pool_id"],
         protocol=Protocol(given["protocol"].lower()),
@@ -90,7 +92,10 @@ def pool_refs(given: Fields) -> frozenset[Ref]:
 
 
 def algorithm(given: Fields) -> Algorithm | None:
-    return Algorithm(given["lb_algorithm"]) if given.get("lb_algorithm") else None
+    """A ROUND_ROBIN pool that was once accepted keeps working, whatever the option says now."""
+    if (name := given.get("lb_algorithm")) == ROUND_ROBIN:
+        return Algorithm.SOURCE_IP_PORT
+    return Algorithm(name) if name else None
 
 
 def affinity(given: Fields) -> int:
@@ -102,7 +107,7 @@ def affinity(given: Fields) -> int:
     )
 
 
-def member(given: Fields, default_subnet_id: str) -> Member:
+def member(given: Fields, default_subnet_id: str, features: Features) -> Member:
     if not keys.is_address(given["address"]):
         raise ProviderError(f"the member address {given['address']!r} is not a plain IP address")
     return Member(
@@ -111,7 +116,13 @@ def member(given: Fields, default_subnet_id: str) -> Member:
         port=given["protocol_port"],
         subnet_id=given.get("subnet_id") or default_subnet_id,
         enabled=enabled(given),
+        weight=_weight(given) if features.member_weights else None,
+        backup=features.backup_members and bool(given.get("backup")),
     )
+
+
+def _weight(member: Fields) -> int:
+    return 1 if member.get("weight") is None else int(member["weight"])
 
 
 def monitor(given: Fields) -> Monitor:

@@ -120,6 +120,7 @@ class _Inspector:
         rows = self._evidence.rows = engine.nb.read(graph.id)
         stored = decode(graph.id, rows).balancer
         self._stored = status.operating(stored) if stored else {}
+        self._graph = graph.succeeding(stored)  # with the health that decides about backups
         passage = Passage(engine, graph.id, Replace(graph=graph), self._deadline)
         self._plan = passage.plan(rows, Outlook(dry_run=True, recheck=path.every_member))
         self._evidence.topology = self._plan.around.topology
@@ -202,7 +203,7 @@ class _Inspector:
         node = self._node(Ref(Kind.MEMBER, member.id), keys.endpoint(member.address, member.port))
         node.no_traffic_because = reasons.no_traffic(self._graph, pool, member, self._evidence)
         verdicts, target = self._evidence.verdicts or {}, self._evidence.target(pool, member)
-        if pool.monitored and member.enabled and target and target in verdicts:
+        if pool.monitored and member.eligible and target and target in verdicts:
             node.sb = _PROBES[verdicts[target]]
             if node.nb and verdicts[target] not in (None, node.nb):
                 node.disagreements.append(

@@ -85,14 +85,15 @@ class PoolContext:
             refusals.other_family(given, self.balancer.vips)
             implied = self.implied_subnet(given, occasion)
             # Octavia keeps the stored subnet of a member that a batch repeats without one.
-            member = graph.member(given, self._stored_subnet(given) or implied)
+            subnet_id = self._stored_subnet(given) or implied
+            member = graph.member(given, subnet_id, self._engine.features)
             admitted[member.id] = member
         return admitted
 
     def revised(self, given: Fields) -> Member:
         """An existing member. Its subnet was settled when it was admitted."""
         subnet_id = given.get("subnet_id") or self._stored_subnet(given)
-        return graph.member(given, subnet_id or self._graph_subnet(given))
+        return graph.member(given, subnet_id or self._graph_subnet(given), self._engine.features)
 
     def _stored_subnet(self, given: Fields) -> str:
         return _subnet_in(self.balancer, self._pool_id, given)

@@ -5,7 +5,7 @@ so building one does nothing. Calls run inside Octavia's database transaction, s
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +16,7 @@ from oslo_context import context
 from ovn_lb_provider import engine
 from ovn_lb_provider.clients import graph, rest
 from ovn_lb_provider.clients.graph import Fields, children, fields
-from ovn_lb_provider.driver import refusals
+from ovn_lb_provider.driver import ignored, refusals
 from ovn_lb_provider.driver.context import PoolContext
 from ovn_lb_provider.engine import path, sync, vip_ports
 from ovn_lb_provider.engine.operation import Operation
@@ -90,7 +90,8 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             vip_ports.discard(engine.current(), id, count, _journal(id))
             raise
         pending = frozenset(balancer.refs())
-        _submit(id, changes.Replace(action=Action.CREATE, graph=balancer, pending=pending))
+        members = [each for pool in children(lb, "pools") for each in children(pool, "members")]
+        _submit(id, changes.Replace(action=Action.CREATE, graph=balancer, pending=pending), members)
 
     def _vet_graph(self, lb: Fields) -> None:
         for listener in children(lb, "listeners"):
@@ -117,8 +118,10 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         id = lb["loadbalancer_id"]
         _submit(id, changes.Remove(ref=Ref(Kind.BALANCER, id), children=frozenset(refs)))
 
+    @_door()
     def loadbalancer_failover(self, loadbalancer_id: str) -> None:
-        refusals.failover()
+        refusals.failover(engine.current().features)
+        _submit(loadbalancer_id, changes.Resync(id=loadbalancer_id))
 
     @_door()
     def listener_create(self, listener: Any) -> None:
@@ -148,20 +151,20 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         members = around.admit(children(given, "members"), refusals.CREATION)
         change = changes.PutPool(
             action=Action.CREATE,
-            pool=replace(graph.pool(given, ""), members=members),
+            pool=replace(graph.pool(given, "", engine.current().features), members=members),
             pool_id=given["pool_id"],
             listener_id=given.get("listener_id"),
             empty_pool_status=Operating.ONLINE if given.get("listener_id") else Operating.OFFLINE,
         )
-        _submit(around.balancer_id, change)
+        _submit(around.balancer_id, change, children(given, "members"))
 
     @_door()
     def pool_update(self, old_pool: Any, new_pool: Any) -> None:
         asked = fields(new_pool)
-        refusals.pool(asked)
+        refusals.pool(asked, engine.current().features)
         given = fields(old_pool, asked, {"members": None, "healthmonitor": None})
         pool = replace(
-            graph.pool(given, ""),
+            graph.pool(given, "", engine.current().features),
             algorithm=graph.algorithm(asked),
             affinity=graph.affinity(asked) if "session_persistence" in asked else None,
         )
@@ -188,17 +191,15 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         around = PoolContext(engine.current(), given["pool_id"])
         (admitted,) = around.admit([given], refusals.CREATION).values()
         change = changes.PutMember(action=Action.CREATE, pool_id=given["pool_id"], member=admitted)
-        _submit(around.balancer_id, change)
+        _submit(around.balancer_id, change, [given])
 
     @_door()
     def member_update(self, old_member: Any, new_member: Any) -> None:
         refusals.monitor_options(fields(new_member))
         given = fields(old_member, new_member)
         around = PoolContext(engine.current(), given["pool_id"])
-        _submit(
-            around.balancer_id,
-            changes.PutMember(pool_id=given["pool_id"], member=around.revised(given)),
-        )
+        change = changes.PutMember(pool_id=given["pool_id"], member=around.revised(given))
+        _submit(around.balancer_id, change, [given])
 
     @_door()
     def member_delete(self, member: Any) -> None:
@@ -215,7 +216,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             refusals.monitor_options(given, refusals.BATCH_MONITOR)
         around = PoolContext(engine.current(), pool_id)
         admitted = around.admit(listed, refusals.BATCH_UPDATE)
-        _submit(around.balancer_id, changes.SetMembers(pool_id=pool_id, members=admitted))
+        _submit(around.balancer_id, changes.SetMembers(pool_id=pool_id, members=admitted), listed)
 
     @_door()
     def health_monitor_create(self, healthmonitor: Any) -> None:
@@ -246,7 +247,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
 
 
 def _vet_pool(pool: Fields) -> None:
-    refusals.pool(pool)
+    refusals.pool(pool, engine.current().features)
     if pool.get("healthmonitor"):
         _vet_monitor(fields(pool["healthmonitor"]))
     for member in children(pool, "members"):
@@ -269,9 +270,10 @@ def _put_monitor(given: Fields, action: Action) -> None:
     _submit(PoolContext(engine.current(), given["pool_id"]).balancer_id, change)
 
 
-def _submit(id: str, change: Change) -> None:
-    current = engine.current()
-    current.queue.submit(id, Operation(current, id, change, _journal(id)).run())
+def _submit(id: str, change: Change, members: Iterable[Fields] = ()) -> None:
+    current, journal = engine.current(), _journal(id)
+    ignored.mention(id, members, current.features, journal)
+    current.queue.submit(id, Operation(current, id, change, journal).run())
 
 
 def _journal(id: str) -> Journal:

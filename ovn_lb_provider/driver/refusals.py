@@ -8,6 +8,7 @@ from octavia_lib.api.drivers import exceptions
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.graph import Fields
 from ovn_lb_provider.model.balancer import Algorithm, Protocol, Vip, family
+from ovn_lb_provider.options import Features
 
 _MONITOR_TYPES = ("UDP-CONNECT", "TCP")
 
@@ -23,8 +24,9 @@ def refuse(text: str) -> NoReturn:
     raise exceptions.UnsupportedOptionError(user_fault_string=text, operator_fault_string=text)
 
 
-def failover() -> NoReturn:
-    refuse("OVN provider does not support loadbalancer failover")
+def failover(features: Features) -> None:
+    if not features.failover_as_repair:
+        refuse("OVN provider does not support loadbalancer failover")
 
 
 def listener(given: Fields) -> None:
@@ -33,9 +35,10 @@ def listener(given: Fields) -> None:
         refuse("OVN provider does not support allowed_cidrs option")
 
 
-def pool(given: Fields) -> None:
+def pool(given: Fields, features: Features) -> None:
     _protocol(given)
-    if (algorithm := given.get("lb_algorithm")) and algorithm not in list(Algorithm):
+    accepted = [*Algorithm, *([graph.ROUND_ROBIN] if features.accept_round_robin else [])]
+    if (algorithm := given.get("lb_algorithm")) and algorithm not in accepted:
         refuse(f"OVN provider does not support {algorithm} algorithm")
     persistence = given.get("session_persistence")
     if persistence and (kind := graph.fields(persistence).get("type")) != "SOURCE_IP":

@@ -27,6 +27,7 @@ class Engine:
         options.register(conf)
         self.conf = conf
         self.timing = options.timing(conf)
+        self.features = options.features(conf)
         self.nb = Northbound(options.database(conf, "nb"), watching=watching)
         self.neutron = Neutron(conf, self.timing.request)
         self.octavia = Octavia(conf, self.timing.request)

@@ -7,20 +7,18 @@ one log line. Only if that report cannot be delivered is the load balancer left 
 import time
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import delivery
+from ovn_lb_provider.engine import delivery, vip_ports
 from ovn_lb_provider.engine.core import Engine
-from ovn_lb_provider.engine.path import Passage, Plan
+from ovn_lb_provider.engine.path import Outlook, Passage, Plan, every_member
 from ovn_lb_provider.engine.patience import Journal, patiently
 from ovn_lb_provider.engine.queue import Steps
 from ovn_lb_provider.engine.tidy import tidy
 from ovn_lb_provider.errors import Outage
+from ovn_lb_provider.layout.backends import CROWDED
 from ovn_lb_provider.model import status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Operating
-from ovn_lb_provider.model.changes import Action, Change
+from ovn_lb_provider.model.changes import Action, Change, Resync
 from ovn_lb_provider.model.status import Report
-
-# ovs-vswitchd can abort when it dumps a group of about 1,000 backends.
-CROWDED = 500
 
 
 class Operation:
@@ -65,13 +63,21 @@ class Operation:
 
     def _attempt(self) -> Steps[tuple[Report, Balancer | None]]:
         passage = self._passage
-        plan = yield from patiently(passage.write, self._work, self._journal)
+        plan = yield from patiently(self._write, self._work, self._journal)
         first = passage.first or plan
         self._warn_of_crowds(plan)
         yield from tidy(self._engine, first, plan, self._work, self._journal)
         return status.success(
             self._id, passage.change, first.before, plan.after, plan.graph
         ), plan.after
+
+    def _write(self) -> Plan:
+        passage = self._passage
+        if not isinstance(passage.change, Resync):
+            return passage.write()
+        if graph := passage.graph():
+            vip_ports.require(self._engine, graph, self._work)
+        return passage.write(Outlook(recheck=every_member))
 
     def _give_up(self) -> Steps[tuple[Report, Balancer | None]]:
         """The rows may be out of reach, so Octavia is asked what it has marked pending."""

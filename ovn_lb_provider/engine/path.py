@@ -124,6 +124,9 @@ class Passage:
         around = survey.surroundings(self._engine, rows, views, self._deadline, ask=ask)
         if around.topology:
             around = replace(around, topology=replace(around.topology, unplugged=outlook.unplugged))
+        # The agent's looks leave options as they are: a change of ours waits for a call or a sync.
+        if outlook.may_rebuild:
+            around = replace(around, row_options=survey.row_options(self._engine))
         prospector = survey.Prospector(self._engine, self._deadline, dry_run=outlook.dry_run)
         if after:
             findings = health.Findings()
@@ -180,6 +183,6 @@ def fetch_graph(engine: Engine, id: str) -> Balancer | None:
 
 def adopt(engine: Engine, fields: graph.Fields) -> Balancer:
     """Octavia's graph also says where the VIP is, which saves asking Neutron."""
-    balancer = graph.balancer(fields)
+    balancer = graph.balancer(fields, engine.features)
     engine.neutron.remember(balancer.vips[0], fields["vip_subnet_id"], fields["vip_network_id"])
     return balancer

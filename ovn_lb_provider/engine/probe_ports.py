@@ -27,6 +27,7 @@ def create(engine: Engine, subnet_id: str, neighbour: Port, deadline: Deadline) 
 
     Until the flows of a new monitor are in, a member that asks for the probes' source is given
     the port's own MAC address. If that is another, it sends its answers there and is marked down.
+    So a network's further ports get no device id: OVN then does not answer for them at all.
     """
     fields = {
         "name": ports.probe_name(subnet_id),
@@ -43,6 +44,7 @@ def create(engine: Engine, subnet_id: str, neighbour: Port, deadline: Deadline) 
         except rest.Refused:
             if made_meanwhile := find(engine, [subnet_id], deadline):
                 return made_meanwhile[0]
+            fields["device_id"] = ""
     return engine.neutron.create_port(deadline, **fields)
 
 

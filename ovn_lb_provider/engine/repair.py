@@ -20,14 +20,13 @@ from typing import TypeVar
 
 from ovn_lb_provider.clients.octavia import Stamp, Standing
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import delivery, path
+from ovn_lb_provider.engine import delivery, path, vip_ports
 from ovn_lb_provider.engine.core import Engine
 from ovn_lb_provider.engine.operation import Operation
 from ovn_lb_provider.engine.path import Outlook, Passage, Plan
 from ovn_lb_provider.engine.patience import Journal, patiently
 from ovn_lb_provider.engine.queue import Steps
 from ovn_lb_provider.engine.tidy import tidy
-from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.model import status
@@ -144,17 +143,8 @@ class Repair:
             for ref in change.subjects()
         ]
         if graph.ref in change.pending:
-            self._require_vip_ports(graph)
+            vip_ports.require(self._engine, graph, self._deadline)
         return _Sight(standing, passage, plan, change.pending, tuple(found))
-
-    def _require_vip_ports(self, graph: Balancer) -> None:
-        ids = {vip.port_id for vip in graph.vips}
-        if missing := ids - {
-            port.id for port in self._engine.neutron.ports_by("id", ids, self._deadline)
-        }:
-            raise ProviderError(
-                f"it is in ERROR and its VIP port {min(missing)} is gone: delete it"
-            )
 
     def _barrier(self, sight: _Sight) -> Steps[None]:
         if self._dry_run:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Set
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import probe_ports
 from ovn_lb_provider.engine.core import Engine
-from ovn_lb_provider.layout import keys
+from ovn_lb_provider.layout import keys, spread
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.layout.surroundings import Surroundings
@@ -38,6 +38,14 @@ def surroundings(
         member_nats=engine.nb.member_nats(members),
         hashes_ipv6=engine.nb.hashes_ipv6,
     )
+
+
+def row_options(engine: Engine) -> frozenset[str]:
+    asked = {
+        spread.REJECT: engine.features.reject_without_backends,
+        spread.FLUSH: engine.features.flush_udp_connections,
+    }
+    return frozenset(name for name, on in asked.items() if on)
 
 
 def member_ports(

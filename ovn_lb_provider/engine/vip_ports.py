@@ -91,6 +91,13 @@ def _grant(port: Port, request: Request) -> Grant:
     return Grant(port.id, address, port.addresses[address], port.network_id)
 
 
+def require(engine: Engine, balancer: Balancer, deadline: Deadline) -> None:
+    """A load balancer that has lost a VIP's port must not be brought back from ERROR."""
+    ids = {vip.port_id for vip in balancer.vips}
+    if missing := ids - {port.id for port in engine.neutron.ports_by("id", ids, deadline)}:
+        raise ProviderError(f"its VIP port {min(missing)} is gone: delete it")
+
+
 def delete(engine: Engine, balancer: Balancer, deadline: Deadline) -> None:
     found = engine.neutron.ports_by("id", [vip.port_id for vip in balancer.vips], deadline)
     _delete_ours(engine, balancer.id, found, deadline)

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from ovn_lb_provider.layout import checks, keys
+from ovn_lb_provider.layout import backends, checks, keys
 from ovn_lb_provider.layout.rows import Row, Rows
 from ovn_lb_provider.model.balancer import (
     Balancer,
@@ -24,7 +24,7 @@ class Decoded:
     balancer: Balancer | None
     # Why the rows cannot be trusted. Only Octavia's graph can say what they should hold.
     damage: tuple[str, ...] = ()
-    # The members whose admin state or subnet the rows leave open.
+    # The members whose admin state, subnet or weight the rows leave open.
     doubts: frozenset[str] = frozenset()
 
 
@@ -97,6 +97,9 @@ def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Ba
 def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str, Member]]]:
     statuses = keys.json_object(row.external_ids.get(keys.MEMBER_STATUS))
     probes = keys.parse_mappings(row.ip_port_mappings)
+    stored = keys.json_object(row.external_ids.get(keys.WEIGHTS))
+    weights = {id: weight for id, weight in stored.items() if type(weight) is int and weight >= 0}
+    backups = set(keys.json_list(row.external_ids.get(keys.BACKUPS)))
     for id, enabled, value in keys.children(row.external_ids, keys.POOL):
         members = {}
         for member in map(keys.parse_member, keys.split(value)):
@@ -107,6 +110,8 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
             members[member.id] = replace(
                 member,
                 enabled=status != Operating.OFFLINE,
+                weight=weights.get(member.id),
+                backup=member.id in backups,
                 health=_HEALTH.get(status, Operating.NO_MONITOR),
                 probe=probes.get(member.ip),
             )
@@ -121,12 +126,27 @@ def _doubts(part: Balancer, row: Row) -> Iterator[str]:
     mapped = {member.ip for _, member in part.monitored_members()}
     families = {family(vip.address) for vip in part.vips}
     for pool in part.pools.values():
-        listed, served = keys.backends(row.vips, part.listeners_of(pool.id)), part.serves(pool)
+        listed, served = backends.listed(row.vips, part.listeners_of(pool.id)), part.serves(pool)
+        carriers = {member.id for version in families for member in pool.carriers(version)}
+        if _has_lost_ranks(part, pool, row):
+            yield from pool.members
         for member in pool.members.values():
             is_backend = keys.endpoint(member.address, member.port) in listed
             if member.enabled:
-                contradicted = served and not is_backend and family(member.address) in families
+                contradicted = served and not is_backend and member.id in carriers
             else:
                 contradicted = is_backend or bool(member.probe and member.ip not in mapped)
             if contradicted or not member.subnet_id:
                 yield member.id
+
+
+def _has_lost_ranks(part: Balancer, pool: Pool, row: Row) -> bool:
+    """ovn-octavia-provider rewrites the backends, and leaves our weights and backups to age."""
+    if not any(member.weight is not None or member.backup for member in pool.members.values()):
+        return False
+    return any(
+        sorted(keys.split(row.vips[key])) != sorted(backends.of(pool, family(vip.address)))
+        for vip in part.vips
+        for listener in part.listeners_of(pool.id)
+        if row.vips.get(key := keys.endpoint(vip.address, listener.port))
+    )

@@ -17,9 +17,11 @@ _WORDS = {
     "successes": "max_retries",
     "failures": "max_retries_down",
     "health": "operating_status",
+    "weight": "relative weight",
 }
 # Children are compared one by one, and the rest is compared on the rows.
 _SKIPPED = {"listeners", "pools", "members", "monitor", "algorithm", "affinity", "probe", "vips"}
+_OPTIONS = {spread.REJECT: "reject_without_backends", spread.FLUSH: "flush_udp_connections"}
 
 
 def describe(rows: Rows, stored: Decoded, wanted: Rows, after: Balancer | None) -> list[str]:
@@ -71,7 +73,7 @@ def _by_ref(balancer: Balancer) -> dict[Ref, Any]:
     found |= {Ref(Kind.LISTENER, id): each for id, each in balancer.listeners.items()}
     for pool in balancer.pools.values():
         found[Ref(Kind.POOL, pool.id)] = pool
-        found |= {Ref(Kind.MEMBER, id): each for id, each in pool.members.items()}
+        found |= {Ref(Kind.MEMBER, id): each for id, each in pool.reduced().members.items()}
         if pool.monitor:
             found[Ref(Kind.MONITOR, pool.monitor.id)] = pool.monitor
     return found
@@ -93,6 +95,9 @@ def _surroundings(old: Row, new: Row, after: Balancer) -> Iterator[str]:
         yield f"the lb_algorithm of pool {pools} is not in effect"
     if old.options.get(spread.AFFINITY) != new.options.get(spread.AFFINITY):
         yield f"the session_persistence of pool {pools} is not in effect"
+    for name, option in _OPTIONS.items():
+        if old.options.get(name) != new.options.get(name):
+            yield f"{option} {'is not' if name in new.options else 'should not be'} in effect"
 
 
 def _forwarding(old: Row, new: Row) -> Iterator[str]:

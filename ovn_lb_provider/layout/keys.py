@@ -7,7 +7,7 @@ all of them, so none may change. Parsers take every form that deployed databases
 import ipaddress
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ovn_lb_provider.model.balancer import Listener, Member, Pool, Probe, canonical, family
@@ -25,6 +25,9 @@ SWITCH_REFS = "ls_refs"
 ROUTER_REFS = "lr_ref"
 LISTENER = "listener_"
 POOL = "pool_"
+WEIGHTS = "ovn-lb-provider:weights"
+BACKUPS = "ovn-lb-provider:backups"
+OWN_OPTIONS = "ovn-lb-provider:options"
 
 CHECK_MONITOR = "octavia:healthmonitor"
 CHECK_POOL = "octavia:pool_id"
@@ -77,11 +80,6 @@ def bracketed(address: str) -> str:
 
 def endpoint(address: str, port: int) -> str:
     return f"{bracketed(address)}:{port}"
-
-
-def backends(vips: Mapping[str, str], listeners: Iterable[Listener]) -> set[str]:
-    ports = tuple(f":{listener.port}" for listener in listeners)
-    return {each for key, value in vips.items() if key.endswith(ports) for each in split(value)}
 
 
 def children(external_ids: Mapping[str, str], prefix: str) -> Iterator[tuple[str, bool, str]]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
-from ovn_lb_provider.layout import keys
+from ovn_lb_provider.layout import backends, keys
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.layout.surroundings import Topology
@@ -41,6 +41,8 @@ def _chosen(graph: Balancer, pool: Pool, member: Member) -> Iterator[str]:
     listeners = graph.listeners_of(pool.id)
     for holds, reason in [
         (not member.enabled, "it is disabled"),
+        (member.weight == 0, "its weight is 0, so it is draining"),
+        (member.id in pool.standby, "it is a backup, and another member is up"),
         (not pool.enabled, "its pool is disabled"),
         (not listeners, "no listener uses its pool"),
         (listeners and not any(each.enabled for each in listeners), "its listener is disabled"),
@@ -58,10 +60,9 @@ def _in_ovn(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> 
     if evidence.rows is None:
         return
     rows = [row for row in evidence.rows if row.protocol == pool.protocol]
-    backends = {
-        each for row in rows for each in keys.backends(row.vips, graph.listeners_of(pool.id))
-    }
-    if keys.endpoint(member.address, member.port) not in backends:
+    listeners = graph.listeners_of(pool.id)
+    listed = {each for row in rows for each in backends.listed(row.vips, listeners)}
+    if keys.endpoint(member.address, member.port) not in listed:
         yield "OVN does not list it as a backend"
     if not (rows and (topology := evidence.topology)):
         return

@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from ovn_lb_provider.layout import attachments, checks, keys, spread
+from ovn_lb_provider.layout import attachments, backends, checks, keys, spread
 from ovn_lb_provider.layout.rows import Row, Rows
 from ovn_lb_provider.layout.surroundings import Surroundings
 from ovn_lb_provider.model.balancer import Balancer, Operating, Protocol, family
@@ -48,13 +48,14 @@ def _assigned(rows: Rows, protocols: list[Protocol]) -> Iterator[tuple[Protocol 
 
 
 def _row(old: Row, part: Balancer, around: Surroundings) -> Row:
-    ids = _external_ids(old.external_ids, part, around.floating_ips)
+    own = spread.own_options(old, around.row_options)
+    ids = _external_ids(old.external_ids, part, around.floating_ips, own)
     addresses = [vip.address for vip in part.vips] + keys.floating_ips(ids)
     return replace(
         old,
         external_ids=ids,
-        vips=_vips(old.vips, part, addresses),
-        options=spread.options(part, old),
+        vips=_vips(old.vips, part, addresses, rejecting=spread.REJECT in own),
+        options=spread.options(part, old, own),
         selection_fields=spread.selection_fields(part, old, around.hashes_ipv6),
         ip_port_mappings=dict(
             keys.mapping_entry(member.ip, member.probe)
@@ -66,7 +67,10 @@ def _row(old: Row, part: Balancer, around: Surroundings) -> Row:
 
 
 def _external_ids(
-    old: Mapping[str, str], part: Balancer, floating_ips: Mapping[str, tuple[str, ...]]
+    old: Mapping[str, str],
+    part: Balancer,
+    floating_ips: Mapping[str, tuple[str, ...]],
+    own_options: frozenset[str],
 ) -> dict[str, str]:
     main, *additional = part.vips
     ids = {k: v for k, v in old.items() if not k.startswith((keys.LISTENER, keys.POOL))}
@@ -103,6 +107,12 @@ def _external_ids(
     if set(known) != set(monitors):
         monitors = [id for id in dict.fromkeys(known + monitors) if id in monitors]
         put(keys.MONITORS, json.dumps(monitors) if monitors else "")
+
+    weights = {id: share for pool in part.pools.values() for id, share in pool.shares.items()}
+    put(keys.WEIGHTS, json.dumps(weights, sort_keys=True) if weights else "")
+    backups = sorted(member.id for member in part.members() if member.backup)
+    put(keys.BACKUPS, json.dumps(backups) if backups else "")
+    put(keys.OWN_OPTIONS, ",".join(sorted(own_options)))
     return ids
 
 
@@ -111,21 +121,19 @@ def _joined(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
     return any(old.get(key) != value for key, value in new.items() if key.startswith(keys.POOL))
 
 
-def _vips(old: Mapping[str, str], part: Balancer, addresses: list[str]) -> dict[str, str]:
-    """Failing members stay: OVN leaves them out itself, and only probes what is listed here."""
+def _vips(
+    old: Mapping[str, str], part: Balancer, addresses: list[str], *, rejecting: bool
+) -> dict[str, str]:
     vips = {}
     for listener in part.listeners.values():
-        pool = part.pools.get(listener.pool_id or "")
-        if not (pool and pool.enabled and listener.enabled and part.enabled):
+        if not (listener.enabled and part.enabled):
             continue
+        pool = part.pools.get(listener.pool_id or "")
         for address in addresses:
-            backends = [
-                keys.endpoint(member.address, member.port)
-                for member in pool.members.values()
-                if member.enabled and family(member.address) == family(address)
-            ]
-            if backends:
+            wanted = backends.of(pool, family(address)) if pool and pool.enabled else []
+            # OVN rejects only for a key that is there.
+            if wanted or rejecting:
                 key = keys.endpoint(address, listener.port)
-                same = sorted(keys.split(old.get(key))) == sorted(backends)
-                vips[key] = old[key] if same else ",".join(backends)
+                same = key in old and sorted(keys.split(old[key])) == sorted(wanted)
+                vips[key] = old[key] if same else ",".join(wanted)
     return vips

@@ -1,15 +1,18 @@
-"""How a row spreads connections: ``selection_fields`` and ``options:affinity_timeout``.
+"""How a row treats connections: its ``selection_fields`` and ``options``.
 
-A row has one of each for all its pools. What it has stays for as long as some pool wants it,
-or may want it: changing either moves clients to other members.
+A row has one hash and one affinity for all its pools. What it has stays for as long as some pool
+wants it, or may want it: changing either moves clients to other members.
 """
 
 from collections.abc import Mapping
 
+from ovn_lb_provider.layout import keys
 from ovn_lb_provider.layout.rows import Row
-from ovn_lb_provider.model.balancer import Algorithm, Balancer, family
+from ovn_lb_provider.model.balancer import Algorithm, Balancer, Protocol, family
 
 AFFINITY = "affinity_timeout"
+REJECT = "reject"
+FLUSH = "ct_flush"
 IPV6_FIELDS = frozenset({"ipv6_src", "ipv6_dst"})
 
 _FIELDS = {
@@ -21,7 +24,9 @@ _FIELDS = {
 def selection_fields(part: Balancer, old: Row, hashes_ipv6: bool) -> frozenset[str]:
     wishes = [_FIELDS[pool.algorithm] for pool in part.pools.values() if pool.algorithm]
     if not wishes:
-        return old.selection_fields if old.uuid else _FIELDS[Algorithm.SOURCE_IP_PORT]
+        # Without fields OVN hashes into a few slots, too coarsely for weights.
+        coarse = not old.selection_fields and any(pool.shares for pool in part.pools.values())
+        return _FIELDS[Algorithm.SOURCE_IP_PORT] if coarse or not old.uuid else old.selection_fields
     current = old.selection_fields - IPV6_FIELDS
     fields = current if current in wishes else wishes[-1]
     # ip_src and ip_dst read IPv4 headers only.
@@ -29,7 +34,26 @@ def selection_fields(part: Balancer, old: Row, hashes_ipv6: bool) -> frozenset[s
     return fields | IPV6_FIELDS if ipv6 else fields
 
 
-def options(part: Balancer, old: Row) -> Mapping[str, str]:
+def own_options(old: Row, asked: frozenset[str] | None) -> frozenset[str]:
+    """The boolean options that we set. A row lists them, so that an operator's own are kept."""
+    if asked is None:
+        return frozenset(name for name in _marked(old) if old.options.get(name) == "true")
+    if old.protocol is Protocol.UDP:
+        return asked
+    return asked - {FLUSH} if old.protocol else frozenset()
+
+
+def options(part: Balancer, old: Row, own: frozenset[str]) -> Mapping[str, str]:
+    marked = _marked(old)
+    others = {key: value for key, value in _with_affinity(part, old).items() if key not in marked}
+    return others | dict.fromkeys(own, "true")
+
+
+def _marked(row: Row) -> set[str]:
+    return {REJECT, FLUSH} & set(keys.split(row.external_ids.get(keys.OWN_OPTIONS)))
+
+
+def _with_affinity(part: Balancer, old: Row) -> Mapping[str, str]:
     wishes = [str(pool.affinity) for pool in part.pools.values() if pool.affinity]
     if wishes:
         current = old.options.get(AFFINITY)

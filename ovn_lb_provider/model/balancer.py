@@ -2,6 +2,7 @@
 
 import enum
 import ipaddress
+import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple, Self
@@ -46,6 +47,7 @@ class Operating(enum.StrEnum):
     DEGRADED = "DEGRADED"
     ERROR = "ERROR"
     NO_MONITOR = "NO_MONITOR"
+    DRAINING = "DRAINING"
 
 
 def family(address: str) -> int:
@@ -78,6 +80,8 @@ class Member:
     port: int
     subnet_id: str
     enabled: bool = True
+    weight: int | None = None  # None: weights are not in use, and it counts as 1
+    backup: bool = False
     # Known to OVN only, so they outlive whatever Octavia says about the member.
     health: Operating = Operating.NO_MONITOR
     probe: Probe | None = None
@@ -87,8 +91,15 @@ class Member:
         return canonical(self.address)
 
     @property
+    def eligible(self) -> bool:
+        """Whether its user wants it to get new connections."""
+        return self.enabled and self.weight != 0
+
+    @property
     def status(self) -> Operating:
-        return self.health if self.enabled else Operating.OFFLINE
+        if self.eligible:
+            return self.health
+        return Operating.DRAINING if self.enabled else Operating.OFFLINE
 
     def succeeding(self, old: "Member | None") -> Self:
         if old is None or (old.ip, old.subnet_id) != (self.ip, self.subnet_id):
@@ -120,6 +131,48 @@ class Pool:
     @property
     def monitored(self) -> bool:
         return self.monitor is not None and self.monitor.enabled
+
+    @property
+    def shares(self) -> dict[str, int]:
+        """The members' weights in the smallest ratio, or nothing if all get the same."""
+        weights = {id: 1 if m.weight is None else m.weight for id, m in self.members.items()}
+        divisor = math.gcd(*weights.values()) or 1
+        shares = {id: weight // divisor for id, weight in weights.items()}
+        return shares if any(share != 1 for share in shares.values()) else {}
+
+    @property
+    def standby(self) -> frozenset[str]:
+        """The backup members that are not needed, since another of their IP version is up."""
+        eligible = [member for member in self.members.values() if member.eligible]
+        if not (backups := [member for member in eligible if member.backup]):
+            return frozenset()
+        up = {family(m.address) for m in eligible if not m.backup and m.health != Operating.ERROR}
+        return frozenset(member.id for member in backups if family(member.address) in up)
+
+    def carriers(self, version: int) -> list[Member]:
+        """Failing members stay: OVN leaves them out itself, and probes only what it is given."""
+        standby = self.standby
+        return [
+            member
+            for member in self.members.values()
+            if member.eligible and family(member.address) == version and member.id not in standby
+        ]
+
+    def reduced(self) -> Self:
+        """With weights as rows record them, so that two pools can be compared."""
+        shares = self.shares
+        members = {id: replace(m, weight=shares.get(id, 1)) for id, m in self.members.items()}
+        return replace(self, members=members)
+
+    def ranked_as(self, graph: "Balancer | None") -> Self:
+        """With Octavia's weights and backup flags. Rows hold only the ratio of the weights."""
+        truth = graph.pools[self.id].members if graph and self.id in graph.pools else {}
+        ranked = {
+            id: replace(member, weight=truth[id].weight, backup=truth[id].backup)
+            for id, member in self.members.items()
+            if id in truth
+        }
+        return replace(self, members={**self.members, **ranked})
 
     def with_members(self, members: Mapping[str, Member]) -> Self:
         """Members that stay keep their place, because OVN's hash picks a position."""
@@ -179,7 +232,7 @@ class Balancer:
     def monitored_members(self) -> Iterator[tuple[Pool, Member]]:
         for pool in self.pools.values():
             if pool.monitored:
-                yield from ((pool, member) for member in pool.members.values() if member.enabled)
+                yield from ((pool, member) for member in pool.members.values() if member.eligible)
 
     def listeners_of(self, pool_id: str | None) -> list[Listener]:
         return [each for each in self.listeners.values() if pool_id and each.pool_id == pool_id]
@@ -247,7 +300,10 @@ class Balancer:
 
         return self.with_pools(
             *(
-                replace(pool, members={id: correct(m) for id, m in pool.members.items()})
+                replace(pool, members={id: correct(m) for id, m in pool.members.items()}).ranked_as(
+                    graph
+                )
                 for pool in self.pools.values()
+                if not pool.members.keys().isdisjoint(member_ids)
             )
         )

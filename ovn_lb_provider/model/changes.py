@@ -7,6 +7,7 @@ Change          Made by
 ==============  =====================================================
 Replace         a load balancer's creation, a sync, a recovery
 SetEnabled      a load balancer's update
+Resync          a load balancer's failover
 PutListener     a listener's creation or update
 PutPool         a pool's creation or update
 PutMember       a member's creation or update
@@ -111,6 +112,30 @@ class SetEnabled(Change):
 
 
 @dataclass(frozen=True, kw_only=True)
+class Resync(Change):
+    """Like Replace, for a call that brings no graph."""
+
+    id: str
+    graph: Balancer | None = None
+    empty_pool_status: Operating | None = None
+
+    def subjects(self) -> list[Ref]:
+        return [Ref(Kind.BALANCER, self.id)]
+
+    def needs_graph(self, balancer: Balancer) -> bool:
+        return True
+
+    def knowing(self, graph: Balancer) -> Self:
+        return replace(self, graph=graph)
+
+    def apply(self, balancer: Balancer) -> Balancer:
+        return self.graph.succeeding(balancer) if self.graph else balancer
+
+    def __str__(self) -> str:
+        return f"repair load balancer {self.id}"
+
+
+@dataclass(frozen=True, kw_only=True)
 class PutListener(Change):
     listener: Listener
 
@@ -173,12 +198,20 @@ class _InPool(Change):
 @dataclass(frozen=True, kw_only=True)
 class PutMember(_InPool):
     member: Member
+    graph: Balancer | None = None
 
     def subjects(self) -> list[Ref]:
         return [Ref(Kind.MEMBER, self.member.id)]
 
+    def needs_graph(self, balancer: Balancer) -> bool:
+        members = (self.member, *balancer.pools[self.pool_id].members.values())
+        return any(member.weight is not None for member in members)
+
+    def knowing(self, graph: Balancer) -> Self:
+        return replace(self, graph=graph)
+
     def apply(self, balancer: Balancer) -> Balancer:
-        pool = balancer.pools[self.pool_id]
+        pool = balancer.pools[self.pool_id].ranked_as(self.graph)
         return balancer.with_pools(pool.with_members({**pool.members, self.member.id: self.member}))
 
 

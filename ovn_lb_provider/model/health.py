@@ -4,8 +4,11 @@
 A member that is                        has the status
 ======================================  ========================
 disabled                                OFFLINE
+of weight 0                             DRAINING
 in a pool without an enabled monitor    NO_MONITOR
-without a port, or on a disabled one    ERROR
+without a port                          ERROR
+a backup that is not needed             NO_MONITOR
+on a disabled port                      ERROR
 judged by OVN's probes                  ONLINE or ERROR
 not judged yet                          its last one, else ONLINE
 ======================================  ========================
@@ -37,19 +40,23 @@ class Findings:
 
 
 def assess(balancer: Balancer, findings: Findings) -> Balancer:
-    return balancer.with_pools(
-        *(
-            replace(
-                pool, members={id: _assess(pool, m, findings) for id, m in pool.members.items()}
-            )
-            for pool in balancer.pools.values()
-        )
-    )
+    return balancer.with_pools(*(_assess_pool(p, findings) for p in balancer.pools.values()))
+
+
+def _assess_pool(pool: Pool, findings: Findings) -> Pool:
+    members = {id: _assess(pool, member, findings) for id, member in pool.members.items()}
+    # Only now is it known which backups are needed. OVN does not probe the others.
+    resting = {
+        id: replace(members[id], health=Operating.NO_MONITOR)
+        for id in replace(pool, members=members).standby
+        if members[id].probe
+    }
+    return replace(pool, members=members | resting)
 
 
 def _assess(pool: Pool, member: Member, findings: Findings) -> Member:
     probe, health = None, Operating.NO_MONITOR
-    if pool.monitored and member.enabled:
+    if pool.monitored and member.eligible:
         probe = findings.probes.get(member.id, member.probe)
         if probe is None:
             health = Operating.ERROR if member.id in findings.probes else member.health
@@ -73,17 +80,15 @@ def suspects(
         for pool in balancer.pools.values()
         if balancer.serves(pool) and pool.protocol is not Protocol.SCTP  # OVN cannot probe SCTP
     }
-    return frozenset(
-        member.id
-        for pool, member in balancer.monitored_members()
-        if member.probe is None
-        or member.health is not Operating.ONLINE
-        or (
-            verdicts is not None
-            and pool.id in probing
-            and _target(pool, member, member.probe) not in verdicts
-        )
-    )
+    standby = {id for pool in balancer.pools.values() for id in pool.standby}
+
+    def is_suspect(pool: Pool, member: Member) -> bool:
+        if member.probe is None or member.id in standby:
+            return member.probe is None
+        unprobed = verdicts is not None and _target(pool, member, member.probe) not in verdicts
+        return member.health is not Operating.ONLINE or (unprobed and pool.id in probing)
+
+    return frozenset(m.id for pool, m in balancer.monitored_members() if is_suspect(pool, m))
 
 
 def _target(pool: Pool, member: Member, probe: Probe) -> Target:

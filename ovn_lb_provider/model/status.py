@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Pool, Ref
-from ovn_lb_provider.model.changes import Action, Change, PutPool, Replace, SetMembers
+from ovn_lb_provider.model.changes import Action, Change, PutPool, Replace, Resync, SetMembers
 
 
 class Provisioning(enum.StrEnum):
@@ -68,7 +68,7 @@ def measured(balancer: Balancer) -> dict[Ref, Operating]:
 def _of_pool(pool: Pool) -> Operating:
     if not pool.enabled or not pool.members:
         return Operating.OFFLINE
-    failing = [m.health is Operating.ERROR for m in pool.members.values() if m.enabled]
+    failing = [m.health is Operating.ERROR for m in pool.members.values() if m.eligible]
     if not any(failing):
         return Operating.ONLINE
     return Operating.ERROR if all(failing) else Operating.DEGRADED
@@ -92,7 +92,8 @@ def success(
     now = operating(after) if after else {}
     report = {ref: Status(None, status) for ref, status in now.items() if was.get(ref) != status}
     removed = change.removes()
-    for ref in _pending(id, change, before, after, graph) | removed:
+    revived = set(now) if isinstance(change, Resync) else set()
+    for ref in _pending(id, change, before, after, graph) | removed | revived:
         if ref in removed:
             report[ref] = Status(Provisioning.DELETED, _WHEN_DELETED.get(ref.kind))
         elif ref not in now:  # such as a listener whose creation had failed
@@ -144,12 +145,10 @@ def _untouched(change: Change, stored: Balancer | None) -> set[Ref]:
         return set(change.bystanders)
     if not (isinstance(change, SetMembers) and stored and change.fits(stored)):
         return set()
-    old = stored.pools[change.pool_id].members
-    return {
-        Ref(Kind.MEMBER, id)
-        for id, member in change.members.items()
-        if member.succeeding(old.get(id)) == old.get(id)
-    }
+    old, new = (
+        each.pools[change.pool_id].reduced().members for each in (stored, change.apply(stored))
+    )
+    return {Ref(Kind.MEMBER, id) for id, member in new.items() if member == old.get(id)}
 
 
 def _is_idle(pool: Pool) -> bool:

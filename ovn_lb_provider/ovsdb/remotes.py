@@ -12,6 +12,7 @@ from ovs import jsonrpc, poller, stream
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.options import Database, Tls
+from ovn_lb_provider.ovsdb.reader import Reader
 
 _SCHEMA_TIMEOUT = 3
 _tls_lock = threading.Lock()
@@ -72,7 +73,7 @@ def _fetch_schema(remote: str, schema_name: str) -> dict[str, Any]:
     error, opened = stream.Stream.open_block(stream.Stream.open(remote), _SCHEMA_TIMEOUT * 1000)
     if error or not opened:
         raise OSError(_describe(error))
-    rpc = jsonrpc.Connection(opened)
+    rpc = Reader(opened)
     try:
         rpc.send(jsonrpc.Message.create_request("get_schema", [schema_name]))
         while deadline.left:

@@ -9,7 +9,7 @@ from ovsdbapp.backend.ovs_idl import connection, transaction
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.options import Database
-from ovn_lb_provider.ovsdb import remotes
+from ovn_lb_provider.ovsdb import reader, remotes
 
 Operation = dict[str, Any]
 
@@ -32,6 +32,7 @@ class Session(connection.OvsdbIdl):  # type: ignore[misc]
         """``on_row`` is given the table, the row and whether it still exists."""
         names = remotes.names(database)
         super().__init__(",".join(names), _helper(schema, columns), database.probe_interval)
+        self._session: Any = reader.ReadingSession(self._session)
         self._session.reconnect.set_backoff(*_BACKOFF_MS)
         self._on_row, self._on_run = on_row, on_run
         self._has_choice = len(names) > 1

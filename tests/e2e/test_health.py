@@ -157,7 +157,9 @@ def test_a_disabled_monitor_stops_probing(cloud: Cloud, world: World) -> None:
     reaches(lb.vip, world.web2, source=world.near)
 
 
-def test_a_rebuilt_server_is_probed_again_by_itself(cloud: Cloud, admin: Cloud, world: World) -> None:
+def test_a_rebuilt_server_is_probed_again_by_itself(
+    cloud: Cloud, admin: Cloud, world: World
+) -> None:
     server = cloud.vm("phoenix", world.back)
     lb = monitored(cloud, world, world.web1, server)
 

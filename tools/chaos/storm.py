@@ -79,7 +79,7 @@ class Storm:
             self._calm.wait(0.05 if tenant.step() else 0.5)
 
     def _cause_faults(self, calls: int, count: int) -> None:
-        """Each comes when its share of the calls has been accepted, so the last comes at the end."""
+        """Each comes when its share of the calls has been accepted: the last, at the end."""
         victims: list[str] = []
         for n in range(1, count + 1):
             victims = victims or self._random.sample(VICTIMS, len(VICTIMS))

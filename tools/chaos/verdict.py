@@ -25,7 +25,7 @@ def broken_promises(lb: LoadBalancer, promises: Promises) -> Iterator[str]:
             continue
         state = lb.octavia.get(found.path)["admin_state_up"] if found else None
         if state != enabled:
-            yield f"{label} of {lb.id}: admin_state_up should be {enabled} (None: gone), but is {state}"
+            yield f"{label} of {lb.id}: admin_state_up is {state}, not {enabled} (None: gone)"
 
 
 def wrong_backends(lb: LoadBalancer) -> Iterator[str]:

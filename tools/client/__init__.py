@@ -15,7 +15,7 @@ from tools.client import faults, ovsdb, specs
 from tools.client.balancer import LoadBalancer, Status
 from tools.client.cloud import Cloud
 from tools.client.topology import FloatingIp, Network, Router, Subnet, Vm
-from tools.client.traffic import ask, who_answers
+from tools.client.traffic import Flow, ask, who_answers
 from tools.client.waiting import eventually, stays
 from tools.cloud.rest import ApiError, Json
 
@@ -23,6 +23,7 @@ __all__ = [
     "ApiError",
     "Cloud",
     "FloatingIp",
+    "Flow",
     "Json",
     "LoadBalancer",
     "Network",

@@ -1,5 +1,8 @@
 """Real connections, from a VM or else from the public network."""
 
+import subprocess
+from typing import Self
+
 from tools.client.topology import Vm
 from tools.cloud import vms
 
@@ -21,3 +24,25 @@ def who_answers(
     answers = ask(address, port, source=source, protocol=protocol)
     names = {"!lost" if name.startswith("!") else name for name in answers}
     return set() if names == {"!lost"} else names
+
+
+class Flow:
+    """One TCP connection or UDP flow, kept open."""
+
+    def __init__(self, address: str, port: int, *, source: Vm, protocol: str = "TCP") -> None:
+        hold = [*vms.GUEST, "hold", protocol.lower(), address, port]
+        command = ["ip", "netns", "exec", source.name, *map(str, hold)]
+        self._guest = subprocess.Popen(
+            command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+        )
+
+    def ask(self) -> str:
+        """The VM that answers now, or "!" and an error."""
+        print(file=self._guest.stdin, flush=True)
+        return self._guest.stdout.readline().strip()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._guest.communicate()

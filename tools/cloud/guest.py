@@ -2,9 +2,11 @@
 
     guest.py serve NAME PORT[,PORT...] ADDRESS...
     guest.py ask tcp|udp ADDRESS PORT COUNT
+    guest.py hold tcp|udp ADDRESS PORT
 
 A server sends the line "NAME CLIENT_ADDRESS" when a TCP client connects, again for every line
-that client sends, and in answer to every UDP datagram.
+that client sends, and in answer to every UDP datagram. `hold` keeps one socket, and asks
+through it for each line of its input.
 """
 
 import collections
@@ -78,8 +80,20 @@ def ask(protocol: str, address: str, port: str, count: str) -> None:
         print(json.dumps(collections.Counter(answers), sort_keys=True))
 
 
+def hold(protocol: str, address: str, port: str) -> None:
+    kind = socket.SOCK_DGRAM if protocol == "udp" else socket.SOCK_STREAM
+    with socket.socket(family(address), kind) as client:
+        client.settimeout(TIMEOUT)
+        client.connect((address, int(port)))
+        if protocol == "tcp":
+            client.recv(2048)
+        for _ in sys.stdin:
+            try:
+                client.send(b"\n")
+                print(client.recv(2048).decode().split()[0], flush=True)
+            except (OSError, IndexError) as error:
+                print(f"!{type(error).__name__}", flush=True)
+
+
 if __name__ == "__main__":
-    if sys.argv[1] == "serve":
-        serve(*sys.argv[2:])
-    else:
-        ask(*sys.argv[2:])
+    {"serve": serve, "ask": ask, "hold": hold}[sys.argv[1]](*sys.argv[2:])

@@ -46,12 +46,12 @@ class OctaviaApi:
         assert pending() == []
 
     @contextlib.contextmanager
-    def _request(self, lb_id, marking="PENDING_UPDATE"):
+    def _request(self, lb_id, marking="PENDING_UPDATE", from_error=False):
         """Yield the transaction, and a dict for what is written only after the driver call."""
         with self._store.transaction() as transaction:
             if marking != "PENDING_CREATE":
                 transaction.write(lb_id, provisioning_status=marking)
-                allowed = ("ACTIVE", "ERROR") if marking == "PENDING_DELETE" else ("ACTIVE",)
+                allowed = ("ACTIVE", "ERROR") if from_error else ("ACTIVE",)
                 assert self._store.view()[lb_id]["provisioning_status"] in allowed
             afterwards = {}
             yield transaction, afterwards
@@ -168,12 +168,16 @@ class OctaviaApi:
     def delete(self, thing, cascade=True):
         is_lb = thing.kind == "loadbalancers"
         marking = "PENDING_DELETE" if is_lb else "PENDING_UPDATE"
-        with self._request(thing.lb, marking) as (transaction, _):
+        with self._request(thing.lb, marking, from_error=is_lb) as (transaction, _):
             records = self._store.view()
             self._mark_parents(transaction, records[thing.id])
             transaction.write(thing.id, provisioning_status="PENDING_DELETE")
             old = models.whole(records, records[thing.id], lazy=True)
             self._call(thing.kind, "delete", old, *([cascade] if is_lb else []))
+
+    def failover(self, lb):
+        with self._request(lb.id, from_error=True):
+            self._call("loadbalancers", "failover", lb.id)
 
     def set_members(self, pool, members):
         """Batch-set a pool's members, matched on address and port, and return them."""

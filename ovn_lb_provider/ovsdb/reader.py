@@ -1,0 +1,83 @@
+"""Reading JSON-RPC with the standard library's parser.
+
+Without its C extension, the ovs library parses one character at a time, which is most of the
+cost of a large database's first dump. It also drops a character that two reads have split.
+"""
+
+import errno
+import json
+import re
+from typing import Any
+
+from ovs import jsonrpc
+
+_CHUNK = 65536
+# Up to the next brace outside a string, or else to a string that is not complete yet.
+_TO_BRACE = re.compile(rb'(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+([{}])?', re.DOTALL)
+
+
+class Reader(jsonrpc.Connection):  # type: ignore[misc]
+    def __init__(self, stream: Any) -> None:
+        super().__init__(stream)
+        self._buffer = bytearray()
+        self._scanned = 0
+        self._depth = 0
+        self._starved = True
+
+    def recv(self) -> tuple[int, Any]:
+        while not self.status:
+            if text := self._take():
+                return self._parse(text)
+            error, data = self.stream.recv(_CHUNK)
+            if error == errno.EAGAIN:
+                return error, None
+            if error or not data:
+                self.error(error or jsonrpc.EOF)
+            else:
+                self._buffer += data
+                self.received_bytes += len(data)
+        return self.status, None
+
+    def recv_wait(self, poller: Any) -> None:
+        if self._starved:
+            super().recv_wait(poller)
+        else:
+            poller.immediate_wake()
+
+    def _take(self) -> bytes | None:
+        """The first message, if all of it has arrived."""
+        while match := _TO_BRACE.match(self._buffer, self._scanned):
+            self._scanned = match.end()
+            if not match[1]:
+                break
+            self._depth += 1 if match[1] == b"{" else -1
+            if self._depth <= 0:
+                text, self._buffer = self._buffer[: self._scanned], self._buffer[self._scanned :]
+                self._scanned, self._depth, self._starved = 0, 0, not self._buffer
+                return bytes(text)
+        self._starved = True
+        return None
+
+    def _parse(self, text: bytes) -> tuple[int, Any]:
+        try:
+            message = jsonrpc.Message.from_json(json.loads(text))
+        except ValueError:
+            message = None
+        if isinstance(message, jsonrpc.Message):
+            return 0, message
+        self.error(errno.EPROTO)
+        return self.status, None
+
+
+class ReadingSession(jsonrpc.Session):  # type: ignore[misc]
+    """Takes the place of a session that has not connected yet."""
+
+    rpc: Any
+
+    def __init__(self, original: Any) -> None:
+        vars(self).update(vars(original))
+
+    def run(self) -> None:
+        super().run()
+        if self.rpc and not isinstance(self.rpc, Reader):  # just connected, and still unused
+            self.rpc = Reader(self.rpc.stream)

@@ -1,0 +1,15 @@
+"""A short run of what `tools/faults` does at length."""
+
+from tools.chaos.storm import VICTIMS, Storm
+from tools.client import faults
+
+
+def test_nothing_is_stuck_or_lost_after_each_service_was_killed() -> None:
+    with (
+        faults.configured(faults.API, "ovn", operation_timeout=12),
+        faults.configured(faults.AGENT, "ovn", operation_timeout=12),
+    ):
+        outcome = Storm(seed=1).run(calls=40, count=len(VICTIMS), patience=120)
+
+    assert outcome.problems == []
+    assert outcome.figures["load balancers found right"] > 0

@@ -1,0 +1,76 @@
+"""Weights, draining and backup members, as lists of backends."""
+
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ovn_lb_provider.layout import backends
+from ovn_lb_provider.layout.decode import decode
+from ovn_lb_provider.model.balancer import Operating
+
+from .builders import balancer, build, listener, member, pool
+
+
+def weighted(*weights):
+    return pool("p", *(member(f"m{n}", port=n, weight=w) for n, w in enumerate(weights, 1)))
+
+
+def ports(of, version=4):
+    return [int(each.rpartition(":")[2]) for each in backends.of(of, version)]
+
+
+@pytest.mark.parametrize(
+    ("weights", "expected"),
+    [
+        ((60, 30, 10), [1, 2, 3, 1, 1, 1, 1, 1, 2, 2]),
+        ((7, 7), [1, 2]),
+        ((4, 0, 2), [1, 3, 1]),
+        ((0, 0), []),
+    ],
+)
+def test_members_repeat_in_the_smallest_ratio_after_all_have_a_place(weights, expected):
+    assert ports(weighted(*weights)) == expected
+
+
+@settings(deadline=None, derandomize=True, database=None)
+@given(st.lists(st.integers(1, 256), min_size=1, max_size=20), st.integers(1, 30))
+def test_repetition_stops_at_the_limit_and_keeps_every_share(some, times):
+    weights = some * times
+    counts = backends.repeats(weights)
+    assert min(counts) >= 1
+    assert sum(counts) <= max(backends.CROWDED, len(weights))
+    ordered = [count for _, count in sorted(zip(weights, counts, strict=True))]
+    assert ordered == sorted(ordered)
+    if len(weights) <= 20:
+        for weight, count in zip(weights, counts, strict=True):
+            assert count / sum(counts) == pytest.approx(weight / sum(weights), abs=0.04)
+
+
+def test_equal_weights_give_the_rows_of_no_weights():
+    rows = [build(balancer(listener("l", "p"), weighted(w, w)))[0] for w in (5, None)]
+    assert replace(rows[0], uuid=None) == replace(rows[1], uuid=None)
+
+
+@pytest.mark.parametrize(
+    ("primary", "expected"),
+    [
+        ({}, [1]),
+        ({"health": Operating.ONLINE}, [1]),
+        ({"health": Operating.ERROR}, [1, 2]),
+        ({"enabled": False}, [2]),
+        ({"weight": 0}, [2]),
+        ({"address": "fd00::11"}, [2]),
+    ],
+)
+def test_a_backup_is_listed_only_while_no_other_member_of_its_version_is_up(primary, expected):
+    both = pool("p", member("main", port=1, **primary), member("spare", port=2, backup=True))
+    assert ports(both) == expected
+
+
+def test_weights_that_the_backends_contradict_are_doubted():
+    (row,) = build(balancer(listener("l", "p"), weighted(2, 1)))
+    assert not decode("lb", (row,)).doubts
+    flattened = replace(row, vips={"10.0.0.100:80": "10.0.0.11:1,10.0.0.11:2"})
+    assert decode("lb", (flattened,)).doubts == {"m1", "m2"}
