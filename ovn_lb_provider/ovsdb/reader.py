@@ -75,7 +75,7 @@ class ReadingSession(jsonrpc.Session):  # type: ignore[misc]
     rpc: Any
 
     def __init__(self, original: Any) -> None:
-        vars(self).update(vars(original))
+        self.__dict__.update(vars(original))
 
     def run(self) -> None:
         super().run()

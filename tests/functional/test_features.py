@@ -133,7 +133,7 @@ def test_an_operators_own_reject_option_stays(cloud, api, ovn, front, servers):
 
 
 def test_a_sync_turns_options_on_and_off_and_the_agent_does_neither(
-    cloud, api, ovn, octavia, front, servers
+    cloud, api, ovn, front, servers
 ):
     members = *weighted(servers, 3, 1), member(servers[2], backup=True)
     lb = api.create_lb(front, service(*members), service(protocol="UDP", ports=[53]))
@@ -149,12 +149,12 @@ def test_a_sync_turns_options_on_and_off_and_the_agent_does_neither(
         "reject_without_backends is not in effect",
         "flush_udp_connections is not in effect",
     ):
-        assert difference in preview.output
+        assert difference in preview.out
     assert ovn.snapshot(lb) == plain
 
     assert cloud.sync(**RENDERED).code == 0
     assert shares(ovn, lb, servers) == [3, 1, 0]
-    assert "reject_without_backends should not be in effect" in cloud.sync("--dry-run").output
+    assert "reject_without_backends should not be in effect" in cloud.sync("--dry-run").out
     assert cloud.sync().code == 0
     wait.stays(lambda: ovn.snapshot(lb), plain)
 
@@ -175,9 +175,8 @@ def test_failover_rebuilds_the_rows_and_revives_what_had_failed(
     lb = api.create_lb(front, service(*servers, monitor={}), service(protocol="UDP"))
     right = ovn.snapshot(lb)
     ovn.erase(lb)
-    with octavia.transaction() as transaction:
-        for each in lb, lb.members[0]:
-            transaction.write(each.id, provisioning_status="ERROR")
+    for each in lb, lb.members[0]:
+        octavia.write(each.id, provisioning_status="ERROR")
 
     api.failover(lb)
 

@@ -64,6 +64,11 @@ def test_two_subnets_of_a_network_each_get_a_probe_port(cloud, api, ovn, front, 
     assert ovn.row(lb).ip_port_mappings == expected
     assert ovn.checked(lb) == sorted(ovn.vips(lb))
     wait.becomes(lambda: ovn.probes(six), {("tcp", 8080)})
+    # OVN would answer for a local port with that port's MAC address, where no answer is awaited.
+    kinds = {
+        (port["mac_address"] == ovn.probe_mac, bool(port["device_id"])) for port in ports.values()
+    }
+    assert kinds == {(True, True), (False, False)}
 
 
 def test_every_listener_of_a_shared_pool_has_its_own_check(api, ovn, neutron, front6):

@@ -42,8 +42,8 @@ def show(cloud, lb, **options):
     return Status(cloud, "show", lb.id, "--format", "json", **options)
 
 
-def reasons(cloud, lb):
-    found = nodes(show(cloud, lb))
+def reasons(cloud, lb, **options):
+    found = nodes(show(cloud, lb, **options))
     return [found[each.id]["no_traffic_because"] for each in lb.members]
 
 
@@ -107,6 +107,20 @@ def test_reasons_that_lie_with_a_parent(cloud, api, front):
             "its listener is disabled",
             "no listener uses its pool",
         )
+    ]
+
+
+def test_a_draining_member_and_a_backup_that_is_not_needed(cloud, api, front, bind):
+    options = {"member_weights": True, "backup_members": True}
+    cloud.configure(**options)
+    bind(*(servers := cloud.neutron.servers(front, 3)))
+    members = servers[0], member(servers[1], weight=0), member(servers[2], backup=True)
+    lb = api.create_lb(front, service(*members))
+
+    assert reasons(cloud, lb, **options) == [
+        [],
+        ["its weight is 0, so it is draining"],
+        ["it is a backup, and another member is up"],
     ]
 
 

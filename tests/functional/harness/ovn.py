@@ -10,10 +10,12 @@ _ROOT_TABLES = ("Logical_Switch", "Logical_Router", "Load_Balancer")
 
 
 class Ovn:
-    def __init__(self, directory, edit_nb_schema=None):
+    def __init__(self, directory, edit_nb_schema=None, databases=None):
         self._directory = directory
-        self.nb = ovsdb.Database(directory, "nb", edit_nb_schema)
-        self.sb = ovsdb.Database(directory, "sb")
+        self.nb, self.sb = databases or (
+            ovsdb.Database(directory, "nb", edit_nb_schema),
+            ovsdb.Database(directory, "sb"),
+        )
         self._northd = ovsdb.spawn(
             directory,
             "northd",
