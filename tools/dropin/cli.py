@@ -1,13 +1,12 @@
 """Compare this checkout with ovn-octavia-provider 11.0.0, in the sandbox."""
 
 import argparse
-import contextlib
-from collections.abc import Iterator
 
-from tools.cloud import host, lifecycle, namespaces, settings, venvs
-from tools.cloud.shell import SandboxError, run_main, say, sh
-from tools.dropin import compare, fields, hosts, manual, sequences, states, transcripts
-from tools.dropin.hosts import OURS, REFERENCE
+from tools.cloud import settings
+from tools.cloud.shell import SandboxError, run_main, say
+from tools.dropin import compare, fields, manual, sequences, states, transcripts
+from tools.dropin.hosts import OURS, REFERENCE, REQUIREMENTS
+from tools.dropin.outside import inside, positive, sandbox
 from tools.dropin.sequences import Sequence
 
 EPILOG = f"""\
@@ -23,6 +22,7 @@ verbs:
 Transcripts are kept in {transcripts.DIRECTORY}.
 """
 VERBS = ("run", "record", "compare", "show", "takeover", "states", "manual")
+_RECORD = "tools.dropin.record"
 
 
 def seeds(text: str) -> list[int]:
@@ -30,12 +30,6 @@ def seeds(text: str) -> list[int]:
     if any(each[0] > each[-1] for each in ranges):
         raise ValueError(text)
     return list(dict.fromkeys(seed for each in ranges for seed in range(each[0], each[-1] + 1)))
-
-
-def positive(text: str) -> int:
-    if int(text) < 1:
-        raise ValueError(text)
-    return int(text)
 
 
 def parse() -> argparse.Namespace:
@@ -56,40 +50,14 @@ def parse() -> argparse.Namespace:
     return parser.parse_args()
 
 
-@contextlib.contextmanager
-def sandbox(*, keep: bool) -> Iterator[None]:
-    """A sandbox with a venv for each provider, so that a swap is only a restart."""
-    host.require_root()
-    host.extend_path()
-    settings.validate()
-    if settings.INSIDE:
-        raise SandboxError("this starts a sandbox of its own; run it from outside")
-    if not (keep and namespaces.init_pid() and hosts.venv(REFERENCE).exists()):
-        lifecycle.up()
-    try:
-        for provider, requirement in hosts.REQUIREMENTS.items():
-            if provider == OURS or not hosts.venv(provider).exists():
-                venvs.install_provider(hosts.venv(provider), requirement)
-        yield
-    finally:
-        if not keep:
-            lifecycle.down()
-
-
-def inside(module: str, *arguments: object) -> int:
-    python = (settings.BASE_VENV / "bin/python", "-B", "-m", f"tools.dropin.{module}")
-    command = (settings.TOOLS / "sandbox", "run", *python, *arguments)
-    return sh(*command, check=False, cwd=settings.CHECKOUT).returncode
-
-
 def record(options: argparse.Namespace, chosen: list[Sequence]) -> None:
     running = options.verb == "run"
-    with sandbox(keep=options.keep):
+    with sandbox(REQUIREMENTS, keep=options.keep):
         for provider in (REFERENCE, OURS) if running else (options.provider,):
             for sequence in chosen if options.again or (running and provider == OURS) else ():
                 transcripts.path(provider, sequence).unlink(missing_ok=True)
             missing = [each.seed for each in chosen if not transcripts.load(provider, each)]
-            if missing and inside("record", provider, options.lanes, options.steps, *missing):
+            if missing and inside(_RECORD, provider, options.lanes, options.steps, *missing):
                 raise SandboxError(f"recording failed; the logs are in {settings.LOGS}")
 
 
@@ -120,8 +88,8 @@ def main() -> int:
         case "run" | "record":
             record(options, chosen)
         case "takeover":
-            with sandbox(keep=options.keep):
-                return inside("takeover.story")
+            with sandbox(REQUIREMENTS, keep=options.keep):
+                return inside("tools.dropin.takeover.story")
         case "show":
             for sequence in chosen:
                 show(options.provider, sequence)

@@ -34,9 +34,18 @@ class Host:
     def octavia(self, session: Session) -> Api:
         return Api(session, f"http://127.0.0.1:{self.port}/v2/lbaas")
 
-    def run(self, provider: str, *, workers: int = 1, quick: bool = False) -> None:
+    def run(self, provider: str, *, workers: int = 1, launcher: Path | None = None) -> None:
         """Restart both services on this provider; octavia.conf stays as it is."""
         services.stop(*(name for name in (self.api, self.agent) if name in services.defined()))
+        self.define(provider, workers=workers, launcher=launcher)
+        services.start(self.agent, self.api)
+        if "ovn" not in [each["name"] for each in self.octavia(Session()).find("providers")]:
+            raise SandboxError(f"the provider did not load; see {LOGS}/{self.api}.log")
+
+    def define(
+        self, provider: str, *, workers: int = 1, launcher: Path | None = None, nb: str = ""
+    ) -> None:
+        """``launcher`` is a script that runs the driver agent, and ``nb`` another database."""
         root, sockets = venv(provider), Path(f"/run/octavia{self.suffix}")
         sockets.mkdir(exist_ok=True)
         env = "env " + " ".join(
@@ -44,10 +53,11 @@ class Host:
             for name in ("status", "stats", "get")
             if self.suffix
         )
-        agent = f"python -P {Path(__file__).with_name('quick_agent.py')}"
+        env += f" OS_OVN__OVN_NB_CONNECTION={nb}" if nb else ""
+        agent = f"python -P {launcher}" if launcher else "octavia-driver-agent"
         services.define(
             self.agent,
-            f"{env} {root}/bin/{agent if quick else 'octavia-driver-agent'}",
+            f"{env} {root}/bin/{agent}",
             f"test $(ss -Hxl | grep -c {sockets}/) = 3",
         )
         services.define(
@@ -57,9 +67,6 @@ class Host:
             f"--processes {workers}",
             f"curl --fail --max-time 60 http://127.0.0.1:{self.port}/",
         )
-        services.start(self.agent, self.api)
-        if "ovn" not in [each["name"] for each in self.octavia(Session()).find("providers")]:
-            raise SandboxError(f"the provider did not load; see {LOGS}/{self.api}.log")
 
 
 FIRST = Host("", 9876)

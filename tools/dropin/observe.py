@@ -6,6 +6,7 @@ import socket
 from typing import Any
 
 import pymysql
+from pymysql.constants import ER
 
 from tools.cloud.ovn import NB_SOCKET
 from tools.cloud.rest import Json
@@ -43,8 +44,13 @@ class Observer:
 
     def query(self, statement: str, values: object) -> list[Any]:
         with self._sql.cursor() as cursor:
-            cursor.execute(statement, values)
-            return list(cursor.fetchall())
+            while True:
+                try:
+                    cursor.execute(statement, values)
+                    return list(cursor.fetchall())
+                except pymysql.OperationalError as error:  # Octavia writes the same records
+                    if error.args[0] != ER.LOCK_DEADLOCK:
+                        raise
 
     def statuses(self) -> dict[str, list[str]]:
         """Also learns the ids of new objects, whose names are their labels."""

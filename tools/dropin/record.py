@@ -8,6 +8,7 @@ import sys
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from tools.cloud import services
 from tools.cloud.rest import ApiError, Json, Session
@@ -135,7 +136,7 @@ def main() -> None:
     with ThreadPoolExecutor(int(lanes)) as pool:
         say(f"preparing the networks, and Octavia with {hosts.REQUIREMENTS[provider]}")
         built = pool.map(lambda n: Lane(n, session), range(min(int(lanes), len(seeds))))
-        hosts.FIRST.run(provider, workers=3, quick=True)
+        hosts.FIRST.run(provider, workers=3, launcher=Path(__file__).with_name("quick_agent.py"))
         list(pool.map(work, list(built)))
 
 

@@ -1,0 +1,42 @@
+"""Measure this checkout, ovn-octavia-provider 11.0.0, and a floor that does nothing but report."""
+
+import argparse
+from pathlib import Path
+
+from tools.cloud.shell import run_main
+from tools.dropin import outside
+from tools.dropin.hosts import REQUIREMENTS
+
+EPILOG = """\
+parts (default: all, in this order):
+  usual    everyday work in an empty cloud
+  large    2,000 members in one pool, beside 200; without the reference
+  crowded  starting and working beside 5,000 other load balancers
+  huge     the same beside 50,000; without the reference
+"""
+PARTS = ("usual", "large", "crowded", "huge")
+PROVIDERS = {"floor": str(Path(__file__).with_name("floor")), **REQUIREMENTS}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="tools/benchmark",
+        description=__doc__,
+        epilog=EPILOG,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("parts", nargs="*", metavar="PART", help="see below")
+    add("--runs", type=outside.positive, default=3, help="of heavy work (default: %(default)s)")
+    add("--provider", action="append", choices=PROVIDERS, help="measure only these (repeatable)")
+    flags = parser.parse_args()
+    for name in set(flags.parts) - set(PARTS):
+        parser.error(f"no part {name!r}; there are: {' '.join(PARTS)}")
+    chosen = {name: PROVIDERS[name] for name in flags.provider or PROVIDERS}
+    with outside.sandbox(chosen):
+        parts = [part for part in PARTS if part in (flags.parts or PARTS)]
+        return outside.inside("tools.bench.run", flags.runs, ",".join(chosen), *parts)
+
+
+if __name__ == "__main__":
+    run_main("benchmark", main)

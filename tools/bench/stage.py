@@ -1,0 +1,139 @@
+"""The cloud that every provider is measured in, and calls that return once they have settled."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import pymysql
+
+from tools.bench import meters
+from tools.client import Cloud, Json, ovsdb, specs
+from tools.cloud import services
+from tools.cloud.settings import RUN
+from tools.cloud.shell import SandboxError
+from tools.dropin.hosts import FIRST
+
+FLOOR = "floor"
+COUNTING_AGENT = Path(__file__).with_name("counting_agent.py")
+
+_SERVERS = 50
+_POLL = 0.02
+_PATIENCE = 900
+_TABLES = ("load_balancer", "listener", "pool", "member", "health_monitor")
+_UNSETTLED = " UNION ALL ".join(
+    f"SELECT provisioning_status FROM octavia.{table} "
+    "WHERE provisioning_status NOT IN ('ACTIVE', 'DELETED')"
+    for table in _TABLES
+)
+
+
+class Stage:
+    def __init__(self) -> None:
+        # No packet is sent, and the benchmark gives the probes' verdicts itself.
+        services.kill("ovn-controller", "ovs-vswitchd", "neutron-maintenance")
+        self.provider = ""
+        # By work and then provider: the figures of each run.
+        self.results: dict[str, dict[str, list[meters.Figures]]] = defaultdict(dict)
+        self.cloud = cloud = Cloud()
+        self.front = cloud.network("front", "10.1.0.0/22")
+        self.back = cloud.network("back", "10.2.0.0/16")
+        cloud.router("router", self.front.v4, self.back.v4)
+        ports = [
+            {"network_id": self.back.id, "fixed_ips": [{"ip_address": _address(n)}]}
+            for n in range(_SERVERS)
+        ]
+        cloud.neutron.session.call("POST", f"{cloud.neutron.root}/ports", {"ports": ports})
+        self._sql = pymysql.connect(
+            unix_socket=str(RUN / "mariadb.sock"), user="root", autocommit=True, ssl_disabled=True
+        )
+
+    def switch_to(self, provider: str) -> None:
+        """Empty the cloud without the last provider's help, and start the next."""
+        self.provider = provider
+        services.stop(FIRST.api, FIRST.agent)
+        self.query("SET FOREIGN_KEY_CHECKS = 0")
+        for table in *_TABLES, "vip", "quotas":
+            self.query(f"DELETE FROM octavia.{table}")
+        ovsdb.nb.transact({"op": "delete", "table": "Load_Balancer", "where": []})
+        admin = Cloud("admin").neutron
+        for port in admin.find("ports"):
+            if port["name"].startswith("ovn-lb-"):
+                admin.delete(f"ports/{port['id']}")
+        FIRST.run(provider, launcher=COUNTING_AGENT)
+
+    def runs(self, work: str) -> list[meters.Figures]:
+        return self.results[work].setdefault(self.provider, [])
+
+    def measuring(self, work: str) -> contextlib.AbstractContextManager[None]:
+        return meters.measuring(self.runs(work), FIRST.api, FIRST.agent)
+
+    def query(self, statement: str, values: Any = None) -> list[Any]:
+        with self._sql.cursor() as cursor:
+            cursor.execute(statement, values)
+            return list(cursor.fetchall())
+
+    def insert(self, table: str, rows: list[Json]) -> None:
+        names, places = ", ".join(f"`{name}`" for name in rows[0]), ", ".join(["%s"] * len(rows[0]))
+        with self._sql.cursor() as cursor:
+            statement = f"INSERT INTO {table} ({names}) VALUES ({places})"
+            cursor.executemany(statement, [list(row.values()) for row in rows])
+
+    def record(self, table: str, column: str, value: object) -> Json:
+        with self._sql.cursor(pymysql.cursors.DictCursor) as cursor:
+            cursor.execute(f"SELECT * FROM {table} WHERE {column} = %s", [value])
+            return dict(cursor.fetchone())
+
+    def wait(self, done: Callable[[], object]) -> None:
+        deadline = time.monotonic() + _PATIENCE
+        while not done():
+            if time.monotonic() > deadline:
+                raise SandboxError(f"{self.provider} did not finish within {_PATIENCE} s")
+            time.sleep(_POLL)
+
+    def settle(self) -> None:
+        """Octavia's database is asked, since polling its API would slow the work down."""
+        self.wait(lambda: not any(s.startswith("PENDING") for (s,) in self.query(_UNSETTLED)))
+        if self.query(_UNSETTLED):
+            raise SandboxError(f"{self.provider} left something in ERROR")
+
+    def members(self, count: int, *, port: int = 8080, start: int = 0) -> list[Json]:
+        """Only the first fifty have a Neutron port, which only a monitor needs."""
+        return [
+            {"address": _address(n), "protocol_port": port, "subnet_id": self.back.v4.id}
+            for n in range(start, start + count)
+        ]
+
+    def create(self, *sizes: int, monitored: bool = False) -> Json:
+        """A load balancer with a listener and a pool for each size."""
+        listeners = [
+            specs.service(
+                f"p{n}", *self.members(size, port=8080 + n), port=80 + n, monitored=monitored
+            )
+            for n, size in enumerate(sizes)
+        ]
+        lb = self.cloud.octavia.create(
+            "loadbalancers", provider="ovn", vip_subnet_id=self.front.v4.id, listeners=listeners
+        )
+        self.settle()
+        return lb
+
+    def add_member(self, lb: Json, number: int) -> None:
+        (member,) = self.members(1, start=number)
+        self.cloud.octavia.create(f"pools/{lb['pools'][0]['id']}/members", **member)
+        self.settle()
+
+    def set_members(self, lb: Json, count: int) -> None:
+        path = f"pools/{lb['pools'][0]['id']}/members"
+        self.cloud.octavia.put(path, {"members": self.members(count)})
+        self.settle()
+
+    def delete(self, lb: Json) -> None:
+        self.cloud.octavia.delete(f"loadbalancers/{lb['id']}?cascade=true")
+        self.settle()
+
+
+def _address(number: int) -> str:
+    return f"10.2.{1 + number // 200}.{1 + number % 200}"
