@@ -59,15 +59,15 @@ thorough = settings(
 def histories(draw):
     """An empty load balancer, calls that Octavia would admit, and the graph after each."""
     graph = start = balancer(vips=draw(st.sampled_from([(VIP4,), (VIP4, VIP6)])))
-    calls = []
+    calls, weights = [], draw(st.sampled_from([[None], [0, 2, 4, 6]]))
     for n in range(draw(st.integers(1, 25))):
-        change = draw(st.sampled_from(_admissible(draw, graph, n)))
+        change = draw(st.sampled_from(_admissible(draw, graph, n, weights)))
         graph = _as_octavia(graph, change)
         calls.append((change, graph))
     return start, calls
 
 
-def _admissible(draw, graph, n):
+def _admissible(draw, graph, n, weights):
     on, protocol = draw(st.integers(0, 3)) > 0, draw(st.sampled_from([Protocol.TCP, Protocol.UDP]))
     wishes = {
         "algorithm": draw(st.sampled_from(Algorithm)),
@@ -80,7 +80,9 @@ def _admissible(draw, graph, n):
         )
 
     def some_member(id):
-        return member(id, *draw(st.sampled_from(HOSTS)), port=1000 + int(id[1:]), enabled=on)
+        rank = {"weight": draw(st.sampled_from(weights)), "backup": draw(st.integers(0, 4)) == 0}
+        host = draw(st.sampled_from(HOSTS))
+        return member(id, *host, port=1000 + int(id[1:]), enabled=on, **rank)
 
     new_pool = pool(f"p{n}", protocol=protocol, enabled=on, **wishes)
     found = [
@@ -140,7 +142,7 @@ def play(start, calls):
 
 
 def meaning(rows):
-    """Without UUIDs, the order of JSON keys, and what several pools of a row may compete for."""
+    """Without UUIDs, orders, and what several pools of a row may compete for."""
     parsed = {keys.SWITCH_REFS: json.loads, keys.MEMBER_STATUS: json.loads}
     parsed |= {
         keys.MONITORS: lambda v: set(json.loads(v)),
@@ -149,7 +151,7 @@ def meaning(rows):
     return {
         row.protocol: (
             {key: parsed.get(key, str)(value) for key, value in row.external_ids.items()},
-            row.vips,
+            {key: sorted(value.split(",")) for key, value in row.vips.items()},
             row.ip_port_mappings,
             sorted(
                 (c.vip, sorted(c.options.items()), sorted(c.external_ids.items()))
@@ -187,7 +189,7 @@ def test_decoding_inverts_rendering(history):
     def recorded(lb):
         lb = health.assess(lb, with_ports(lb))
         return lb.with_pools(
-            *(replace(p, algorithm=None, affinity=None) for p in lb.pools.values())
+            *(replace(p.reduced(), algorithm=None, affinity=None) for p in lb.pools.values())
         )
 
     assert recorded(decoded.balancer) == recorded(graph)

@@ -147,9 +147,11 @@ def test_a_seed_always_gives_the_same_calls():
     [("options", "affinity_timeout", True), ("vips", "10.0.1.100:80", False)],
 )
 def test_an_excuse_covers_only_its_own_fields_and_only_if_ours_is_right(column, key, excused):
-    sequence = sequences.generate(1, 1)
-    (step,) = sequence.steps
-    assert not any(pool.affinity for pool in step.after.lb.pools.values())
+    sequence = next(
+        each
+        for each in (sequences.generate(seed, 1) for seed in range(1, 50))
+        if (lb := each.steps[0].after.lb) and not any(pool.affinity for pool in lb.pools.values())
+    )
     right = {"answer": "accepted", "statuses": {}, "ports": [], "rows": STATES[0]["rows"][:1]}
     right["rows"] = [right["rows"][0] | {"options": {}, "vips": {}}]
     wrong = copy.deepcopy(right)
