@@ -265,7 +265,10 @@ def _vet_schema() -> None:
 
 def _put_monitor(given: Fields, action: Action) -> None:
     change = changes.PutMonitor(
-        action=action, pool_id=given["pool_id"], monitor=graph.monitor(given)
+        action=action,
+        pool_id=given["pool_id"],
+        monitor=graph.monitor(given),
+        empty_pool_status=Operating.OFFLINE if action is Action.CREATE else None,
     )
     _submit(PoolContext(engine.current(), given["pool_id"]).balancer_id, change)
 

@@ -49,7 +49,8 @@ def attach(row: Row, before: Balancer | None, after: Balancer, topology: Topolog
     inside = [i for i in topology.interfaces if i.router in routers and not i.gateway]
     main_family = family(after.vips[0].address)
     switches = {i.switch for i in inside if i.family == main_family and not i.pinned}
-    switches |= now.counts.keys() | (row.switches & {*counts, *(i.switch for i in inside)})
+    kept = {*counts, *(i.switch for i in inside if i.switch not in was.counts)}
+    switches |= now.counts.keys() | (row.switches & kept)
 
     ids = dict(row.external_ids)
     if counts != stored_counts:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from tools.dropin import expected
 from tools.dropin.entry import Entry, Excuse
 from tools.dropin.sequences import Step
 
@@ -9,6 +10,7 @@ Trigger = Callable[[Step], object]
 
 _PLACES = r"\w+ (switch|router|lr_ref|ls_refs) .*"
 _HEALTH = r"operating .*|\w+ (member_status|mapping) .*|port probe-.*"
+_MEMBER_STATUS = r"operating m\d+|\w+ member_status .*"
 _VIPS = r"\w+ vips .*"
 _CHECKS = r"\w+ check .*"
 
@@ -33,6 +35,29 @@ def _members_leave(step: Step) -> bool:
 def _further_row(step: Step) -> bool:
     old, new = step.before.lb, step.after.lb
     return bool(new and len(new.protocols) > 1 and not (old and new.protocols <= old.protocols))
+
+
+def _disabled_last_child(step: Step) -> bool:
+    old, new = step.before.lb, step.after.lb
+    child = old and {**old.pools, **old.listeners}.get(step.call.target)
+    return bool(child and new and not child.enabled and child.protocol not in new.protocols)
+
+
+def _empty_pool_beside_members(step: Step) -> bool:
+    pools = step.after.lb.pools.values() if step.after.lb else ()
+    return bool(
+        {p.protocol for p in pools if p.members} & {p.protocol for p in pools if not p.members}
+    )
+
+
+def _health_of_members(step: Step) -> set[str]:
+    balancers = filter(None, (step.before.lb, step.after.lb))
+    return {
+        expected.health(pool, member)
+        for lb in balancers
+        for pool in lb.pools.values()
+        for member in pool.members.values()
+    }
 
 
 ENTRIES = (
@@ -93,7 +118,7 @@ ENTRIES = (
         "listener-link",
         "Keeps the key of a listener that is deleted while disabled. Writes ``pool_None`` and "
         "sends no status when a default pool is cleared. Does not link a new pool to its "
-        "listener if either is disabled.",
+        "listener if either is disabled, and shows such a pool ``ONLINE``.",
         "A listener's key always names its present default pool, and goes with the listener.",
         "The first two lock the load balancer for good; the third never carries traffic.",
         (
@@ -102,7 +127,15 @@ ENTRIES = (
                 _hazard("deleted-disabled-listener", "cleared-default-pool", "disabled-link"),
             ),
             Excuse(r"provisioning lb?\d+", _hazard("cleared-default-pool"), "PENDING_UPDATE"),
+            Excuse(r"operating p\d+", _hazard("disabled-link"), "ONLINE"),
         ),
+    ),
+    Entry(
+        "empty-row",
+        "Keeps a protocol's row when its last listener or pool is deleted while disabled.",
+        "The row goes, as it does for an enabled one.",
+        "Nothing would ever remove it.",
+        (Excuse(r"(bare|tcp|udp|sctp) .*", _disabled_last_child),),
     ),
     Entry(
         "further-protocol",
@@ -112,7 +145,7 @@ ENTRIES = (
         "A disabled load balancer would carry traffic, or an enabled one none.",
         (
             Excuse(rf"\w+ key enabled|{_VIPS}", _hazard("further-row-state")),
-            Excuse(_PLACES, _further_row),
+            Excuse(rf"{_PLACES}|\w+ key ls_refs", _further_row),
         ),
     ),
     Entry(
@@ -126,12 +159,55 @@ ENTRIES = (
     Entry(
         "monitor-scope",
         "Treats the members of a pool without a monitor as monitored if another pool of the "
-        "protocol has one. Sends no status for a monitor on a disabled pool.",
+        "protocol has one. Ignores a monitor on a disabled pool, and sends no status for it.",
         "A monitor concerns its own pool, enabled or not.",
         "``ONLINE`` was reported for members that nothing probes.",
         (
             Excuse(_HEALTH, _hazard("unmonitored-neighbour")),
-            Excuse(f"provisioning .*|{_HEALTH}", _hazard("monitor-on-disabled-pool")),
+            Excuse(
+                rf"provisioning .*|{_HEALTH}|{_CHECKS}|\w+ key octavia:healthmonitors",
+                _hazard("monitor-on-disabled-pool"),
+            ),
+        ),
+    ),
+    Entry(
+        "member-health",
+        "Shows a monitored member as ``NO_MONITOR`` after an update without ``admin_state_up``, "
+        "and one without a port as ``ONLINE`` when it is enabled again.",
+        "An update leaves a member's health as it is.",
+        "No probe result would come to correct either.",
+        (
+            Excuse(_MEMBER_STATUS, _call("member update"), "NO_MONITOR", "ONLINE|ERROR"),
+            Excuse(_MEMBER_STATUS, _call("member update", "member batch"), "ONLINE", "ERROR"),
+        ),
+    ),
+    Entry(
+        "parent-status",
+        "A load balancer shows the health of the protocol reported last. An update resets a pool "
+        "to ``ONLINE``, deleting its monitor leaves it ``DEGRADED``, and a disabled member keeps "
+        "it from ``ERROR``.",
+        "Every parent's status follows from its enabled members, after every call.",
+        "A load balancer that carried nothing could show ``ONLINE``.",
+        (Excuse(r"operating (lb|l|p)\d+", lambda step: "ERROR" in _health_of_members(step)),),
+    ),
+    Entry(
+        "empty-pool",
+        "Shows a pool without members as ``ONLINE`` if another pool of its protocol has some.",
+        "Shows it as if it were the only pool.",
+        "One pool's members say nothing about another.",
+        (Excuse(r"operating p\d+", _empty_pool_beside_members, "ONLINE"),),
+    ),
+    Entry(
+        "probe-ports",
+        "Keeps a probe port for disabled members. Makes every probe port a local port with a MAC "
+        "address of its own.",
+        "Removes it with the last member that is probed. A network's first probe port has the MAC "
+        "address of OVN's probes, and its others have no ``device_id``.",
+        "An unused port keeps its subnet from being deleted. A member that learns another MAC "
+        "address is marked down although it is healthy.",
+        (
+            Excuse("port probe-.*", lambda step: "OFFLINE" in _health_of_members(step), ours="-"),
+            Excuse("port probe-.*", lambda step: True, ".* device=ovn-lb-hm-.*", ".* device= .*"),
         ),
     ),
     Entry(
@@ -157,7 +233,7 @@ ENTRIES = (
         "Disabling and enabling a listener should not empty its pool.",
         (
             Excuse(
-                r"operating m\d+|\w+ member_status .*",
+                _MEMBER_STATUS,
                 _hazard("probes-withdrawn", "monitored-listeners"),
                 "OFFLINE",
             ),

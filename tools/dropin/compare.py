@@ -1,5 +1,6 @@
 """Two providers' transcripts against each other."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from tools.dropin.entry import Difference, Entry, Excuse
 from tools.dropin.sequences import Sequence, Step
 
 Standing = dict[str, list[tuple[Entry, Excuse]]]  # by field
+_ROW = re.compile("^(bare|tcp|udp|sctp) ")
 
 
 @dataclass
@@ -81,7 +83,10 @@ def _excuses(
     difference: Difference, step: Step, wanted: expected.Choices, standing: Standing
 ) -> Iterator[tuple[Entry, Excuse]]:
     arising = [(entry, x) for entry in allowed.ENTRIES for x in entry.excuses if x.arises(step)]
-    for entry, excuse in dict.fromkeys([*standing.get(difference.field, ()), *arising]):
+    # A row that changes its protocol takes its differences along.
+    name = _ROW.sub("", difference.field)
+    earlier = [x for old, found in standing.items() if _ROW.sub("", old) == name for x in found]
+    for entry, excuse in dict.fromkeys([*earlier, *arising]):
         if excuse.covers(difference, wanted):
             yield entry, excuse
 

@@ -25,13 +25,14 @@ class Excuse:
     fields: str  # a pattern
     arises: Callable[[Step], object]
     theirs: str = ".*"  # a pattern for the reference's value; "-" stands for an absent field
-    ours: str | None = None  # a pattern; by default, what the user's requests call for
+    ours: str = ".*"  # likewise; it must also be what the user's requests call for
 
     def covers(self, difference: Difference, expected: Choices) -> bool:
         field, theirs, ours = difference
         if not (re.fullmatch(self.fields, field) and _matches(self.theirs, theirs)):
             return False
-        return _matches(self.ours, ours) if self.ours else ours in expected.get(field, {None})
+        right = field == "answer" or ours in expected.get(field, {None})
+        return right and _matches(self.ours, ours)
 
 
 @dataclass(frozen=True)

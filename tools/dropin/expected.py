@@ -27,7 +27,7 @@ def of(world: World) -> Choices:
         if pool.enabled and not pool.members:
             choices[f"operating {label}"] = {"ONLINE", "OFFLINE"}
         for member in _probed(pool):
-            choices[f"port probe-{member.subnet}"] = {_probe_port(member.subnet)}
+            choices[f"port probe-{member.subnet}"] = set(_probe_ports(member.subnet))
     for protocol in lb.protocols or {"bare"}:
         row, pools = protocol.lower(), lb.pools_of(protocol).values()
         pairs = (*_keys(lb, protocol), *_traffic(lb, protocol), *_places(world, lb, protocol))
@@ -53,11 +53,13 @@ def _probed(pool: Pool) -> list[Member]:
     return [member for member in pool.members.values() if health(pool, member) == "ONLINE"]
 
 
-def _probe_port(subnet: str) -> str:
+def _probe_ports(subnet: str) -> Iterator[str]:
+    """Which of a network's two comes first, and has a device id, depends on the calls' order."""
     name, address = f"ovn-lb-hm-{subnet}", f"{w.PREFIXES[subnet]}{w.PROBE_SOURCE}"
-    port = {"id": f"probe-{subnet}", "name": name, "project": "admin", "device": name, "up": 1}
-    owner = "ovn-lb-hm:distributed"
-    return spelled({**port, "owner": owner, "security": 0, "subnet": subnet, "address": address})
+    port = {"id": f"probe-{subnet}", "name": name, "project": "admin", "up": 1, "security": 0}
+    port |= {"owner": "ovn-lb-hm:distributed", "subnet": subnet, "address": address}
+    for device in (name, "") if f"{subnet[0]}6" in w.PREFIXES else (name,):
+        yield spelled({**port, "device": device})
 
 
 def _operating(lb: Balancer) -> Pairs:

@@ -4,6 +4,7 @@ Only order is lost: of backends, members, routers and JSON keys.
 """
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 
 from tools.cloud.rest import Json
@@ -26,7 +27,7 @@ def spelled(values: Mapping[str, object]) -> str:
 
 
 def _pairs(record: Json) -> Iterator[tuple[str, str]]:
-    yield "answer", record["answer"]
+    yield "answer", re.sub(r"::2\w\w\b", "::generated", record["answer"])
     for label, (provisioning, operating) in record["statuses"].items():
         yield f"provisioning {label}", provisioning
         yield f"operating {label}", operating

@@ -47,17 +47,22 @@ class Recorder:
         seen: Json = {}
         for step in sequence.steps:
             began = time.monotonic()
-            try:
-                self._lane.send(step.call)
-                answer = "accepted"
-            except ApiError as error:
-                answer = self._observer.normalised(f"{error.status} {error.fault}", "", [])
+            # Octavia's request can lose to its driver agent, before the provider is called.
+            while "Deadlock found" in (answer := self._answer(step)):
+                time.sleep(_POLL)
             seen = self._settled(step, seen)
             yield {**seen, "answer": answer, "seconds": round(time.monotonic() - began, 1)}
             if step.hazard or not step.after.lb:
                 self._discard()
             elif any(status != "ACTIVE" for status, _ in seen["statuses"].values()):
                 self._observer.unlock()
+
+    def _answer(self, step: Step) -> str:
+        try:
+            self._lane.send(step.call)
+        except ApiError as error:
+            return str(self._observer.normalised(f"{error.status} {error.fault}", "", []))
+        return "accepted"
 
     def _settled(self, step: Step, previous: Json) -> Json:
         while True:
