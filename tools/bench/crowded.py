@@ -8,10 +8,10 @@ from tools.cloud import services
 from tools.dropin.hosts import FIRST
 
 _IDLE = 30  # seconds
-_ADDITIONS = 9
+_ADDITIONS = 30
 
 
-def measure(stage: Stage, balancers: int) -> None:
+def measure(stage: Stage, balancers: int, runs: int) -> None:
     """The crowd must be running, and the provider too, on the empty database."""
     _add_members(stage, "add a member, empty NB")
     services.stop(FIRST.api, FIRST.agent)
@@ -33,6 +33,14 @@ def measure(stage: Stage, balancers: int) -> None:
         }
     )
 
+    for _ in range(runs):
+        _start_api(stage, size)
+    _add_members(stage, f"add a member, {size}")
+    stage.runs(f"API worker, {size}").append({"MB": meters.usage(FIRST.api).memory})
+
+
+def _start_api(stage: Stage, size: str) -> None:
+    services.stop(FIRST.api)
     began = time.monotonic()
     services.start(FIRST.api)
     seconds, cpu = time.monotonic() - began, meters.usage(FIRST.api).cpu
@@ -40,8 +48,6 @@ def measure(stage: Stage, balancers: int) -> None:
     stage.create()
     first = time.monotonic() - began - seconds
     stage.runs(f"first operation, {size}").append({"seconds": first})
-    _add_members(stage, f"add a member, {size}")
-    stage.runs(f"API worker, {size}").append({"MB": meters.usage(FIRST.api).memory})
 
 
 def _add_members(stage: Stage, work: str) -> None:

@@ -28,7 +28,7 @@ def measure(stage: Stage, part: str, providers: list[str], runs: int) -> None:
         elif part == "large":
             usual.measure_large(stage)
         else:
-            crowded.measure(stage, _CROWDS[part])
+            crowded.measure(stage, _CROWDS[part], runs if part == "crowded" else 1)
 
 
 def print_table(stage: Stage) -> None:

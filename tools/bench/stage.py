@@ -59,9 +59,9 @@ class Stage:
             self.query(f"DELETE FROM octavia.{table}")
         ovsdb.nb.transact({"op": "delete", "table": "Load_Balancer", "where": []})
         admin = Cloud("admin").neutron
-        for port in admin.find("ports"):
-            if port["name"].startswith("ovn-lb-"):
-                admin.delete(f"ports/{port['id']}")
+        left = "SELECT id FROM neutron.ports WHERE name LIKE 'ovn-lb-%%' AND network_id IN %s"
+        for (id,) in self.query(left, [[self.front.id, self.back.id]]):
+            admin.delete(f"ports/{id}")
         FIRST.run(provider, launcher=COUNTING_AGENT)
 
     def runs(self, work: str) -> list[meters.Figures]:
