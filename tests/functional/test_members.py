@@ -118,3 +118,16 @@ def test_costs_do_not_grow_with_the_member_count(cloud, api, ovn, front, back, r
     # Octavia needs about 0.1 s for each deleted member, and the client waits 30 s.
     assert max(deletions) <= 100
     assert len(cloud.sockets.messages) < 50
+
+
+def test_adding_to_a_large_pool_is_one_transaction_and_four_records(cloud, api, ovn, front, back):
+    *old, new = cloud.neutron.servers(back, 201)
+    lb = api.create_lb(front, service(*old))
+    writes, requests = ovn.writes(), cloud.neutron_api.count()
+    messages, gets = len(cloud.sockets.messages), len(cloud.sockets.gets)
+
+    api.create_member(lb.pools[0], new)
+
+    assert (ovn.writes(), cloud.neutron_api.count()) == (writes + 1, requests)
+    assert (len(cloud.sockets.messages), len(cloud.sockets.gets)) == (messages + 1, gets)
+    assert len(cloud.sockets.records(since=messages)) == 4

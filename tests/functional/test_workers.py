@@ -3,6 +3,7 @@
 import gc
 import re
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 from octavia_lib.api.drivers import data_models
 
@@ -18,6 +19,11 @@ from .harness.octavia_models import service
 
 def _build_driver():
     OvnProviderDriver()
+
+
+def _memory():
+    gc.collect()
+    return len(gc.get_objects()), int(Path("/proc/self/statm").read_text().split()[1]) / 256
 
 
 def _at_once(function, *items):
@@ -148,7 +154,7 @@ def test_each_operation_logs_one_line_with_its_request_id(cloud, api, front):
         assert re.search(r"\d ?m?s\b", line)
 
 
-def test_thousands_of_calls_leave_threads_and_connections_flat(cloud, api, ovn, front):
+def test_thousands_of_calls_leave_threads_connections_and_memory_flat(cloud, api, ovn, front):
     worker = cloud.start_worker()
     worker.run(gc.set_threshold, 100, 2, 2)
     hasty = api.but(driver=worker.driver, wait=False)
@@ -163,7 +169,11 @@ def test_thousands_of_calls_leave_threads_and_connections_flat(cloud, api, ovn, 
             api.settle(lb.id)
         return *wait.quiet(lambda: worker.run(processes.usage), 0.1), ovn.nb.sessions()
 
-    early, late = usage_after(5), usage_after(45)
+    early, (objects, megabytes) = usage_after(5), worker.run(_memory)
+    late, memory = usage_after(125), worker.run(_memory)
 
+    print(f"threads, descriptors, sessions: {early} {late}; memory: {objects, megabytes} {memory}")
+    assert memory[0] < objects + 1000  # one for each call would be 5,000
+    assert memory[1] < megabytes + 5
     assert all(now <= before for now, before in zip(late, early, strict=True)), (early, late)
     assert set(cloud.octavia.statuses(*balancers)) == {"ACTIVE/ONLINE"}
