@@ -56,7 +56,8 @@ class Session(connection.OvsdbIdl):  # type: ignore[misc]
         return True
 
     def notify(self, event: str, row: Any, updates: Any = None) -> None:
-        self._on_row(row._table.name, row, event != idl.ROW_DELETE)
+        if row._table.name in self.tables:  # older libraries also announce rows of _Server
+            self._on_row(row._table.name, row, event != idl.ROW_DELETE)
 
     def run(self) -> bool:
         changed = super().run()

@@ -99,7 +99,8 @@ def columns(record):
 def partial(record, fields):
     """Build the new object of an update: its id, the fields of the request, and nothing else."""
     model, id_field = _MODELS[record["kind"]]
-    return model(**{id_field: record["id"]}, **fields)
+    known = {name: fields[name] for name in fields.keys() & vars(model())}  # by this octavia-lib
+    return model(**{id_field: record["id"]}, **known)
 
 
 def whole(records, record, lazy=False):
