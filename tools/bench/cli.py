@@ -12,7 +12,7 @@ parts (default: all, in this order):
   usual    everyday work in an empty cloud
   large    2,000 members in one pool, beside 200; without the reference
   crowded  starting and working beside 5,000 other load balancers
-  huge     the same beside 50,000; without the reference
+  huge     the same beside 50,000; this checkout only
 """
 PARTS = ("usual", "large", "crowded", "huge")
 PROVIDERS = {"floor": str(Path(__file__).with_name("floor")), **REQUIREMENTS}
@@ -27,7 +27,7 @@ def main() -> int:
     )
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help="see below")
-    add("--runs", type=outside.positive, default=3, help="of heavy work (default: %(default)s)")
+    add("--runs", type=outside.positive, default=2, help="of heavy work (default: %(default)s)")
     add("--provider", action="append", choices=PROVIDERS, help="measure only these (repeatable)")
     flags = parser.parse_args()
     for name in set(flags.parts) - set(PARTS):

@@ -12,6 +12,8 @@ from tools.cloud.shell import run_main, say
 from tools.dropin.hosts import OURS, REFERENCE
 
 _CROWDS = {"crowded": 5000, "huge": 50_000}
+# The reference would take hours, and the floor does not see the crowd.
+_LEFT_OUT = {"large": (REFERENCE,), "huge": (REFERENCE, FLOOR)}
 
 
 def measure(stage: Stage, part: str, providers: list[str], runs: int) -> None:
@@ -19,8 +21,8 @@ def measure(stage: Stage, part: str, providers: list[str], runs: int) -> None:
         say(f"{part}: filling a Northbound database")
         crowd.start(stage, _CROWDS[part])
     for provider in providers:
-        if provider == REFERENCE and part in ("large", "huge"):
-            continue  # it would take hours
+        if provider in _LEFT_OUT.get(part, ()):
+            continue
         say(f"{part}: measuring {provider}")
         stage.switch_to(provider)
         if part == "usual":
