@@ -1,1 +1,7 @@
 """Commands."""
+
+import warnings
+
+# futurist imports eventlet wherever that is installed, which prints a screenful of deprecations.
+with warnings.catch_warnings(action="ignore"):
+    import futurist  # noqa: F401

@@ -3,6 +3,8 @@
 import subprocess
 import urllib.request
 
+import pytest
+
 from tests.e2e.world import World, probed, shows
 from tools.client import Cloud, eventually, faults, specs
 
@@ -23,6 +25,12 @@ def test_the_check_passes_and_notices_a_stopped_agent() -> None:
     eventually(lambda: status("check").returncode, 0)
     with faults.stopped(faults.AGENT):
         assert status("check").returncode == 2
+
+
+@pytest.mark.parametrize("command", ["octavia-ovn-status", "octavia-ovn-db-sync-util"])
+def test_a_command_prints_no_warnings_in_octavias_environment(command: str) -> None:
+    result = subprocess.run([command, "--help"], capture_output=True, text=True)
+    assert (result.returncode, result.stderr) == (0, "")
 
 
 def test_a_failed_member_and_a_recovery_are_shown_and_counted(cloud: Cloud, world: World) -> None:
