@@ -5,8 +5,11 @@ import re
 import pytest
 
 from tests.e2e.world import World, backend, probed, reaches, shows
-from tools.client import Cloud, LoadBalancer, Vm, eventually, ovsdb, specs, stays, who_answers
+from tools.client import Cloud, LoadBalancer, Vm, ask, eventually, ovsdb, specs, stays, who_answers
 from tools.client.ovsdb import endpoint
+from tools.client.waiting import until
+from tools.cloud.settings import NB
+from tools.cloud.shell import sh
 
 
 def parents(status: str) -> dict[str, str]:
@@ -155,6 +158,30 @@ def test_a_disabled_monitor_stops_probing(cloud: Cloud, world: World) -> None:
     health = {"web/web1": "ERROR", "web/web2": "ONLINE", "web/monitor": "ONLINE"}
     shows(lb, parents("DEGRADED") | health)
     reaches(lb.vip, world.web2, source=world.near)
+
+
+def test_a_member_that_asks_for_the_probe_source_too_early_is_not_marked_down(
+    cloud: Cloud, world: World
+) -> None:
+    vm = world.web1
+    web = specs.service("web", specs.member(vm), specs.member(vm, 6), monitored=True)
+    lb = cloud.load_balancer(world.front.v4, web, also_on=world.front.v6)
+    mappings = ovsdb.rows(lb.id)[0]["ip_port_mappings"].values()
+    sources = [mapping.partition(":")[2].strip("[]") for mapping in mappings]
+    assert len(sources) == 2
+
+    # A disabled monitor holds still the moment at which the probe ports have no probes' flows yet.
+    lb.update("web/monitor", admin_state_up=False)
+    sh("ovn-nbctl", f"--db={NB}", "--wait=hv", "--timeout=30", "sync")
+    sh("ip", "-n", vm.name, "neigh", "flush", "all")
+    for source in sources:
+        ask(source, 80, source=vm, protocol="UDP", count=1)
+    lb.update("web/monitor", admin_state_up=True)
+
+    def verdicts() -> list[str]:
+        return [status for row in ovsdb.probes(vm.port_id) for status in row["status"]]
+
+    assert until(verdicts, lambda seen: len(seen) == 2, "two verdicts") == ["online", "online"]
 
 
 def test_a_rebuilt_server_is_probed_again_by_itself(
