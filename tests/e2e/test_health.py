@@ -5,7 +5,18 @@ import re
 import pytest
 
 from tests.e2e.world import World, backend, probed, reaches, shows
-from tools.client import Cloud, LoadBalancer, Vm, ask, eventually, ovsdb, specs, stays, who_answers
+from tools.client import (
+    Cloud,
+    LoadBalancer,
+    Vm,
+    ask,
+    eventually,
+    faults,
+    ovsdb,
+    specs,
+    stays,
+    who_answers,
+)
 from tools.client.ovsdb import endpoint
 from tools.client.waiting import until
 from tools.cloud.settings import NB
@@ -170,13 +181,19 @@ def test_a_member_that_asks_for_the_probe_source_too_early_is_not_marked_down(
     sources = [mapping.partition(":")[2].strip("[]") for mapping in mappings]
     assert len(sources) == 2
 
-    # A disabled monitor holds still the moment at which the probe ports have no probes' flows yet.
-    lb.update("web/monitor", admin_state_up=False)
-    sh("ovn-nbctl", f"--db={NB}", "--wait=hv", "--timeout=30", "sync")
-    sh("ip", "-n", vm.name, "neigh", "flush", "all")
-    for source in sources:
-        ask(source, 80, source=vm, protocol="UDP", count=1)
-    lb.update("web/monitor", admin_state_up=True)
+    def aim(vips: dict[str, str]) -> None:
+        for check, vip in vips.items():
+            setting = "set", "Load_Balancer_Health_Check", check, f'vip="{vip}"'
+            sh("ovn-nbctl", f"--db={NB}", "--wait=hv", "--timeout=30", *setting)
+
+    # Hold still the moment at which the probe ports exist, and the probes' flows do not yet.
+    checks = {check["_uuid"]: check["vip"] for check in ovsdb.health_checks(lb.id)}
+    with faults.stopped(faults.AGENT):
+        aim(dict.fromkeys(checks, ""))
+        sh("ip", "-n", vm.name, "neigh", "flush", "all")
+        for source in sources:
+            ask(source, 80, source=vm, protocol="UDP", count=1)
+        aim(checks)
 
     def verdicts() -> list[str]:
         return [status for row in ovsdb.probes(vm.port_id) for status in row["status"]]
