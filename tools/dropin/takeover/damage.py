@@ -41,7 +41,7 @@ def pending(tenant: Tenant) -> list[str]:
 
 
 def _stored(tenant: Tenant, key: str) -> str:
-    return str(ovsdb.rows(tenant.lb.id)[0]["external_ids"].get(key, ""))
+    return str(ovsdb.rows(tenant.lb.id)[-1]["external_ids"].get(key, ""))
 
 
 def _vanished_listener(site: Site, tenant: Tenant) -> None:
@@ -61,12 +61,15 @@ def _no_pool(site: Site, tenant: Tenant) -> None:
 
 
 def _unlinked(site: Site, tenant: Tenant) -> None:
+    """On UDP: once mended, the persistence holds for every pool of its protocol."""
     lb = tenant.lb
-    lb.add_listener(specs.listener("old", 81))
-    lb.add_pool(specs.pool("late", admin_state_up=False), "old")
-    lb.update("late", admin_state_up=True, session_persistence={"type": "SOURCE_IP"})
+    lb.add_listener(specs.listener("old", 81, "UDP"))
+    lb.add_pool(specs.pool("late", "UDP", admin_state_up=False), "old")
+    persistence = {"type": "SOURCE_IP"}
+    lb.octavia.update(lb.path("late"), admin_state_up=True, session_persistence=persistence)
+    eventually(lambda: pending(tenant), ["old"])
     assert _stored(tenant, f"listener_{lb.id_of('old')}") == f"81:pool_{lb.id_of('late')}:D"
-    assert ovsdb.rows(lb.id)[0]["options"] == {"affinity_timeout": "None"}
+    assert ovsdb.rows(lb.id)[-1]["options"] == {"affinity_timeout": "None"}
 
 
 def _monitor(site: Site, tenant: Tenant) -> None:

@@ -65,6 +65,11 @@ def repeat(action: Callable[[str], None], target: str) -> None:
 
 
 def main(targets: list[str]) -> None:
+    # Under persistence OVN spends a client's first packet on learning it, and UDP does not resend.
+    for target in targets:
+        if target.startswith("UDP"):
+            with connect(target) as client:
+                client.send(b"\n")
     jobs = [(fresh, each) for each in targets]
     jobs += [(lasting, each) for each in targets if each.startswith("TCP")]
     threads = [threading.Thread(target=repeat, args=job) for job in jobs]

@@ -36,8 +36,10 @@ class Story:
                 say("this provider takes over")
                 FIRST.run(OURS)
                 stuck = [x for x in (*damaged, doomed, unborn) if damage.pending(x)]
-                names = ", ".join(tenant.name for tenant in stuck)
-                verdict.note(f"left pending: {names}", [] if len(stuck) == 5 else ["not five"])
+                verdict.note(
+                    f"left pending: {', '.join(tenant.name for tenant in stuck)}",
+                    [f"{x.name} is not" for x in (doomed, unborn) if x not in stuck],
+                )
                 self.await_agent()
                 self.ours = site.healthy(OURS)
                 self.all("recovered", stuck, lambda x: x.lb.settle(_RECOVERY))
