@@ -9,6 +9,9 @@ from tools.client import eventually, faults, ovsdb, specs
 from tools.cloud.shell import sh
 from tools.dropin.takeover.fleet import Site, Tenant, each
 
+# Still pending at the takeover. "monitor" starts so too, but does not always stay so.
+STUCK = ("vanished_listener", "no_pool", "unlinked", "half-deleted", "half-made")
+
 _GONE = "neutron-00000000-0000-0000-0000-000000000000"
 
 

@@ -36,10 +36,9 @@ class Story:
                 say("this provider takes over")
                 FIRST.run(OURS)
                 stuck = [x for x in (*damaged, doomed, unborn) if damage.pending(x)]
-                verdict.note(
-                    f"left pending: {', '.join(tenant.name for tenant in stuck)}",
-                    [f"{x.name} is not" for x in (doomed, unborn) if x not in stuck],
-                )
+                names = [tenant.name for tenant in stuck]
+                missing = [f"{name} is not" for name in damage.STUCK if name not in names]
+                verdict.note(f"left pending: {', '.join(names)}", missing)
                 self.await_agent()
                 self.ours = site.healthy(OURS)
                 self.all("recovered", stuck, lambda x: x.lb.settle(_RECOVERY))
