@@ -2,7 +2,6 @@
 
 import contextlib
 import datetime
-import enum
 import threading
 from collections.abc import Callable, Iterator
 from concurrent import futures
@@ -19,6 +18,7 @@ from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine, sync
 from ovn_lb_provider.engine.repair import Result
 from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.model.enums import StrEnum
 from ovn_lb_provider.ovsdb.northbound import LOCK, Abilities
 from ovn_lb_provider.ovsdb.replica import Replica, Table
 
@@ -27,7 +27,7 @@ _ENTRY_POINTS = ("octavia.api.drivers", "octavia.driver_agent.provider_agents")
 _SYNC = "octavia-ovn-db-sync-util"
 
 
-class Level(enum.StrEnum):
+class Level(StrEnum):
     OK = "ok"
     WARNING = "warning"
     FAILURE = "failure"
@@ -201,7 +201,7 @@ def _pending(conf: cfg.ConfigOpts) -> Verdict:
     stamps = Octavia(conf, timing.request).pending(Deadline(_TOTAL))
     # By now the agent should have taken over, and finished.
     limit = timing.takeover + timing.report
-    since = datetime.datetime.now(datetime.UTC) - datetime.timedelta(seconds=limit)
+    since = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(seconds=limit)
     if stuck := sorted(
         id for id, each in stamps.items() if (each.updated_at or "") < since.isoformat()
     ):

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from concurrent import futures
-from typing import Self, TypeVar
+from typing import TypeVar
 
 import futurist
 from oslo_config import cfg
@@ -35,7 +35,7 @@ class Engine:
         self.queue = Queue(_WORKERS)
         self._errands = futurist.ThreadPoolExecutor(max_workers=_WORKERS)
 
-    def start(self) -> Self:
+    def start(self) -> "Engine":
         self.nb.start()
         self.queue.start()
         return self

@@ -6,7 +6,6 @@ yet committed, so before deleting we also let the candidate grow old, and wait a
 """
 
 import datetime
-import enum
 from collections.abc import Set
 from dataclasses import dataclass, field
 
@@ -20,10 +19,11 @@ from ovn_lb_provider.layout import keys, ports
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.model.balancer import Kind, Operating, Ref
 from ovn_lb_provider.model.changes import Remove
+from ovn_lb_provider.model.enums import StrEnum
 from ovn_lb_provider.model.status import Status
 
 
-class Sort(enum.StrEnum):
+class Sort(StrEnum):
     ROWS = "rows"
     VIP_PORT = "vip_port"
     PROBE_PORT = "probe_port"
@@ -103,8 +103,8 @@ def too_young_for(engine: Engine, orphan: Orphan) -> float:
     """For how many more seconds the orphan could be a creation in flight."""
     if orphan.sort is Sort.PROBE_PORT or not (orphan.port and orphan.port.created_at):
         return 0
-    created = datetime.datetime.fromisoformat(orphan.port.created_at).replace(tzinfo=datetime.UTC)
-    age = (datetime.datetime.now(datetime.UTC) - created).total_seconds()
+    created = datetime.datetime.fromisoformat(orphan.port.created_at.removesuffix("Z") + "+00:00")
+    age = (datetime.datetime.now(datetime.timezone.utc) - created).total_seconds()
     return max(0, engine.timing.takeover - max(0, age))
 
 

@@ -12,7 +12,6 @@ if it is still there when things are done in this order:
 After writing it all starts again, which undoes the repair of something that was being deleted.
 """
 
-import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -32,6 +31,7 @@ from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.model import status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Ref
 from ovn_lb_provider.model.changes import Action, Replace
+from ovn_lb_provider.model.enums import StrEnum
 from ovn_lb_provider.model.status import Provisioning, Report, Status
 
 T = TypeVar("T")
@@ -40,7 +40,7 @@ _ROUNDS = 6
 _SETTLE = 2  # seconds that a dry run, which may send no barrier, gives a call to commit
 
 
-class Result(enum.StrEnum):
+class Result(StrEnum):
     RIGHT = "right"
     DIFFERENT = "different"  # in a dry run
     REPAIRED = "repaired"

@@ -1,14 +1,15 @@
 """A load balancer as one value, whether it was read from OVN or from Octavia."""
 
-import enum
 import ipaddress
 import math
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple, Self
+from typing import NamedTuple
+
+from ovn_lb_provider.model.enums import StrEnum
 
 
-class Kind(enum.StrEnum):
+class Kind(StrEnum):
     """Named as in status messages, and in the order in which Octavia applies them."""
 
     MEMBER = "members"
@@ -30,18 +31,18 @@ class Ref(NamedTuple):
         return f"{self.kind.noun} {self.id}"
 
 
-class Protocol(enum.StrEnum):
+class Protocol(StrEnum):
     TCP = "tcp"
     UDP = "udp"
     SCTP = "sctp"
 
 
-class Algorithm(enum.StrEnum):
+class Algorithm(StrEnum):
     SOURCE_IP_PORT = "SOURCE_IP_PORT"
     SOURCE_IP = "SOURCE_IP"
 
 
-class Operating(enum.StrEnum):
+class Operating(StrEnum):
     ONLINE = "ONLINE"
     OFFLINE = "OFFLINE"
     DEGRADED = "DEGRADED"
@@ -101,7 +102,7 @@ class Member:
             return self.health
         return Operating.DRAINING if self.enabled else Operating.OFFLINE
 
-    def succeeding(self, old: "Member | None") -> Self:
+    def succeeding(self, old: "Member | None") -> "Member":
         if old is None or (old.ip, old.subnet_id) != (self.ip, self.subnet_id):
             return self
         return replace(self, health=old.health, probe=old.probe)
@@ -158,13 +159,13 @@ class Pool:
             if member.eligible and family(member.address) == version and member.id not in standby
         ]
 
-    def reduced(self) -> Self:
+    def reduced(self) -> "Pool":
         """With weights as rows record them, so that two pools can be compared."""
         shares = self.shares
         members = {id: replace(m, weight=shares.get(id, 1)) for id, m in self.members.items()}
         return replace(self, members=members)
 
-    def ranked_as(self, graph: "Balancer | None") -> Self:
+    def ranked_as(self, graph: "Balancer | None") -> "Pool":
         """With Octavia's weights and backup flags. Rows hold only the ratio of the weights."""
         truth = graph.pools[self.id].members if graph and self.id in graph.pools else {}
         ranked = {
@@ -174,7 +175,7 @@ class Pool:
         }
         return replace(self, members={**self.members, **ranked})
 
-    def with_members(self, members: Mapping[str, Member]) -> Self:
+    def with_members(self, members: Mapping[str, Member]) -> "Pool":
         """Members that stay keep their place, because OVN's hash picks a position."""
         order = [id for id in self.members if id in members] + list(members)
         return replace(
@@ -245,7 +246,7 @@ class Balancer:
         listeners = self.listeners_of(pool.id)
         return self.enabled and pool.enabled and any(each.enabled for each in listeners)
 
-    def part(self, protocol: Protocol | None) -> Self:
+    def part(self, protocol: Protocol | None) -> "Balancer":
         """What one Northbound row holds."""
         return replace(
             self,
@@ -253,13 +254,13 @@ class Balancer:
             pools={id: x for id, x in self.pools.items() if x.protocol == protocol},
         )
 
-    def with_listener(self, listener: Listener) -> Self:
+    def with_listener(self, listener: Listener) -> "Balancer":
         return replace(self, listeners={**self.listeners, listener.id: listener})
 
-    def with_pools(self, *pools: Pool) -> Self:
+    def with_pools(self, *pools: Pool) -> "Balancer":
         return replace(self, pools={**self.pools, **{pool.id: pool for pool in pools}})
 
-    def without(self, refs: Collection[Ref]) -> Self:
+    def without(self, refs: Collection[Ref]) -> "Balancer":
         """Drop children. A pool takes its members and monitor along, and leaves its listeners."""
         pools = {
             id: replace(
@@ -279,7 +280,7 @@ class Balancer:
         }
         return replace(self, listeners=listeners, pools=pools)
 
-    def succeeding(self, stored: "Balancer | None") -> Self:
+    def succeeding(self, stored: "Balancer | None") -> "Balancer":
         """Octavia's graph, with what only OVN knows: the members' order, health and probes."""
         old = stored.pools if stored else {}
         return self.with_pools(
@@ -290,7 +291,7 @@ class Balancer:
             )
         )
 
-    def corrected(self, member_ids: Collection[str], graph: "Balancer") -> Self:
+    def corrected(self, member_ids: Collection[str], graph: "Balancer") -> "Balancer":
         """Take Octavia's word for the members whose rows are ambiguous."""
         truth = {member.id: member for member in graph.members() if member.id in member_ids}
 

@@ -18,10 +18,8 @@ Change          the agent: nothing changes, but the surroundings have
 ==============  =====================================================
 """
 
-import enum
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from typing import Self
 
 from ovn_lb_provider.model.balancer import (
     Balancer,
@@ -33,9 +31,10 @@ from ovn_lb_provider.model.balancer import (
     Pool,
     Ref,
 )
+from ovn_lb_provider.model.enums import StrEnum
 
 
-class Action(enum.StrEnum):
+class Action(StrEnum):
     CREATE = "create"
     UPDATE = "update"
     DELETE = "delete"
@@ -66,7 +65,7 @@ class Change:
         """Whether the change depends on something that rows do not record."""
         return False
 
-    def knowing(self, graph: Balancer) -> Self:
+    def knowing(self, graph: Balancer) -> "Change":
         return self
 
     def apply(self, balancer: Balancer) -> Balancer | None:
@@ -125,7 +124,7 @@ class Resync(Change):
     def needs_graph(self, balancer: Balancer) -> bool:
         return True
 
-    def knowing(self, graph: Balancer) -> Self:
+    def knowing(self, graph: Balancer) -> "Resync":
         return replace(self, graph=graph)
 
     def apply(self, balancer: Balancer) -> Balancer:
@@ -172,7 +171,7 @@ class PutPool(Change):
         removes_affinity = self.action is Action.UPDATE and self.pool.affinity == 0
         return removes_affinity and bool(balancer.siblings(self.pool))
 
-    def knowing(self, graph: Balancer) -> Self:
+    def knowing(self, graph: Balancer) -> "PutPool":
         return replace(self, graph=graph)
 
     def apply(self, balancer: Balancer) -> Balancer:
@@ -207,7 +206,7 @@ class PutMember(_InPool):
         members = (self.member, *balancer.pools[self.pool_id].members.values())
         return any(member.weight is not None for member in members)
 
-    def knowing(self, graph: Balancer) -> Self:
+    def knowing(self, graph: Balancer) -> "PutMember":
         return replace(self, graph=graph)
 
     def apply(self, balancer: Balancer) -> Balancer:
@@ -231,7 +230,7 @@ class SetMembers(_InPool):
     def needs_graph(self, balancer: Balancer) -> bool:
         return True
 
-    def knowing(self, graph: Balancer) -> Self:
+    def knowing(self, graph: Balancer) -> "SetMembers":
         listed = graph.pools[self.pool_id].members if self.pool_id in graph.pools else {}
         return replace(self, dropped=tuple(id for id in listed if id not in self.members))
 
@@ -273,7 +272,7 @@ class Remove(Change):
         """What is already gone from the rows may have left ports behind."""
         return bool(self._heirs(balancer) or self.removes() - set(balancer.refs()))
 
-    def knowing(self, graph: Balancer) -> Self:
+    def knowing(self, graph: Balancer) -> "Remove":
         return replace(self, graph=graph)
 
     def apply(self, balancer: Balancer) -> Balancer | None:

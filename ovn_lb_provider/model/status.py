@@ -5,15 +5,15 @@ final provisioning status for every object that the call marked pending, and the
 of those objects and of any other whose operating status has moved.
 """
 
-import enum
 from collections.abc import Iterable
 from typing import NamedTuple
 
 from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Pool, Ref
 from ovn_lb_provider.model.changes import Action, Change, PutPool, Replace, Resync, SetMembers
+from ovn_lb_provider.model.enums import StrEnum
 
 
-class Provisioning(enum.StrEnum):
+class Provisioning(StrEnum):
     ACTIVE = "ACTIVE"
     DELETED = "DELETED"
     ERROR = "ERROR"

@@ -57,7 +57,7 @@ class NeutronApi(keystone.CatalogService):
         return 200, {"ports": [web.only_fields(port, request) for port in ports]}
 
     def _create_port(self, request):
-        now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+        now = datetime.datetime.now(datetime.timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
         defaults = {"project_id": keystone.SERVICE_PROJECT, "created_at": now}
         return 201, {"port": self._neutron.create_port(defaults | request.body["port"])}
 

@@ -72,7 +72,7 @@ class Store:
                 self.changed.notify_all()
 
     def write(self, record_id, **fields):
-        now = datetime.datetime.now(datetime.UTC).strftime("%Y-%m-%dT%H:%M:%S")
+        now = datetime.datetime.now(datetime.timezone.utc).strftime("%Y-%m-%dT%H:%M:%S")
         with self.changed:
             old = self._records.get(record_id)
             stamps = {"updated_at": now} if old else {"created_at": now, "updated_at": None}
