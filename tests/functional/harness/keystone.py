@@ -7,13 +7,22 @@ from . import web
 
 SECRET = "secret"
 SERVICE_PROJECT = "5e271ce0000000000000000000000000"
-User = collections.namedtuple("User", "name admin")
-_USERS = {
-    "octavia": User("octavia", admin=True),
-    "networker": User("networker", admin=True),
-    "application": User("application", admin=True),
-    "ordinary": User("ordinary", admin=False),
+_ADMIN = ("admin", "member", "reader")
+_ROLES = {
+    "octavia": _ADMIN,
+    "networker": _ADMIN,
+    "application": _ADMIN,
+    "ordinary": ("member", "reader"),
+    "service": ("service",),
 }
+
+
+class User(collections.namedtuple("User", "name roles")):
+    """All users are in the service project."""
+
+    @property
+    def admin(self):
+        return "admin" in self.roles
 
 
 class Keystone(web.Service):
@@ -46,19 +55,18 @@ class Keystone(web.Service):
         else:
             given = identity["application_credential"]
             name, secret = given["id"], given["secret"]
-        if name not in _USERS or secret != SECRET:
+        if name not in _ROLES or secret != SECRET:
             raise web.HttpError(401, "The request you have made requires authentication.")
         token = uuid.uuid4().hex
-        user = self.tokens[token] = _USERS[name]
+        user = self.tokens[token] = User(name, _ROLES[name])
         domain = {"id": "default", "name": "Default"}
-        roles = ["admin", "member", "reader"] if user.admin else ["member", "reader"]
         document = {
             "methods": identity["methods"],
             "issued_at": "2000-01-01T00:00:00.000000Z",
             "expires_at": "2999-01-01T00:00:00.000000Z",
             "user": {"id": name, "name": name, "domain": domain},
             "project": {"id": SERVICE_PROJECT, "name": "service", "domain": domain},
-            "roles": [{"id": role, "name": role} for role in roles],
+            "roles": [{"id": role, "name": role} for role in user.roles],
             "catalog": [self._entry(kind, url) for kind, url in self.catalog.items()],
         }
         return 201, {"token": document}, ("X-Subject-Token", token)

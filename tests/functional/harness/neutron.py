@@ -39,6 +39,8 @@ class Neutron:
         self.subnets = {}
         self.ports = {}
         self.knows_probe_port_owner = True
+        # By project. Negative or absent is unlimited; administrators are not exempt.
+        self.port_quota = {}
         self._macs = itertools.count(1)
 
     def network(self, cidr, physical=None):
@@ -100,6 +102,7 @@ class Neutron:
 
     def create_port(self, wanted):
         with self.lock:
+            self._check_quota(wanted.get("project_id", PROJECT))
             network = wanted["network_id"]
             if not any(subnet.network_id == network for subnet in self.subnets.values()):
                 raise HttpError(404, f"Network {network} could not be found.", "NetworkNotFound")
@@ -132,6 +135,11 @@ class Neutron:
                 operations.append(ovsdb.remove("Logical_Router", "nat", [nat.uuid]))
             self._nb.transact(*operations)
             del self.ports[port_id]
+
+    def _check_quota(self, project_id):
+        used = sum(port["project_id"] == project_id for port in self.ports.values())
+        if 0 <= self.port_quota.get(project_id, -1) <= used:
+            raise HttpError(409, "Quota exceeded for resources: ['port'].", "OverQuota")
 
     def _check_mac(self, port):
         key = port["network_id"], port["mac_address"]

@@ -1,6 +1,7 @@
 """The part of Neutron's HTTP API that the provider uses."""
 
 import datetime
+import urllib.parse
 
 from . import keystone, web
 from .neutron import PROJECT
@@ -17,10 +18,15 @@ _PORT_FILTERS = (
 
 
 def _matching(items, request, filters, also=()):
-    if unknown := set(request.query) - {*filters, *also, "fields", "limit"}:
+    if unknown := set(request.query) - {*filters, *also, "fields", "limit", "marker"}:
         raise web.HttpError(400, f"{sorted(unknown)} is invalid attribute for filtering")
     wanted = {key: values for key, values in request.query.items() if key in filters}
     return [item for item in items if all(item[key] in values for key, values in wanted.items())]
+
+
+def _link(request, changes):
+    query = urllib.parse.urlencode(request.query | changes, doseq=True)
+    return f"{request.base}{request.path}?{query}"
 
 
 class NeutronApi(keystone.CatalogService):
@@ -40,10 +46,59 @@ class NeutronApi(keystone.CatalogService):
 
     def __init__(self, identity, neutron, routing, tls=None):
         self._neutron, self._routing = neutron, routing
+        self.pagination_max_limit = -1
+        # The default policy: for each rule, the roles that pass it in every project. In 2024.1
+        # ``get_subnet`` lacks ``service``.
+        self.policy = {
+            **{
+                rule: {"admin", "service"}
+                for rule in ("get_port", "create_port", "update_port", "delete_port", "get_subnet")
+            },
+            "get_floatingip": {"admin"},
+            "update_floatingip": {"admin"},
+        }
         super().__init__(identity, tls)
 
     def error_document(self, error):
         return {"NeutronError": {"type": error.kind, "message": error.message, "detail": ""}}
+
+    def _may(self, request, rule, project_id):
+        roles = set(request.user.roles)
+        own = "reader" if rule.startswith("get_") else "member"
+        return bool(roles & self.policy[rule]) or (
+            own in roles and project_id == keystone.SERVICE_PROJECT
+        )
+
+    def _enforce(self, request, action, kind, project_id):
+        """What a user may not see, Neutron says is not there."""
+        if self._may(request, f"{action}_{kind}", project_id):
+            return
+        if action != "create" and not self._may(request, f"get_{kind}", project_id):
+            raise web.HttpError(404, "The resource could not be found.", "HTTPNotFound")
+        message = f"rule:{action}_{kind} is disallowed by policy"
+        raise web.HttpError(403, message, "PolicyNotAuthorized")
+
+    def _page(self, request, kind, found, known):
+        """A list never refuses: it leaves out what the policy hides."""
+        limit = int(request.query.get("limit", [0])[-1])
+        if self.pagination_max_limit > 0:
+            limit = min(limit, self.pagination_max_limit) or self.pagination_max_limit
+        page = [item for item in found if self._may(request, f"get_{kind}", item["project_id"])]
+        links = {}
+        if limit:
+            marker = request.query.get("marker", [""])[-1]
+            if marker and marker not in known:
+                title = kind.title()
+                message = f"{title} {marker} could not be found."
+                raise web.HttpError(404, message, f"{title}NotFound")
+            later = (item for item in page if item["id"] > marker)
+            page = sorted(later, key=lambda item: item["id"])[:limit]
+            ends = {"next": {"marker": page[-1]["id"]}} if len(page) == limit else {}
+            ends["previous"] = {"marker": page[0]["id"] if page else [], "page_reverse": True}
+            links[f"{kind}s_links"] = [
+                {"rel": rel, "href": _link(request, changes)} for rel, changes in ends.items()
+            ]
+        return 200, {f"{kind}s": [web.only_fields(item, request) for item in page], **links}
 
     def _list_ports(self, request):
         ports = _matching(self._neutron.named(""), request, _PORT_FILTERS, also=["fixed_ips"])
@@ -54,20 +109,29 @@ class NeutronApi(keystone.CatalogService):
         # As in Neutron, each key may be satisfied by a different address of the port.
         for key, values in wanted.items():
             ports = [p for p in ports if any(entry[key] in values for entry in p["fixed_ips"])]
-        return 200, {"ports": [web.only_fields(port, request) for port in ports]}
+        return self._page(request, "port", ports, self._neutron.ports)
 
     def _create_port(self, request):
         now = datetime.datetime.now(datetime.timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
         defaults = {"project_id": keystone.SERVICE_PROJECT, "created_at": now}
-        return 201, {"port": self._neutron.create_port(defaults | request.body["port"])}
+        wanted = defaults | request.body["port"]
+        self._enforce(request, "create", "port", wanted["project_id"])
+        return 201, {"port": self._neutron.create_port(wanted)}
+
+    def _port(self, request, action, port_id):
+        port = self._neutron.port(port_id)
+        self._enforce(request, action, "port", port["project_id"])
+        return port
 
     def _get_port(self, request, port_id):
-        return 200, {"port": web.only_fields(self._neutron.port(port_id), request)}
+        return 200, {"port": web.only_fields(self._port(request, "get", port_id), request)}
 
     def _update_port(self, request, port_id):
+        self._port(request, "update", port_id)
         return 200, {"port": self._neutron.update_port(port_id, **request.body["port"])}
 
-    def _delete_port(self, _request, port_id):
+    def _delete_port(self, request, port_id):
+        self._port(request, "delete", port_id)
         self._neutron.delete_port(port_id)
         return 204, None
 
@@ -86,24 +150,28 @@ class NeutronApi(keystone.CatalogService):
 
     def _list_subnets(self, request):
         subnets = _matching(self._subnets().values(), request, ("id", "network_id"))
-        return 200, {"subnets": [web.only_fields(subnet, request) for subnet in subnets]}
+        return self._page(request, "subnet", subnets, self._neutron.subnets)
 
     def _get_subnet(self, request, subnet_id):
         if not (subnet := self._subnets().get(subnet_id)):
             raise web.HttpError(404, f"Subnet {subnet_id} could not be found.", "SubnetNotFound")
+        self._enforce(request, "get", "subnet", PROJECT)
         return 200, {"subnet": web.only_fields(subnet, request)}
 
-    def _floating_ip(self, fip_id):
+    def _floating_ip(self, request, action, fip_id):
         if not (fip := self._routing.floating_ips.get(fip_id)):
             message = f"Floating IP {fip_id} could not be found"
             raise web.HttpError(404, message, "FloatingIPNotFound")
+        self._enforce(request, action, "floatingip", PROJECT)
         return fip
 
-    def _get_floating_ip(self, _request, fip_id):
-        return 200, {"floatingip": self._routing.describe(self._floating_ip(fip_id))}
+    def _get_floating_ip(self, request, fip_id):
+        return 200, {
+            "floatingip": self._routing.describe(self._floating_ip(request, "get", fip_id))
+        }
 
     def _update_floating_ip(self, request, fip_id):
-        fip, changes = self._floating_ip(fip_id), request.body["floatingip"]
+        fip, changes = self._floating_ip(request, "update", fip_id), request.body["floatingip"]
         fip.description = changes.get("description", fip.description)
         # An empty body means "disassociate" to Neutron.
         if changes:

@@ -37,7 +37,9 @@ def _describe(records, record):
 
 
 def _allow(request, project_id):
-    if not request.user.admin and project_id != keystone.SERVICE_PROJECT:
+    """The role ``service`` gives no right to read, not even in its own project."""
+    own = project_id == keystone.SERVICE_PROJECT and "reader" in request.user.roles
+    if not request.user.admin and not own:
         raise web.HttpError(403, "Policy does not allow this request to be performed.")
 
 
@@ -53,8 +55,9 @@ class OctaviaRest(keystone.CatalogService):
 
     def __init__(self, identity, store, tls=None):
         self._store = store
+        # As [api_settings], where the first is called pagination_max_limit.
         self.page_size = 1000
-        self.allow_filtering = True
+        self.allow_filtering = self.allow_sorting = self.allow_pagination = True
         # Ids that lists leave out, as when a page boundary moves under the reader.
         self.unlisted = set()
         super().__init__(identity, tls)
@@ -86,18 +89,21 @@ class OctaviaRest(keystone.CatalogService):
             where["project_id"] = project
         records = self._store.view()
         found = children(records, kind, **where)
-        if marker := query.get("marker"):
+        if marker := self.allow_pagination and query.get("marker"):
             if marker not in records:
                 raise web.HttpError(400, f"Supplied pagination marker '{marker}' is not valid.")
             later = list(records)[list(records).index(marker) + 1 :]
-            found = [record for record in found if record["id"] in later]
+            # The marker is compared by the sort keys, so without any it selects nothing away.
+            found = [r for r in found if r["id"] in later or not self.allow_sorting]
         for key in ("id", "provider", "provisioning_status") if self.allow_filtering else ():
             found = [record for record in found if key not in query or record[key] == query[key]]
         found = [r for r in found if r["provisioning_status"] != "DELETED"]
         limit = min(int(query.get("limit", self.page_size)), self.page_size)
+        # A limit below 1 lifts the maximum too.
+        limit = limit if limit >= 1 and self.allow_pagination else None
         page = [record for record in found if record["id"] not in self.unlisted][:limit]
         links = []
-        if len(page) == limit:
+        if page and self.allow_pagination and limit in (None, len(page)):
             # Octavia's link drops the filters.
             href = f"{request.base}{request.path}?limit={limit}&marker={page[-1]['id']}"
             links.append({"rel": "next", "href": href})
