@@ -1,7 +1,6 @@
 """The cloud that every provider is measured in, and calls that return once they have settled."""
 
 import contextlib
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -15,13 +14,13 @@ from tools.cloud import services
 from tools.cloud.settings import RUN
 from tools.cloud.shell import SandboxError
 from tools.dropin.hosts import FIRST
+from tools.polling import Poller
 
 FLOOR = "floor"
 COUNTING_AGENT = Path(__file__).with_name("counting_agent.py")
 
 _SERVERS = 50
-_POLL = 0.02
-_PATIENCE = 900
+_POLLER = Poller(900, pause=0.02, error=SandboxError)
 _TABLES = ("load_balancer", "listener", "pool", "member", "health_monitor")
 _UNSETTLED = " UNION ALL ".join(
     f"SELECT provisioning_status FROM octavia.{table} "
@@ -87,11 +86,7 @@ class Stage:
             return dict(cursor.fetchone())
 
     def wait(self, done: Callable[[], object]) -> None:
-        deadline = time.monotonic() + _PATIENCE
-        while not done():
-            if time.monotonic() > deadline:
-                raise SandboxError(f"{self.provider} did not finish within {_PATIENCE} s")
-            time.sleep(_POLL)
+        _POLLER.until(done, wanted=f"{self.provider} to finish")
 
     def settle(self) -> None:
         """Octavia's database is asked, since polling its API would slow the work down."""

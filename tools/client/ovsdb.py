@@ -1,43 +1,28 @@
 """The OVN databases as plain Python values: maps are dicts, sets are sorted lists."""
 
 import functools
-import json
-from typing import Any
 
+from tools import ovsdb
 from tools.cloud.rest import Json
 from tools.cloud.settings import INSIDE, NB, SB
-from tools.cloud.shell import SandboxError, output
+from tools.cloud.shell import SandboxError
 
 
-class Database:
+class Database(ovsdb.Client):
     def __init__(self, name: str, remote: str) -> None:
         self.name = name
         self.remote = remote
 
-    def rows(self, table: str, **equal: object) -> list[Json]:
-        """Whole rows, with `_uuid` and `_version`, whose columns have these plain values."""
-        where = [[column, "==", value] for column, value in equal.items()]
-        (result,) = self.transact({"op": "select", "table": table, "where": where})
-        columns = self._schema["tables"][table]["columns"]
-        return [
-            {name: _decode(value, columns.get(name, {}).get("type")) for name, value in row.items()}
-            for row in result["rows"]
-        ]
-
-    def transact(self, *operations: Json) -> list[Json]:
-        results: list[Json] = self._client("transact", json.dumps([self.name, *operations]))
-        if any(result and "error" in result for result in results):
-            raise SandboxError(f"{self.name} refused {operations}: {results}")
-        return results
-
-    @functools.cached_property
-    def _schema(self) -> Any:
-        return self._client("get-schema", self.name)
-
-    def _client(self, verb: str, argument: str) -> Any:
+    @property
+    def _socket(self) -> ovsdb.Address:
         if not INSIDE:  # outside, these loopback ports are somebody else's
             raise SandboxError("this works only inside a sandbox; use `tools/sandbox run`")
-        return json.loads(output("ovsdb-client", "--timeout=30", verb, self.remote, argument))
+        _, host, port = self.remote.split(":")
+        return host, int(port)
+
+    @functools.cached_property
+    def _schema(self) -> Json:
+        return dict(ovsdb.rpc(self._socket, "get_schema", self.name))
 
 
 nb = Database("OVN_Northbound", NB)
@@ -94,23 +79,8 @@ def versions() -> dict[str, str]:
 
 def erase(*lb_ids: str) -> None:
     """Delete load balancers' rows behind the provider's back."""
-    where = ([["name", "==", lb_id]] for lb_id in lb_ids)
-    nb.transact(*({"op": "delete", "table": "Load_Balancer", "where": each} for each in where))
+    nb.transact(*(ovsdb.delete("Load_Balancer", name=lb_id) for lb_id in lb_ids))
 
 
 def endpoint(address: str, port: int) -> str:
     return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
-
-
-def _decode(value: Any, column_type: Any = None) -> Any:
-    kind = value[0] if isinstance(value, list) else None
-    if kind == "map":
-        return {_decode(key): _decode(item) for key, item in value[1]}
-    if kind == "set":
-        return sorted(map(_decode, value[1]))
-    atom = value[1] if kind == "uuid" else value
-    # The protocol sends a set of one as a bare value.
-    is_set = isinstance(column_type, dict) and (
-        (column_type.get("min", 1), column_type.get("max", 1)) != (1, 1)
-    )
-    return [atom] if is_set else atom

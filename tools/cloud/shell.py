@@ -8,10 +8,11 @@ import shutil
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NoReturn
+
+from tools.polling import Poller
 
 
 class SandboxError(Exception):
@@ -48,11 +49,7 @@ def logged(log: Path, *command: object, **options: Any) -> None:
 
 
 def wait_for(what: str, condition: Callable[[], object], timeout: float = 150) -> None:
-    deadline = time.monotonic() + timeout
-    while not condition():
-        if time.monotonic() > deadline:
-            raise SandboxError(f"timed out waiting for {what}")
-        time.sleep(0.2)
+    Poller(timeout, pause=0.2, error=SandboxError).until(condition, wanted=what)
 
 
 @contextlib.contextmanager
