@@ -13,7 +13,7 @@ from octavia_lib.api.drivers import exceptions, provider_base
 from oslo_config import cfg
 from oslo_context import context
 
-from ovn_lb_provider import engine
+from ovn_lb_provider import compat, engine
 from ovn_lb_provider.clients import graph, rest
 from ovn_lb_provider.clients.graph import Fields, children, fields
 from ovn_lb_provider.driver import ignored, refusals
@@ -37,7 +37,7 @@ def _door() -> Iterator[None]:
     except ProviderError as error:
         text = error.details if isinstance(error, rest.Refused | rest.Failed) else str(error)
         conflict = isinstance(error, rest.Refused) and error.status == 409
-        kind = exceptions.Conflict if conflict else exceptions.DriverError
+        kind = compat.Conflict if conflict else exceptions.DriverError
         raise kind(user_fault_string=text, operator_fault_string=text) from error
 
 

@@ -12,8 +12,11 @@ from typing import Any
 from ovs import jsonrpc
 
 _CHUNK = 65536
-# Up to the next brace outside a string, or else to a string that is not complete yet.
-_TO_BRACE = re.compile(rb'(?:[^"{}]++|"(?:[^"\\]++|\\.)*+")*+([{}])?', re.DOTALL)
+# Both always match, so neither searches. Possessive quantifiers are broken in Python 3.11.2.
+_TEXT = rb'[^"\\]*(?:\\.[^"\\]*)*'
+# Up to the next brace outside a string, or else into a string that is not complete yet.
+_TO_BRACE = re.compile(rb'[^"{}]*(?:"%s"[^"{}]*)*([{}"])?' % _TEXT, re.DOTALL)
+_TO_QUOTE = re.compile(rb'%s(")?' % _TEXT, re.DOTALL)
 
 
 class Reader(jsonrpc.Connection):  # type: ignore[misc]
@@ -22,6 +25,7 @@ class Reader(jsonrpc.Connection):  # type: ignore[misc]
         self._buffer = bytearray()
         self._scanned = 0
         self._depth = 0
+        self._pattern = _TO_BRACE
         self._starved = True
 
     def recv(self) -> tuple[int, Any]:
@@ -46,10 +50,13 @@ class Reader(jsonrpc.Connection):  # type: ignore[misc]
 
     def _take(self) -> bytes | None:
         """The first message, if all of it has arrived."""
-        while match := _TO_BRACE.match(self._buffer, self._scanned):
+        while match := self._pattern.match(self._buffer, self._scanned):
             self._scanned = match.end()
             if not match[1]:
                 break
+            if match[1] == b'"':
+                self._pattern = _TO_QUOTE if self._pattern is _TO_BRACE else _TO_BRACE
+                continue
             self._depth += 1 if match[1] == b"{" else -1
             if self._depth <= 0:
                 text, self._buffer = self._buffer[: self._scanned], self._buffer[self._scanned :]

@@ -7,6 +7,7 @@ from typing import Any
 from ovs.db import idl
 from ovsdbapp.backend.ovs_idl import connection, transaction
 
+from ovn_lb_provider import compat
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.options import Database
 from ovn_lb_provider.ovsdb import reader, remotes
@@ -120,8 +121,4 @@ class Attempt(transaction.Transaction):  # type: ignore[misc]
 
     def do_commit(self) -> Any:
         self._deadline.allow(0)
-        sent = idl.Transaction(self.ovsdb_connection.idl)
-        for operation in self._operations:
-            sent.add_op(operation)
-        sent.commit()
-        return sent
+        return compat.send(self.ovsdb_connection.idl, self._operations)

@@ -6,6 +6,8 @@ from octavia_lib.api.drivers import exceptions
 from .harness.neutron import PROJECT
 from .harness.octavia_models import service
 
+CONFLICT = getattr(exceptions, "Conflict", exceptions.DriverError)  # from octavia-lib 3.9
+
 
 def test_vip_ports_are_named_and_owned_for_the_load_balancer(cloud, api, neutron, front, front6):
     lb = api.create_lb(front, additional=[front6], vip_address="10.0.0.77")
@@ -60,7 +62,7 @@ def test_address_in_use_is_a_conflict_that_spares_its_holder(api, neutron, front
     holder = neutron.server(front)
     before = dict(neutron.ports)
 
-    with pytest.raises(exceptions.Conflict) as raised:
+    with pytest.raises(CONFLICT) as raised:
         api.create_lb(front, vip_address=holder.address)
 
     text = f"IP address {holder.address} already allocated in subnet {front.id}"
@@ -72,7 +74,7 @@ def test_full_subnet_of_an_additional_vip_takes_back_the_main_port(cloud, api, n
     full = neutron.subnet(front, "10.0.9.0/30")
     neutron.server(full)
 
-    with pytest.raises(exceptions.Conflict, match="No more IP addresses"):
+    with pytest.raises(CONFLICT, match="No more IP addresses"):
         api.create_lb(front, additional=[full])
 
     assert cloud.provider_ports() == []

@@ -3,6 +3,7 @@
 import errno
 import json
 
+import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from ovs import jsonrpc
@@ -53,3 +54,13 @@ def test_messages_are_whole_wherever_a_read_ends(values, size):
 def test_what_is_not_json_rpc_ends_the_connection():
     for data in (b"HTTP/1.1 400 {}", b"}", b'{"id": 1}', b'{"a": "\xff"}'):
         assert read_all(Stream(data)) == ([], errno.EPROTO)
+
+
+@pytest.mark.parametrize("size", [1000, 65536])
+def test_large_message_is_whole(size):
+    ids = ["map", [["pool", json.dumps({"a": '{"\\'})], ["empty", ""]]]
+    dump = {f"row{n}": {"initial": {"name": "é" * (n % 50), "ids": ids}} for n in range(5000)}
+    values = [dump, '{"' * 500_000, ["uuid"] * 100_000]
+    data = "".join(json.dumps({"id": 1, "result": v, "error": None}) for v in values).encode()
+    pieces = [data[at : at + size] for at in range(0, len(data), size)]
+    assert read_all(Stream(*pieces)) == (values, jsonrpc.EOF)
