@@ -13,8 +13,11 @@ parts (default: all, in this order):
   large    2,000 members in one pool, beside 200; without the reference
   crowded  starting and working beside 5,000 other load balancers
   huge     the same beside 50,000; this checkout only
+  busy     a rename beside twelve cascade deletes of 250 members; without the reference
+
+The target is a time within 1.2 times the floor's, or 0.15 s of it; for `busy`, within twice.
 """
-PARTS = ("usual", "large", "crowded", "huge")
+PARTS = ("usual", "large", "crowded", "huge", "busy")
 PROVIDERS = {"floor": str(Path(__file__).with_name("floor")), **REQUIREMENTS}
 
 
@@ -27,15 +30,28 @@ def main() -> int:
     )
     add = parser.add_argument
     add("parts", nargs="*", metavar="PART", help="see below")
-    add("--runs", type=outside.positive, default=2, help="of heavy work (default: %(default)s)")
+    add("--runs", type=outside.positive, default=5, help="of each work (default: %(default)s)")
+    add(
+        "--slow-runs",
+        type=int,
+        help="fewer runs, or 0, of the cascade delete and the sync, which take a minute each",
+    )
+    add("--against", metavar="PATH", help='also measure this other checkout, as "other"')
     add("--provider", action="append", choices=PROVIDERS, help="measure only these (repeatable)")
     flags = parser.parse_args()
     for name in set(flags.parts) - set(PARTS):
         parser.error(f"no part {name!r}; there are: {' '.join(PARTS)}")
     chosen = {name: PROVIDERS[name] for name in flags.provider or PROVIDERS}
+    slow_runs = flags.runs if flags.slow_runs is None else flags.slow_runs
+    if not 0 <= slow_runs <= flags.runs:
+        parser.error(f"--slow-runs must be from 0 to {flags.runs}")
+    if flags.against:
+        if not Path(flags.against, "pyproject.toml").exists():
+            parser.error(f"--against: {flags.against} is not a checkout")
+        chosen["other"] = str(Path(flags.against).resolve())
     with outside.sandbox(chosen):
         parts = [part for part in PARTS if part in (flags.parts or PARTS)]
-        return outside.inside("tools.bench.run", flags.runs, ",".join(chosen), *parts)
+        return outside.inside("tools.bench.run", flags.runs, slow_runs, ",".join(chosen), *parts)
 
 
 if __name__ == "__main__":

@@ -1,22 +1,24 @@
 """The measurements and their table. Runs inside the sandbox, on OpenStack's interpreter.
 
-run.py RUNS PROVIDER[,PROVIDER...] PART...
+run.py RUNS SLOW_RUNS PROVIDER[,PROVIDER...] PART...
 """
 
 import statistics
 import sys
 
-from tools.bench import crowd, crowded, usual
-from tools.bench.stage import FLOOR, Stage
+from tools.bench import busy, crowd, crowded, usual
+from tools.bench.stage import FLOOR, OTHER, Stage
 from tools.cloud.shell import run_main, say
 from tools.dropin.hosts import OURS, REFERENCE
 
 _CROWDS = {"crowded": 5000, "huge": 50_000}
 # The reference would take hours, and the floor does not see the crowd.
-_LEFT_OUT = {"large": (REFERENCE,), "huge": (REFERENCE, FLOOR)}
+_LEFT_OUT = {"large": (REFERENCE,), "huge": (REFERENCE, FLOOR), "busy": (REFERENCE,)}
+# How near the floor's time ours should be: within this ratio, or within these seconds.
+_TARGETS = {"usual": (1.2, 0.15), "busy": (2, 0)}
 
 
-def measure(stage: Stage, part: str, providers: list[str], runs: int) -> None:
+def measure(stage: Stage, part: str, providers: list[str], runs: int, slow_runs: int) -> None:
     if part in _CROWDS:
         say(f"{part}: filling a Northbound database")
         crowd.start(stage, _CROWDS[part])
@@ -26,36 +28,58 @@ def measure(stage: Stage, part: str, providers: list[str], runs: int) -> None:
         say(f"{part}: measuring {provider}")
         stage.switch_to(provider)
         if part == "usual":
-            usual.measure(stage, runs)
+            usual.measure(stage, runs, slow_runs)
+        elif part == "busy":
+            busy.measure(stage, runs)
         elif part == "large":
             usual.measure_large(stage)
         else:
-            crowded.measure(stage, _CROWDS[part], runs if part == "crowded" else 1)
+            crowded.measure(stage, _CROWDS[part], min(runs, 2) if part == "crowded" else 1)
 
 
-def print_table(stage: Stage) -> None:
-    columns = REFERENCE, FLOOR, OURS, "reference/ours", "ours/floor"
-    print(f"\n{'medians':48}", *(f"{title:>14}" for title in columns))
+def print_table(stage: Stage, part: str, providers: list[str]) -> None:
+    pairs = [(REFERENCE, OURS), (OURS, OTHER), (OURS, FLOOR)]
+    pairs = [pair for pair in pairs if set(pair) <= set(providers)]
+    titles = [*providers, *map("/".join, pairs), *["ours-floor"] * ((OURS, FLOOR) in pairs)]
+    print(f"\n{'medians':32}", *(f"{title:>14}" for title in titles))
     for work, by_provider in stage.results.items():
-        print(work)
+        print(f"{work} (of {min(map(len, by_provider.values()))})")
         for name in next(iter(by_provider.values()))[0]:
             median = {
                 p: statistics.median(r[name] for r in runs) for p, runs in by_provider.items()
             }
-            theirs, floor, ours = map(median.get, columns[:3])
-            ratios = theirs and ours and theirs / ours, ours and floor and ours / floor
-            cells = theirs, floor, ours, *(ratio or None for ratio in ratios)
-            print(f"  {name:46}", *(f"{'-' if x is None else f'{x:.4g}':>14}" for x in cells))
+            cells = [median.get(provider) for provider in providers]
+            cells += [
+                median[a] / median[b] if a in median and median.get(b) else None for a, b in pairs
+            ]
+            verdict = ""
+            if {OURS, FLOOR} <= median.keys():
+                cells.append(median[OURS] - median[FLOOR])
+                if name == "seconds" and part in _TARGETS:
+                    verdict = _verdict(median[OURS], median[FLOOR], *_TARGETS[part])
+            shown = (f"{'-' if x is None else f'{x:.4g}':>14}" for x in cells)
+            print(f"  {name:30}", *shown, verdict)
+            if name == "seconds":
+                print(f"  {'  least..most':30}", *(_range(by_provider.get(p)) for p in providers))
     stage.results.clear()
     sys.stdout.flush()
 
 
+def _verdict(ours: float, floor: float, ratio: float, seconds: float) -> str:
+    return "on target" if ours <= max(floor * ratio, floor + seconds) else "ABOVE TARGET"
+
+
+def _range(runs: list[dict[str, float]] | None) -> str:
+    times = [run["seconds"] for run in runs or ()]
+    return (f"{min(times):.3g}..{max(times):.3g}" if times else "-").rjust(14)
+
+
 def main() -> None:
-    runs, providers, *parts = sys.argv[1:]
-    stage = Stage()
+    runs, slow_runs, names, *parts = sys.argv[1:]
+    stage, providers = Stage(), names.split(",")
     for part in parts:
-        measure(stage, part, providers.split(","), int(runs))
-        print_table(stage)
+        measure(stage, part, providers, int(runs), int(slow_runs))
+        print_table(stage, part, providers)
 
 
 if __name__ == "__main__":

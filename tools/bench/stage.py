@@ -17,6 +17,7 @@ from tools.dropin.hosts import FIRST
 from tools.polling import Poller
 
 FLOOR = "floor"
+OTHER = "other"  # another checkout or release of this provider
 COUNTING_AGENT = Path(__file__).with_name("counting_agent.py")
 
 _SERVERS = 50

@@ -8,13 +8,13 @@ from tools.client import Json, ovsdb
 from tools.cloud.shell import sh
 from tools.dropin import hosts
 
-_LIGHT = 3  # runs of light work for each run of heavy work
 _FAILING = 10
 
 
-def measure(stage: Stage, runs: int) -> None:
-    _sync(stage, runs)
-    for _ in range(runs * _LIGHT):
+def measure(stage: Stage, runs: int, slow_runs: int) -> None:
+    _sync(stage, slow_runs)
+    stage.add_member(stage.create(1), 1)  # a worker's first calls are slower
+    for _ in range(runs):
         with stage.measuring("create a load balancer"):
             stage.create()
         lb = stage.create(1)
@@ -26,15 +26,18 @@ def measure(stage: Stage, runs: int) -> None:
             stage.set_members(lb, 200)
         with stage.measuring("the same batch again"):
             stage.set_members(lb, 200)
-        for number in range(200, 200 + _LIGHT):
-            with stage.measuring("add a member to a pool of 200"):
-                stage.add_member(lb, number)
-    for _ in range(runs):
+        with stage.measuring("add a member to a pool of 200"):
+            stage.add_member(lb, 200)
+    for run in range(runs):
         with stage.measuring("single-call create, 5 x 50 monitored members"):
             lb = stage.create(*[50] * 5, monitored=True)
         _fail(stage, lb)
-        with stage.measuring("its cascade delete"):
-            stage.delete(lb)
+        if run < slow_runs:
+            with stage.measuring("its cascade delete"):
+                stage.delete(lb)
+        elif run + 1 < runs:  # far quicker than having Octavia delete it
+            stage.switch_to(stage.provider)
+            stage.add_member(stage.create(1), 1)
 
 
 def measure_large(stage: Stage) -> None:
@@ -54,8 +57,7 @@ def measure_large(stage: Stage) -> None:
 
 
 def _sync(stage: Stage, runs: int) -> None:
-    if stage.provider == FLOOR:
-        stage.create(1)  # a worker's first call is slower
+    if stage.provider == FLOOR or not runs:
         return
     for number in range(26):
         stage.create(4, monitored=number % 2 == 0)
@@ -65,7 +67,6 @@ def _sync(stage: Stage, runs: int) -> None:
             sh(command, capture_output=True, cwd="/")
     # Whatever a sync may have done to them must not weigh on the other work.
     stage.switch_to(stage.provider)
-    stage.create(1)
 
 
 def _fail(stage: Stage, lb: Json) -> None:
