@@ -2,10 +2,13 @@
 
 import configparser
 import contextlib
+import subprocess
 from collections.abc import Iterator
 
+from tools.cloud import databases
 from tools.cloud.services import kill, start, stop
-from tools.cloud.settings import COMMIT_DELAY, ETC
+from tools.cloud.settings import COMMIT_DELAY, ETC, RUN
+from tools.cloud.shell import SandboxError, output
 
 __all__ = [
     "AGENT",
@@ -13,17 +16,24 @@ __all__ = [
     "NB",
     "SB",
     "configured",
+    "failing_commits",
     "kill",
     "slow_commits",
+    "sql",
+    "stalled_deletions",
     "start",
     "stop",
     "stopped",
+    "undeletable_ports",
 ]
 
 API = "octavia-api"
 AGENT = "octavia-driver-agent"
 NB = "ovn-nb"
 SB = "ovn-sb"
+
+_COMMIT_FAILS = RUN / "commit-fails"  # read by octavia_wsgi.py
+_MARIADB = ("mariadb", databases.OPTIONS, "--skip-column-names")
 
 
 @contextlib.contextmanager
@@ -43,6 +53,48 @@ def slow_commits(seconds: float) -> Iterator[None]:
         yield
     finally:
         COMMIT_DELAY.unlink()
+
+
+@contextlib.contextmanager
+def failing_commits() -> Iterator[None]:
+    """Make octavia-api roll back each call, after the provider has accepted it."""
+    _COMMIT_FAILS.touch()
+    try:
+        yield
+    finally:
+        _COMMIT_FAILS.unlink()
+
+
+def sql(statements: str) -> str:
+    """Change the services' databases behind their backs."""
+    return output(*_MARIADB, "--execute", statements)
+
+
+@contextlib.contextmanager
+def undeletable_ports() -> Iterator[None]:
+    """Make Neutron answer 500 to the deletion of a provider's port, and to nothing else."""
+    sql(
+        "DELIMITER //\n"
+        "CREATE TRIGGER neutron.undeletable BEFORE DELETE ON neutron.ports FOR EACH ROW "
+        "IF OLD.name LIKE 'ovn-lb-%' THEN SIGNAL SQLSTATE '45000'; END IF //"
+    )
+    try:
+        yield
+    finally:
+        sql("DROP TRIGGER neutron.undeletable")
+
+
+@contextlib.contextmanager
+def stalled_deletions(project_id: str) -> Iterator[None]:
+    """Hold a project's quota, which Octavia needs to store any DELETED of that project."""
+    command = [*_MARIADB, "--unbuffered"]
+    pipe = subprocess.PIPE
+    with subprocess.Popen(command, stdin=pipe, stdout=pipe, text=True) as client:
+        lock = f"SELECT COUNT(*) FROM octavia.quotas WHERE project_id = '{project_id}' FOR UPDATE"
+        print(f"BEGIN; {lock};", file=client.stdin, flush=True)
+        if client.stdout.readline().strip() != "1":
+            raise SandboxError(f"could not lock the quota of project {project_id}")
+        yield
 
 
 @contextlib.contextmanager

@@ -1,8 +1,9 @@
-"""Octavia's API, with a database commit that tests can slow down. Loaded by uWSGI.
+"""Octavia's API, with a database commit that tests can slow down or fail. Loaded by uWSGI.
 
 Octavia calls a provider before it commits, so a fast provider can report a status too early.
-While the file below holds a number, each transaction that wrote something waits that many
-seconds before it commits.
+While the first file below holds a number, each transaction that wrote something waits that many
+seconds before it commits. While the second exists, each that wrote to a load balancer, as every
+call to a provider does, is then rolled back.
 """
 
 import contextlib
@@ -17,12 +18,13 @@ from sqlalchemy.engine import Connection, Engine
 __all__ = ["application"]
 
 COMMIT_DELAY = Path("/run/ovn-lb-sandbox/commit-delay")
+COMMIT_FAILS = Path("/run/ovn-lb-sandbox/commit-fails")
 
 
 @event.listens_for(Engine, "before_cursor_execute")
 def note_write(connection: Connection, _cursor: Any, statement: str, *_rest: Any) -> None:
     if statement.startswith(("INSERT", "UPDATE", "DELETE")):
-        connection.info["wrote"] = True
+        connection.info.setdefault("wrote", []).append(statement)
 
 
 @event.listens_for(Engine, "rollback")
@@ -32,7 +34,12 @@ def forget_write(connection: Connection) -> None:
 
 
 @event.listens_for(Engine, "commit")
-def delay_commit(connection: Connection) -> None:
-    if connection.info.pop("wrote", False):
-        with contextlib.suppress(FileNotFoundError, ValueError):
-            time.sleep(float(COMMIT_DELAY.read_text()))
+def spoil_commit(connection: Connection) -> None:
+    if not (statements := connection.info.pop("wrote", None)):
+        return
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        time.sleep(float(COMMIT_DELAY.read_text()))
+    ours = ("INSERT INTO load_balancer ", "UPDATE load_balancer ")
+    if COMMIT_FAILS.exists() and any(each.startswith(ours) for each in statements):
+        connection.connection.rollback()  # as the server does when it aborts a commit
+        raise RuntimeError("the sandbox failed this commit on purpose")
