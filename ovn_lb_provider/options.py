@@ -15,6 +15,16 @@ from oslo_config import cfg
 from ovn_lb_provider.errors import ConfigError
 
 _REMOTE = re.compile(r"unix:.+|(tcp|ssl):\S+:(?P<port>\d+)")
+# In any group: "timeout" is keystoneauth's.
+_DURATIONS = {
+    "ovsdb_connection_timeout",
+    "ovsdb_retry_max_interval",
+    "operation_timeout",
+    "request_timeout",
+    "audit_interval",
+    "timeout",
+}
+_LONGEST = 10**9  # seconds; Python's waits overflow at nine times as much
 _TLS_FILES = {"private_key": "private key", "certificate": "certificate", "ca_cert": "CA bundle"}
 
 
@@ -43,12 +53,14 @@ OVN: list[cfg.Opt] = [
     cfg.IntOpt(
         "ovsdb_connection_timeout",
         default=180,
+        min=1,
         help="The longest wait, in seconds, for a database's first dump and for a transaction. "
         "An operation also stops waiting at operation_timeout.",
     ),
     cfg.IntOpt(
         "ovsdb_retry_max_interval",
         default=180,
+        min=1,
         help="An upper bound, in seconds, on the wait between attempts to fetch a database's "
         "schema. The attempts never end, and are never more than 4 seconds apart.",
     ),
@@ -227,10 +239,21 @@ class Features:
 
 def value(conf: cfg.ConfigOpts, name: str, group: str = "ovn") -> Any:
     try:
-        return conf[group][name]
+        found = conf[group][name]
+    except cfg.NoSuchOptError as error:
+        if name not in conf[group]:
+            raise ConfigError(f"[{group}] {name}: no such option") from error
+        # The library's message would quote part of the value, which may be a password.
+        raise ConfigError(f"[{group}] {name}: a $ in it names no option; write $$") from None
     except (cfg.Error, ValueError) as error:
         reason = str(error).rpartition("is not valid: ")[2]
         raise ConfigError(f"[{group}] {name}: {reason}") from error
+    # oslo.config's bounds let nan and an empty value through.
+    optional = name == "timeout" and found is None
+    if name in _DURATIONS and not optional and not 0 < (found or 0) <= _LONGEST:
+        shown = "an empty value" if found is None else found
+        raise ConfigError(f"[{group}] {name}: {shown} is not above 0 and at most {_LONGEST}")
+    return found
 
 
 def timing(conf: cfg.ConfigOpts) -> Timing:

@@ -2,11 +2,12 @@
 
 import ipaddress
 import threading
-from collections.abc import Collection, Iterable, Iterator
-from typing import Any, NamedTuple
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import cachetools
 from oslo_config import cfg
+from oslo_log import log
 
 from ovn_lb_provider.clients import auth, rest
 from ovn_lb_provider.deadline import Deadline
@@ -15,8 +16,13 @@ from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.layout.surroundings import Place
 from ovn_lb_provider.model.balancer import Vip, canonical
 
+LOG = log.getLogger(__name__)
+
 _PER_URL = 80  # values of a filter; web servers limit a request line to about 8 kB
 _REMEMBERED = 100_000
+_MISS_REMEMBERED = 60  # seconds
+# Under the default policy, these reach every project's ports.
+_PORT_ROLES = {"admin", "service"}
 _PORT_FIELDS = [
     "id",
     "name",
@@ -38,34 +44,105 @@ class Subnet(NamedTuple):
         return ipaddress.ip_address(address) in ipaddress.ip_network(self.cidr, strict=False)
 
 
+K = TypeVar("K")
+V = TypeVar("V")
+
+
+class _Answers(Generic[K, V]):
+    """What was found is kept. A miss (None) expires: a policy or a lagging server can cause one."""
+
+    def __init__(self) -> None:
+        self._found: cachetools.LRUCache[K, V] = cachetools.LRUCache(_REMEMBERED)
+        self._missed: cachetools.TTLCache[K, None] = cachetools.TTLCache(
+            _REMEMBERED, _MISS_REMEMBERED
+        )
+        self._lock = threading.Lock()
+
+    def recall(self, keys: Collection[K], *, misses: bool = True) -> dict[K, V | None]:
+        with self._lock:
+            missed = dict.fromkeys(key for key in keys if misses and key in self._missed)
+            return missed | {key: self._found[key] for key in keys if key in self._found}
+
+    def keep(self, answers: Mapping[K, V | None]) -> None:
+        with self._lock:
+            for key, answer in answers.items():
+                if answer is None:
+                    self._missed[key] = None
+                else:
+                    self._found[key] = answer
+
+
 class Neutron:
     def __init__(self, conf: cfg.ConfigOpts, timeout: float) -> None:
         self.service = rest.Service(
             "Neutron", "/v2.0", lambda: auth.neutron(conf, timeout), "Neutron service"
         )
         # A subnet never changes its network or its range, nor a VIP its subnet, and ids are never
-        # reused. So answers are kept, "it is gone" (None) included.
-        self._subnets: cachetools.LRUCache[str, Subnet | None] = cachetools.LRUCache(_REMEMBERED)
-        self._places: cachetools.LRUCache[Vip, Place | None] = cachetools.LRUCache(_REMEMBERED)
-        self._lock = threading.Lock()
+        # reused.
+        self._subnets: _Answers[str, Subnet] = _Answers()
+        self._places: _Answers[Vip, Place] = _Answers()
 
     def ping(self, deadline: Deadline) -> None:
         self.ports(deadline, name="ovn-lb-")
 
+    def hidden(self, deadline: Deadline) -> list[str]:
+        """Which of "port", "subnet" and "floatingip" the credentials cannot see in other projects.
+
+        Neutron refuses no list, so it is asked for what a sample of ports refers to. Where the
+        cloud has no example, the token's roles are held against the default policy. Each
+        request has the whole of ``deadline``.
+        """
+        ports = self._sample(deadline)
+        holders = self._sample(deadline, device_owner="network:floatingip")
+        project, roles = auth.identity(self.service.client())
+
+        def owners(path: str, ids: Collection[str]) -> dict[str, str]:
+            return {
+                each["id"]: each["project_id"]
+                for some in _batches(ids)
+                for each in self.service.list(
+                    path, deadline.renewed(), id=some, fields=["id", "project_id"]
+                )
+            }
+
+        subnet_ids = {id for port in ports for id in port.addresses.values()}
+        subnets = owners("/subnets", subnet_ids)
+        fip_ids = {port.device_id for port in holders} - {"PENDING"}
+        fips = owners("/floatingips", fip_ids)
+        # A network's owner sees all its ports, and everybody sees a shared subnet.
+        foreign_port = any(
+            project not in (port.project_id, *map(subnets.get, port.addresses.values()))
+            for port in ports
+        )
+        sees = {
+            "port": foreign_port or bool(roles & _PORT_ROLES),
+            "subnet": subnets.keys() == subnet_ids and (foreign_port or bool(roles & _PORT_ROLES)),
+            "floatingip": bool(set(fips.values()) - {project})
+            or ("admin" in roles and fips.keys() == fip_ids),
+        }
+        return [kind for kind, seen in sees.items() if not seen]
+
+    def _sample(self, deadline: Deadline, **filters: Any) -> list[Port]:
+        query = {"fields": _PORT_FIELDS, "limit": _PER_URL, **filters}
+        return list(
+            map(_port, self.service.call("GET", "/ports", deadline.renewed(), **query)["ports"])
+        )
+
     def knows(self, vip: Vip, subnet_ids: Iterable[str]) -> bool:
-        with self._lock:
-            if vip not in self._places:
-                return False
-            own = (self._places[vip] or [None])[0]
-            return all(id == own or id in self._subnets for id in subnet_ids)
+        """Whether ``places`` and ``subnets`` would answer without asking Neutron."""
+        if not (known := self._places.recall([vip])):
+            return False
+        others = set(subnet_ids) - {(known[vip] or [None])[0]}
+        return len(self._subnets.recall(others)) == len(others)
 
     def remember(self, vip: Vip, subnet_id: str, network_id: str) -> None:
-        with self._lock:
-            self._places[vip] = Place(subnet_id, keys.NEUTRON_PREFIX + network_id)
+        self._places.keep({vip: Place(subnet_id, keys.NEUTRON_PREFIX + network_id)})
 
-    def places(self, vips: Collection[Vip], deadline: Deadline) -> dict[Vip, Place | None]:
-        with self._lock:
-            found = {vip: self._places[vip] for vip in vips if vip in self._places}
+    def places(
+        self, vips: Collection[Vip], deadline: Deadline, *, afresh: bool = False
+    ) -> dict[Vip, Place | None]:
+        """``afresh`` asks again about what was recently not found."""
+        found = self._places.recall(vips, misses=not afresh)
         missing = [vip for vip in vips if vip not in found]
         ports = {
             port.id: port for port in self.ports_by("id", {v.port_id for v in missing}, deadline)
@@ -78,14 +155,14 @@ class Neutron:
                 if port and subnet_id
                 else None
             )
-            with self._lock:
-                self._places.setdefault(vip, found[vip])
+        self._places.keep({vip: found[vip] for vip in missing})
         return found
 
-    def subnets(self, ids: Collection[str], deadline: Deadline) -> dict[str, Subnet]:
-        """Those that exist."""
-        with self._lock:
-            found = {id: self._subnets[id] for id in ids if id in self._subnets}
+    def subnets(
+        self, ids: Collection[str], deadline: Deadline, *, afresh: bool = False
+    ) -> dict[str, Subnet]:
+        """Those that exist. ``afresh`` asks again about what was recently not found."""
+        found = self._subnets.recall(ids, misses=not afresh)
         for some in _batches([id for id in ids if id not in found]):
             listed = self.service.list(
                 "/subnets", deadline, id=some, fields=["id", "network_id", "cidr"]
@@ -94,8 +171,7 @@ class Neutron:
                 s["id"]: Subnet(s["network_id"], s["cidr"]) for s in listed
             }
             found |= answer
-            with self._lock:
-                self._subnets.update(answer)
+            self._subnets.keep(answer)
         return {id: subnet for id, subnet in found.items() if subnet}
 
     def ports(self, deadline: Deadline, **filters: Any) -> list[Port]:
@@ -131,6 +207,12 @@ class Neutron:
         if found := self.service.get(f"/floatingips/{id}", deadline):
             body = {"floatingip": {"description": found["description"]}}
             self._unless_gone("PUT", f"/floatingips/{id}", deadline, body)
+        else:
+            LOG.warning(
+                "Floating IP %s stays centralised: it is gone, or the [neutron] credentials lack "
+                "the policy get_floatingip",
+                id,
+            )
 
     def _unless_gone(self, method: str, path: str, deadline: Deadline, body: Any = None) -> None:
         try:

@@ -14,6 +14,7 @@ from ovn_lb_provider.model.status import Provisioning, Report, Status
 
 PROVIDER = "ovn"
 
+_POLICY = "os_load-balancer_api:"
 _PAGE = 100  # Octavia loads the whole graph of each item
 
 
@@ -47,14 +48,46 @@ class Octavia:
 
     def sees_all_projects(self, deadline: Deadline) -> bool:
         """Without the right, a plain list is cut silently; naming another project is refused."""
+        return self._allows("/loadbalancers", deadline, project_id=uuid.uuid4().hex, limit=1)
+
+    def denied(self, deadline: Deadline) -> list[str]:
+        """The policies that the credentials lack. Those for one object are tried on an example.
+
+        Each request has the whole of ``deadline``.
+        """
+        other = uuid.uuid4().hex
+        if lists := [
+            f"{kind}:get_all-global"
+            for kind in ("loadbalancer", "listener", "pool")
+            if not self._allows(f"/{kind}s", deadline.renewed(), project_id=other, limit=1)
+        ]:
+            return [_POLICY + rule for rule in lists]
+        paths = {}
+        for lb in self._first("/loadbalancers", deadline.renewed()):
+            paths["loadbalancer:get_one"] = f"/loadbalancers/{lb['id']}"
+            paths["loadbalancer:get_status"] = f"/loadbalancers/{lb['id']}/status"
+        for pool in self._first("/pools", deadline.renewed()):
+            paths["pool:get_one"] = f"/pools/{pool['id']}"
+            paths["member:get_all"] = f"/pools/{pool['id']}/members"
+            if monitor_id := pool.get("healthmonitor_id"):
+                paths["healthmonitor:get_one"] = f"/healthmonitors/{monitor_id}"
+        return [
+            _POLICY + rule
+            for rule, path in paths.items()
+            if not self._allows(path, deadline.renewed())
+        ]
+
+    def _first(self, path: str, deadline: Deadline) -> list[dict[str, Any]]:
+        return list(self.service.call("GET", path, deadline, limit=1)[path[1:]][:1])
+
+    def _allows(self, path: str, deadline: Deadline, **query: Any) -> bool:
         try:
-            self.service.call(
-                "GET", "/loadbalancers", deadline, project_id=uuid.uuid4().hex, limit=1
-            )
+            self.service.call("GET", path, deadline, **query)
         except rest.Refused as error:
-            if error.status != 403:
+            deleted_meanwhile = error.status == 404 and path.count("/") > 1
+            if error.status != 403 and not deleted_meanwhile:
                 raise
-            return False
+            return deleted_meanwhile
         return True
 
     def balancers(self, deadline: Deadline, **filters: Any) -> dict[str, Stamp]:

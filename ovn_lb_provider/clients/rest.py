@@ -1,23 +1,24 @@
 """Requests to an OpenStack service, each with a time limit and one line for a failure.
 
-This stays below openstacksdk's proxies, whose version discovery has no time limit and can settle
-on a wrong URL during an outage. Its errors are used, since users see their text.
+keystoneauth authenticates and picks the endpoint. The version's path is added here, because
+discovery costs a request outside the deadline and settles on a wrong URL during an outage. Paging
+is done here, because keystoneauth has none and Octavia's ``next`` links forget the filters.
 """
 
+import contextlib
 import re
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
-from urllib import parse
 
 from keystoneauth1 import adapter
 from keystoneauth1 import exceptions as keystone
-from openstack import exceptions as sdk
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import ConfigError, Outage, ProviderError
 
 _LONGEST_REQUEST = 20
+_LISTING_ATTEMPTS = 5
 
 
 class Refused(ProviderError):
@@ -64,6 +65,10 @@ class Service:
                 ) from error
             return self._adapter
 
+    def endpoint(self) -> str:
+        """Call it after a request: finding it then costs none."""
+        return str(self.client().get_endpoint())
+
     def close(self) -> None:
         if self._adapter:
             self._adapter.session.session.close()
@@ -83,14 +88,8 @@ class Service:
                 timeout=deadline.allow(_LONGEST_REQUEST),
                 raise_exc=False,
             )
-            sdk.raise_from_response(response)
-            return response.json() if response.content else None
-        except sdk.HttpException as error:
-            details, status = str(error.details or error.message), error.status_code or 500
-            message = f"{self._title} answered {status} to {method} {path}: {details}"
-            if status >= 500 or status in (408, 429):
-                raise Failed(message, details) from error
-            raise Refused(message, status, details) from error
+            if (status := response.status_code) < 400:
+                return response.json() if response.content else None
         except (
             keystone.ConnectionError,
             keystone.HttpServerError,
@@ -103,6 +102,11 @@ class Service:
             raise Outage(f"{self._title} did not answer in JSON") from error
         except (keystone.ClientException, OSError) as error:  # OSError: a missing CA file
             raise ConfigError(f"cannot use {self._title}: {error}") from error
+        details = _details(response)
+        message = f"{self._title} answered {status} to {method} {path}: {details}"
+        if status >= 500 or status in (408, 429):
+            raise Failed(message, details)
+        raise Refused(message, status, details)
 
     def get(self, path: str, deadline: Deadline) -> Any:
         """The resource, or None if there is none."""
@@ -114,17 +118,50 @@ class Service:
             return None
 
     def list(self, path: str, deadline: Deadline, **query: Any) -> Iterator[dict[str, Any]]:
-        """All pages. Octavia's own ``next`` link forgets the filters; only its marker is used."""
+        """Every item once, however the service pages."""
+        seen = set()
+        for item in self._pages(path, deadline, query):
+            if item["id"] not in seen:
+                seen.add(item["id"])
+                yield item
+
+    def _pages(
+        self, path: str, deadline: Deadline, query: dict[str, Any]
+    ) -> Iterator[dict[str, Any]]:
         name = path.rpartition("/")[2]
-        while True:
-            page = self.call("GET", path, deadline, **query)
-            yield from page[name]
-            links = [
-                link["href"] for link in page.get(f"{name}_links") or () if link["rel"] == "next"
-            ]
-            if not links or not page[name]:
-                return
-            query["marker"] = parse.parse_qs(parse.urlsplit(links[0]).query)["marker"][0]
+        for _ in range(_LISTING_ATTEMPTS):
+            marker = None
+            earlier: set[str] = set()
+            while True:
+                try:
+                    page = self.call("GET", path, deadline, **query, marker=marker)
+                except Refused as error:
+                    if marker and error.status in (400, 404):
+                        break  # the last item of the page before has been deleted
+                    raise
+                ids = {item["id"] for item in page[name]}
+                if ids & earlier:
+                    # Without [api_settings] allow_sorting, Octavia ignores the marker. A limit of
+                    # 0 lifts its pagination_max_limit.
+                    yield from self.call("GET", path, deadline, **query | {"limit": 0})[name]
+                    return
+                earlier |= ids
+                yield from page[name]
+                links = page.get(f"{name}_links") or ()
+                if not ids or all(link["rel"] != "next" for link in links):
+                    return
+                marker = page[name][-1]["id"]
+        raise Outage(f"{self._title} cannot list {path}: its items keep being deleted")
+
+
+def _details(response: Any) -> str:
+    """The sentence in an error document. keystoneauth knows neither Neutron's nor Octavia's."""
+    with contextlib.suppress(ValueError, AttributeError):
+        document = response.json()
+        for part in (*document.values(), document):
+            if isinstance(part, dict) and (text := part.get("message") or part.get("faultstring")):
+                return str(text)
+    return str(response.reason or response.status_code)
 
 
 def _cause(error: BaseException) -> str:

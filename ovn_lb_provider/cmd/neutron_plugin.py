@@ -5,6 +5,7 @@ its own, so Octavia's is kept in a separate object.
 """
 
 import os
+from pathlib import Path
 from typing import Any, ClassVar
 
 from neutron_lib.ovn import db_sync
@@ -12,6 +13,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from ovn_lb_provider import options
+from ovn_lb_provider.cmd import startup
 from ovn_lb_provider.engine import sync
 from ovn_lb_provider.errors import ProviderError
 
@@ -65,5 +67,8 @@ class OctaviaSynchronizer(db_sync.BaseOvnDbSynchronizer):  # type: ignore[misc]
         if not (files := self.get_plugin_config_files(cfg.CONF)):
             return None
         conf = cfg.ConfigOpts()
-        conf(["--config-file", *files])
+        try:
+            conf(["--config-file", *files])
+        except UnicodeError as error:
+            raise startup.undecodable(map(Path, files), error) from error
         return conf

@@ -11,6 +11,7 @@ from oslo_config import cfg
 
 from ovn_lb_provider.cmd import checks, inspection, startup, tree
 from ovn_lb_provider.cmd.checks import Level
+from ovn_lb_provider.cmd.startup import say
 from ovn_lb_provider.errors import ProviderError, inert
 
 PROGRAM = "octavia-ovn-status"
@@ -33,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         conf = startup.configure(PROGRAM, "Inspect the OVN provider. Changes nothing.", flags, argv)
         return _check(conf) if conf.command.name == "check" else _show(conf)
     except ProviderError as error:
-        print(f"{PROGRAM}: {error}", file=sys.stderr)
+        say(f"{PROGRAM}: {error}", to=sys.stderr)
         return _EXIT[Level.FAILURE]
     except KeyboardInterrupt:
         return 130
@@ -42,7 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _check(conf: cfg.ConfigOpts) -> int:
     results = checks.run(conf)
     if conf.command.format == "json":
-        print(
+        say(
             json.dumps(
                 {"checks": [{"name": name, **each._asdict()} for name, each in results.items()]},
                 indent=2,
@@ -50,18 +51,18 @@ def _check(conf: cfg.ConfigOpts) -> int:
         )
     else:
         for name, each in results.items():
-            print(inert(f"{each.result:8} {name:12} {each.detail}"))
+            say(inert(f"{each.result:8} {name:12} {each.detail}"))
             if each.remedy:
-                print(inert(f"{'':21} Remedy: {each.remedy}"))
+                say(inert(f"{'':21} Remedy: {each.remedy}"))
     return max(_EXIT[each.result] for each in results.values())
 
 
 def _show(conf: cfg.ConfigOpts) -> int:
     picture = inspection.inspect(conf, conf.command.loadbalancer)
     if conf.command.format == "json":
-        print(json.dumps(dataclasses.asdict(picture), indent=2))
+        say(json.dumps(dataclasses.asdict(picture), indent=2))
     else:
-        print(*tree.lines(picture), sep="\n")
+        say("\n".join(tree.lines(picture)))
     return _EXIT[Level.OK if picture.agrees and not picture.unavailable else Level.WARNING]
 
 

@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from oslo_config import cfg
 
 from ovn_lb_provider.cmd import startup
+from ovn_lb_provider.cmd.startup import say
 from ovn_lb_provider.engine import Engine, sync
 from ovn_lb_provider.engine.repair import Finding, Result
 from ovn_lb_provider.errors import ProviderError, inert
@@ -45,13 +46,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
         with contextlib.closing(Engine(conf).start()) as engine:
             summary = _run(sync.Sync(engine, scope), as_text=conf.format == "text")
+        (_print_text if conf.format == "text" else _print_json)(summary, scope)
     except ProviderError as error:
         _complain(str(error))
         return Exit.FAILED
     except KeyboardInterrupt:
         _complain("interrupted; it is safe to run again")
         return Exit.INTERRUPTED
-    (_print_text if conf.format == "text" else _print_json)(summary, scope)
     for message in summary.errors:
         _complain(message)
     if summary.failed:
@@ -68,7 +69,7 @@ def _run(job: sync.Sync, *, as_text: bool) -> sync.Summary:
             reason = f": {finding.reason}" if finding.reason else ""
             lines = [f"load balancer {finding.id}: {finding.result}{reason}"]
             lines += [f"  {difference}" for difference in finding.differences]
-            print(*map(inert, lines), sep="\n", flush=True)
+            say("\n".join(map(inert, lines)))
         _progress(f"{len(job.summary.findings)} of {total} load balancers")
 
     job.on_finding = show
@@ -83,11 +84,11 @@ def _run(job: sync.Sync, *, as_text: bool) -> sync.Summary:
 
 def _print_text(summary: sync.Summary, scope: sync.Scope) -> None:
     for orphan, fate in summary.orphans.items():
-        print(inert(f"orphan: {orphan}{'' if fate == 'listed' else f': {fate}'}"))
+        say(inert(f"orphan: {orphan}{'' if fate == 'listed' else f': {fate}'}"))
     if summary.orphans and not scope.delete_orphans:
-        print("Run with --delete-orphans to delete the orphans.")
+        say("Run with --delete-orphans to delete the orphans.")
     impossible = Result.REPAIRED if scope.dry_run else Result.DIFFERENT
-    print(sync.tally({each: n for each, n in summary.counts.items() if each is not impossible}))
+    say(sync.tally({each: n for each, n in summary.counts.items() if each is not impossible}))
 
 
 def _print_json(summary: sync.Summary, scope: sync.Scope) -> None:
@@ -104,17 +105,17 @@ def _print_json(summary: sync.Summary, scope: sync.Scope) -> None:
         "errors": summary.errors,
         "counts": summary.counts,
     }
-    print(json.dumps(document, indent=2))
+    say(json.dumps(document, indent=2))
 
 
 def _progress(text: str) -> None:
     if sys.stderr.isatty():
-        print(f"\r\x1b[K{text}", end="", file=sys.stderr, flush=True)
+        say(f"\r\x1b[K{text}", end="", to=sys.stderr)
 
 
 def _complain(message: str) -> None:
     _progress("")
-    print(f"{PROGRAM}: {inert(message)}", file=sys.stderr)
+    say(f"{PROGRAM}: {inert(message)}", to=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -62,8 +62,9 @@ class PoolContext:
         engine, vip = self._engine, self.balancer.vips[0]
 
         def look_up(deadline: Deadline) -> tuple[str, Subnet] | None:
-            place = engine.neutron.places([vip], deadline)[vip]
-            subnets = engine.neutron.subnets([place.subnet_id] if place else [], deadline)
+            place = engine.neutron.places([vip], deadline, afresh=True)[vip]
+            ids = [place.subnet_id] if place else []
+            subnets = engine.neutron.subnets(ids, deadline, afresh=True)
             return next(iter(subnets.items()), None)
 
         if found := engine.promptly("Neutron", look_up, self._deadline):

@@ -28,8 +28,9 @@ def surroundings(
     vips, ids = views[-1].vips, subnet_ids(members)
     topology = None
     if ask or engine.neutron.knows(vips[0], ids):
-        place = engine.neutron.places(vips[:1], deadline)[vips[0]]
-        subnets = engine.neutron.subnets(ids - {place.subnet_id} if place else ids, deadline)
+        place = engine.neutron.places(vips[:1], deadline, afresh=ask)[vips[0]]
+        others = ids - {place.subnet_id} if place else ids
+        subnets = engine.neutron.subnets(others, deadline, afresh=ask)
         switches = {id: keys.NEUTRON_PREFIX + each.network_id for id, each in subnets.items()}
         topology = engine.nb.topology(rows, place, switches | dict([place] if place else []))
     return Surroundings(

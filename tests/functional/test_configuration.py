@@ -78,6 +78,45 @@ def test_sync_finds_octavia_by_the_region_and_interface_of_service_auth(cloud):
     assert {(call.user.name, call.endpoint) for call in calls} == {("octavia", "RegionTwo/admin")}
 
 
+def _endpoints(service):
+    return {request.endpoint for request in service.requests if request.path}
+
+
+@pytest.mark.parametrize(
+    ("neutron", "service_auth", "interfaces", "endpoint"),
+    [
+        ({"endpoint_type": "internal"}, {}, None, "RegionTwo/internal"),
+        ({"valid_interfaces": "internal"}, {}, None, "RegionTwo/internal"),
+        ({"valid_interfaces": "internal"}, {}, ["public"], "RegionTwo/public"),
+        ({}, {"valid_interfaces": "admin,internal"}, ["public", "internal"], "RegionTwo/internal"),
+        ({}, {"region_name": "RegionOne"}, None, "RegionOne/public"),
+        ({}, {"endpoint_override": "{}/RegionOwn/admin/v2/"}, None, "RegionOwn/admin"),
+    ],
+)
+def test_which_octavia_is_asked(cloud, neutron, service_auth, interfaces, endpoint):
+    cloud.keystone.interfaces = interfaces or cloud.keystone.interfaces
+    cloud.sections["neutron"] |= neutron | {
+        "region_name": "RegionTwo",
+        "endpoint_override": cloud.neutron_api.url,
+    }
+    for name, value in service_auth.items():
+        cloud.sections["service_auth"][name] = value.format(cloud.octavia_rest.url)
+
+    assert cloud.sync().code == 0
+
+    assert _endpoints(cloud.octavia_rest) == {endpoint}
+
+
+def test_neutron_is_reached_by_the_first_interface_that_the_catalog_has(cloud, api, front):
+    cloud.keystone.interfaces = ["public", "internal"]
+    cloud.sections["neutron"]["valid_interfaces"] = "admin,internal,public"
+    cloud.configure()
+
+    api.create_lb(front)
+
+    assert _endpoints(cloud.neutron_api) == {"RegionOne/internal"}
+
+
 def test_dead_endpoint_in_the_list_is_passed_over(cloud, api, ovn, front):
     cloud.configure(ovn_nb_connection=f"unix:{cloud.directory}/dead.sock,{ovn.nb.remote}")
 

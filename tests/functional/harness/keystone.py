@@ -34,6 +34,7 @@ class Keystone(web.Service):
 
     def __init__(self, tls=None):
         self.catalog = {}
+        self.interfaces = ["public", "internal", "admin"]
         self.tokens = {}
         super().__init__(tls)
 
@@ -71,8 +72,7 @@ class Keystone(web.Service):
         }
         return 201, {"token": document}, ("X-Subject-Token", token)
 
-    @staticmethod
-    def _entry(kind, url):
+    def _entry(self, kind, url):
         endpoints = [
             {
                 "id": f"{kind}-{region}-{interface}",
@@ -82,7 +82,7 @@ class Keystone(web.Service):
                 "url": f"{url}/{region}/{interface}",
             }
             for region in ("RegionOne", "RegionTwo")
-            for interface in ("public", "internal", "admin")
+            for interface in self.interfaces
         ]
         return {"id": kind, "type": kind, "name": kind, "endpoints": endpoints}
 

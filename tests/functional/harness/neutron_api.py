@@ -40,6 +40,7 @@ class NeutronApi(keystone.CatalogService):
         ("DELETE", "/v2.0/ports/([^/]+)", "_delete_port"),
         ("GET", "/v2.0/subnets", "_list_subnets"),
         ("GET", "/v2.0/subnets/([^/]+)", "_get_subnet"),
+        ("GET", "/v2.0/floatingips", "_list_floating_ips"),
         ("GET", "/v2.0/floatingips/([^/]+)", "_get_floating_ip"),
         ("PUT", "/v2.0/floatingips/([^/]+)", "_update_floating_ip"),
     )
@@ -115,6 +116,10 @@ class NeutronApi(keystone.CatalogService):
         now = datetime.datetime.now(datetime.timezone.utc).strftime("%Y-%m-%dT%H:%M:%SZ")
         defaults = {"project_id": keystone.SERVICE_PROJECT, "created_at": now}
         wanted = defaults | request.body["port"]
+        privileged = set(request.user.roles) & {"admin", "service"}
+        if wanted["project_id"] != keystone.SERVICE_PROJECT and not privileged:
+            message = "Specifying 'project_id' other than the authenticated project is not allowed"
+            raise web.HttpError(400, message, "HTTPBadRequest")
         self._enforce(request, "create", "port", wanted["project_id"])
         return 201, {"port": self._neutron.create_port(wanted)}
 
@@ -157,6 +162,11 @@ class NeutronApi(keystone.CatalogService):
             raise web.HttpError(404, f"Subnet {subnet_id} could not be found.", "SubnetNotFound")
         self._enforce(request, "get", "subnet", PROJECT)
         return 200, {"subnet": web.only_fields(subnet, request)}
+
+    def _list_floating_ips(self, request):
+        known = dict(self._routing.floating_ips)
+        fips = [self._routing.describe(fip) | {"project_id": PROJECT} for fip in known.values()]
+        return self._page(request, "floatingip", _matching(fips, request, ["id"]), known)
 
     def _floating_ip(self, request, action, fip_id):
         if not (fip := self._routing.floating_ips.get(fip_id)):

@@ -36,11 +36,8 @@ def _describe(records, record):
     return item
 
 
-def _allow(request, project_id):
-    """The role ``service`` gives no right to read, not even in its own project."""
-    own = project_id == keystone.SERVICE_PROJECT and "reader" in request.user.roles
-    if not request.user.admin and not own:
-        raise web.HttpError(403, "Policy does not allow this request to be performed.")
+def _forbidden():
+    return web.HttpError(403, "Policy does not allow this request to be performed.")
 
 
 class OctaviaRest(keystone.CatalogService):
@@ -60,32 +57,44 @@ class OctaviaRest(keystone.CatalogService):
         self.allow_filtering = self.allow_sorting = self.allow_pagination = True
         # Ids that lists leave out, as when a page boundary moves under the reader.
         self.unlisted = set()
+        # Rules, such as "pool:get_one", that a policy file has taken from administrators.
+        self.denied = set()
         super().__init__(identity, tls)
 
     def error_document(self, error):
         return {"faultcode": "Client", "faultstring": error.message, "debuginfo": None}
 
-    @staticmethod
-    def _find(request, records, kind, record_id):
+    def _allows(self, request, rule, project_id=None):
+        """The role ``service`` gives no right to read, not even in its own project."""
+        own = project_id == keystone.SERVICE_PROJECT and "reader" in request.user.roles
+        return own or (request.user.admin and rule not in self.denied)
+
+    def _find(self, request, records, kind, record_id, rule):
         record = records.get(record_id)
         if not record or record["kind"] != kind or record["provisioning_status"] == "DELETED":
             raise web.HttpError(404, f"{kind} {record_id} not found.")
-        _allow(request, record["project_id"])
+        if not self._allows(request, rule, record["project_id"]):
+            raise _forbidden()
         return record
 
     def _get(self, request, kind, record_id):
         records = self._store.view()
-        item = _describe(records, self._find(request, records, kind, record_id))
+        record = self._find(request, records, kind, record_id, f"{kind[:-1]}:get_one")
+        item = _describe(records, record)
         return 200, {kind[:-1]: web.only_fields(item, request)}
 
     def _list_members(self, request, pool_id):
-        self._find(request, self._store.view(), "pools", pool_id)
+        self._find(request, self._store.view(), "pools", pool_id, "member:get_all")
         return self._list(request, "members", pool_id=pool_id)
 
     def _list(self, request, kind, **where):
         query = {key: values[-1] for key, values in request.query.items()}
-        if project := query.get("project_id", not request.user.admin and keystone.SERVICE_PROJECT):
-            _allow(request, project)
+        project = query.get("project_id")
+        if kind != "members" and not self._allows(request, f"{kind[:-1]}:get_all-global"):
+            project = project or keystone.SERVICE_PROJECT
+            if project != keystone.SERVICE_PROJECT or "reader" not in request.user.roles:
+                raise _forbidden()
+        if project:
             where["project_id"] = project
         records = self._store.view()
         found = children(records, kind, **where)
@@ -112,7 +121,7 @@ class OctaviaRest(keystone.CatalogService):
 
     def _status_tree(self, request, lb_id):
         records = self._store.view()
-        lb = self._find(request, records, "loadbalancers", lb_id)
+        lb = self._find(request, records, "loadbalancers", lb_id, "loadbalancer:get_status")
 
         def statuses(record):
             return _pick(record, (*_STATUSES, "name"))
