@@ -1,6 +1,7 @@
 """The checks of ``octavia-ovn-status check``. They run side by side, and each has a time limit."""
 
 import contextlib
+import dataclasses
 import datetime
 import threading
 from collections.abc import Callable, Iterator
@@ -19,12 +20,28 @@ from ovn_lb_provider.engine import Engine, sync
 from ovn_lb_provider.engine.repair import Result
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.model.enums import StrEnum
-from ovn_lb_provider.ovsdb.northbound import LOCK, Abilities
+from ovn_lb_provider.ovsdb.northbound import LOCK, Abilities, Northbound
 from ovn_lb_provider.ovsdb.replica import Replica, Table
+from ovn_lb_provider.ovsdb.southbound import Southbound
 
 _TOTAL = 24  # seconds, which leaves time to start and to stop within 30
+_AFTER_LOADING = 4  # seconds for the other checks, if loading a database has used up the total
 _ENTRY_POINTS = ("octavia.api.drivers", "octavia.driver_agent.provider_agents")
 _SYNC = "octavia-ovn-db-sync-util"
+# What is hidden, what that costs, and the policies that the provider's requests for it need.
+_NEUTRON_NEEDS = {
+    "port": (
+        "ports",
+        "no VIP port can be made",
+        "get_port, create_port, update_port, delete_port",
+    ),
+    "subnet": ("subnets", "members' networks are neither attached nor probed", "get_subnet"),
+    "floatingip": (
+        "floating IPs",
+        "a former member's floating IP is not distributed again",
+        "get_floatingip, update_floatingip",
+    ),
+}
 
 
 class Level(StrEnum):
@@ -68,7 +85,8 @@ def run(conf: cfg.ConfigOpts) -> dict[str, Verdict]:
 
     for item in _CHECKS.items():  # daemons, so that a silent server cannot keep the command alive
         threading.Thread(target=perform, args=item, daemon=True).start()
-    futures.wait(pending.values(), deadline.left)
+    futures.wait([pending["nb"], pending["sb"]])  # they have the provider's own limits
+    futures.wait(pending.values(), max(deadline.left, _AFTER_LOADING))
     return {
         name: each.result() if each.done() else _late(name, pending)
         for name, each in pending.items()
@@ -82,15 +100,32 @@ def _late(name: str, pending: dict[str, "futures.Future[Verdict]"]) -> Verdict:
     return Verdict(level, f"not finished within {_TOTAL} s", _CHECKS[name].remedy)
 
 
-def _enabled(group: str, name: str, remedy: str) -> _Check:
-    def check(conf: cfg.ConfigOpts) -> Verdict:
-        options.register_missing(conf, group, [cfg.StrOpt(name, default="")])
-        listed = options.value(conf, name, group)
-        if PROVIDER in (each.partition(":")[0].strip() for each in listed.split(",")):
-            return Verdict(Level.OK, f"[{group}] {name} has {PROVIDER}")
-        raise ProviderError(f"[{group}] {name} = {listed!r} lacks {PROVIDER}")
+def _enabled(conf: cfg.ConfigOpts, group: str, option: cfg.Opt) -> list[str]:
+    """``option`` has Octavia's own type, so that what Octavia cannot parse fails here too."""
+    options.register_missing(conf, group, [option])
+    listed = list(options.value(conf, option.name, group) or ())
+    if PROVIDER not in listed:
+        raise ProviderError(f"[{group}] {option.name} = {','.join(listed)!r} lacks {PROVIDER}")
+    return listed
 
-    return _Check(check, remedy)
+
+def _provider(conf: cfg.ConfigOpts) -> Verdict:
+    group, name = "api_settings", "default_provider_driver"
+    listed = _enabled(conf, group, cfg.DictOpt("enabled_provider_drivers"))
+    options.register_missing(conf, group, [cfg.StrOpt(name, default="amphora")])
+    if (default := options.value(conf, name, group)) not in listed:
+        return Verdict(
+            Level.FAILURE,
+            f"[{group}] enabled_provider_drivers lacks the {name}, {default!r}, so a create that "
+            "names no provider is refused",
+            f"Add it, or set {name} = {PROVIDER}, and restart octavia-api.",
+        )
+    return Verdict(Level.OK, f"[{group}] enabled_provider_drivers has {PROVIDER}")
+
+
+def _agent(conf: cfg.ConfigOpts) -> Verdict:
+    _enabled(conf, "driver_agent", cfg.ListOpt("enabled_provider_agents"))
+    return Verdict(Level.OK, f"[driver_agent] enabled_provider_agents has {PROVIDER}")
 
 
 def _package(_: cfg.ConfigOpts) -> Verdict:
@@ -117,6 +152,8 @@ def _package(_: cfg.ConfigOpts) -> Verdict:
 def _settings(short: str) -> _Check:
     def check(conf: cfg.ConfigOpts) -> Verdict:
         database = options.database(conf, short)
+        for option in options.OVN if short == "nb" else ():  # the agent's and the engine's too
+            options.value(conf, option.name)
         return Verdict(
             Level.OK,
             ", ".join(database.remotes) + (", with usable TLS files" if database.tls else ""),
@@ -126,21 +163,18 @@ def _settings(short: str) -> _Check:
 
 
 @contextlib.contextmanager
-def _session(conf: cfg.ConfigOpts, short: str, lock: str | None = None) -> Iterator[Replica]:
-    """One that copies next to nothing, however large the database."""
-    title = "Northbound" if short == "nb" else "Southbound"
-    tables = {f"{short.upper()}_Global": Table(["options"])}
-    with contextlib.closing(
-        Replica(title, f"OVN_{title}", tables, options.database(conf, short))
-    ) as replica:
-        replica.want_lock(lock)
+def _loaded(conf: cfg.ConfigOpts, short: str) -> Iterator[Replica]:
+    """The provider's own replica, given as long as an operation would wait for it."""
+    timing, database = options.timing(conf), options.database(conf, short)
+    database = dataclasses.replace(database, timeout=min(database.timeout, timing.work))
+    with contextlib.closing((Northbound if short == "nb" else Southbound)(database)) as replica:
         replica.start()
-        replica.wait(options.timing(conf).request)
+        replica.wait_for_dump(timing.request)
         yield replica
 
 
 def _northbound(conf: cfg.ConfigOpts) -> Verdict:
-    with _session(conf, "nb") as nb:
+    with _loaded(conf, "nb") as nb:
         able, version = Abilities.of(nb.schema), nb.schema.get("version")
     if not able.health_checks:
         return Verdict(
@@ -155,7 +189,7 @@ def _northbound(conf: cfg.ConfigOpts) -> Verdict:
 
 
 def _southbound(conf: cfg.ConfigOpts) -> Verdict:
-    with _session(conf, "sb") as sb:
+    with _loaded(conf, "sb") as sb:
         version = sb.schema.get("version")
     if "Service_Monitor" not in sb.schema["tables"]:
         return Verdict(Level.WARNING, f"schema {version} has no probe results", "Upgrade OVN.")
@@ -164,7 +198,13 @@ def _southbound(conf: cfg.ConfigOpts) -> Verdict:
 
 def _lock(conf: cfg.ConfigOpts) -> Verdict:
     """The only way to see a lock is to ask for it. Closing the session gives it up."""
-    with _session(conf, "nb", LOCK) as nb:
+    tables = {"NB_Global": Table(["options"])}  # next to nothing, however large the database
+    with contextlib.closing(
+        Replica("Northbound", "OVN_Northbound", tables, options.database(conf, "nb"))
+    ) as nb:
+        nb.want_lock(LOCK)
+        nb.start()
+        nb.wait(options.timing(conf).request)
         if nb.has_lock:
             raise ProviderError(
                 "no agent holds the lock, so nobody follows health, routers or floating IPs"
@@ -181,18 +221,32 @@ def _sockets(conf: cfg.ConfigOpts) -> Verdict:
 
 def _neutron(conf: cfg.ConfigOpts) -> Verdict:
     limit = options.timing(conf).request
-    Neutron(conf, limit).ping(Deadline(limit))
-    return Verdict(Level.OK, "Neutron accepts the credentials")
+    neutron = Neutron(conf, limit)
+    hidden = neutron.hidden(Deadline(limit))
+    at = f"Neutron at {neutron.service.endpoint()}"
+    if not hidden:
+        return Verdict(Level.OK, f"{at} shows every project's ports, subnets and floating IPs")
+    things, losses, policies = zip(*(_NEUTRON_NEEDS[kind] for kind in hidden), strict=True)
+    return Verdict(
+        Level.WARNING if hidden == ["floatingip"] else Level.FAILURE,
+        f"{at} hides other projects' {', '.join(things)}, so {losses[0]}",
+        f"Give the [neutron] credentials the admin role, or the policies {', '.join(policies)}.",
+    )
 
 
 def _octavia(conf: cfg.ConfigOpts) -> Verdict:
     limit = options.timing(conf).request
-    if Octavia(conf, limit).sees_all_projects(Deadline(limit)):
-        return Verdict(Level.OK, "[service_auth] can list every project's load balancers")
+    octavia = Octavia(conf, limit)
+    if denied := octavia.denied(Deadline(limit)):
+        return Verdict(
+            Level.WARNING,
+            "recovery, audit and sync cannot read other projects' load balancers",
+            f"Give the [service_auth] credentials the admin role, or the policies "
+            f"{', '.join(denied)}.",
+        )
     return Verdict(
-        Level.WARNING,
-        "recovery, audit and sync see only the service project",
-        sync.NARROW_CREDENTIALS,
+        Level.OK,
+        f"[service_auth] can read every project's load balancers at {octavia.service.endpoint()}",
     )
 
 
@@ -229,14 +283,8 @@ def _some(items: list[str]) -> str:
 
 
 _CHECKS = {
-    "provider": _enabled(
-        "api_settings", "enabled_provider_drivers", "Add ovn:OVN to it, and restart octavia-api."
-    ),
-    "agent": _enabled(
-        "driver_agent",
-        "enabled_provider_agents",
-        "Add ovn to it, and restart octavia-driver-agent.",
-    ),
+    "provider": _Check(_provider, "Add ovn:OVN to it, and restart octavia-api."),
+    "agent": _Check(_agent, "Add ovn to it, and restart octavia-driver-agent."),
     "package": _Check(_package, "Install ovn-lb-provider where Octavia is installed."),
     "nb-options": _settings("nb"),
     "sb-options": _settings("sb"),

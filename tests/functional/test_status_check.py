@@ -1,8 +1,14 @@
 """``octavia-ovn-status check``: break one thing, and see its line and the exit code."""
 
+import contextlib
+import select
+import socket
+import socketserver
+import threading
+
 import pytest
 
-from .harness import config, wait
+from .harness import config, ovsdb, wait
 from .harness.octavia_models import service
 from .harness.ovn import AGENT_LOCK
 from .harness.status import Status
@@ -51,6 +57,29 @@ def test_a_part_that_is_not_enabled(sound, group, option, check):
     assert "Remedy:" in run.out
 
 
+@pytest.mark.parametrize(
+    ("settings", "named"),
+    [
+        ({"enabled_provider_drivers": "ovn:OVN"}, "default_provider_driver, 'amphora'"),
+        ({"default_provider_driver": "f5"}, "default_provider_driver, 'f5'"),
+        ({"enabled_provider_drivers": "amphora:Amphora,ovn"}, "NAME:VALUE"),
+    ],
+)
+def test_providers_that_octavia_cannot_use(sound, settings, named):
+    sound.sections["api_settings"] |= settings
+    assert named in troubles(sound, 2)["provider"]
+
+
+def test_ovn_alone_as_the_default_provider(sound):
+    only = {"enabled_provider_drivers": "ovn:OVN", "default_provider_driver": "ovn"}
+    sound.sections["api_settings"] = only
+    assert troubles(sound, 0) == {}
+
+
+def test_an_option_that_only_the_agent_reads(sound):
+    assert "audit_interval" in troubles(sound, 2, audit_interval="nan")["nb-options"]
+
+
 def test_a_second_package_with_the_same_name(sound, tmp_path):
     info = tmp_path / "rival-1.0.dist-info"
     info.mkdir()
@@ -79,6 +108,43 @@ def test_an_unreachable_database(sound, tmp_path, short):
     )
     assert list(found) == [short]
     assert f"unix:{tmp_path}/none" in found[short]
+
+
+@contextlib.contextmanager
+def _stalling(database, path, after):
+    """A remote that passes on only the first bytes of what the database sends in a session."""
+
+    class Relay(socketserver.BaseRequestHandler):
+        def handle(self):
+            with socket.socket(socket.AF_UNIX) as server, contextlib.suppress(OSError):
+                server.connect(database.remote.removeprefix("unix:"))
+                peer, passed = {server: self.request, self.request: server}, 0
+                while data := (source := select.select(list(peer), [], [])[0][0]).recv(65536):
+                    if (passed := passed + len(data)) < after:
+                        peer[source].sendall(data)
+
+    with socketserver.ThreadingUnixStreamServer(str(path), Relay) as relay:
+        threading.Thread(target=relay.serve_forever, args=(0.01,)).start()
+        try:
+            yield f"unix:{path}"
+        finally:
+            relay.shutdown()
+
+
+@pytest.mark.own_ovn
+@pytest.mark.parametrize(
+    ("short", "table", "column"),
+    [("nb", "Load_Balancer", "name"), ("sb", "Service_Monitor", "logical_port")],
+)
+def test_a_database_that_answers_but_cannot_be_loaded(sound, ovn, short, table, column):
+    database = getattr(ovn, short)
+    with (
+        ovn.northd_paused(),
+        _stalling(database, sound.directory / "relay", after=400_000) as remote,
+    ):
+        database.transact(ovsdb.insert(table, {column: "x" * 500_000}))
+        options = {f"ovn_{short}_connection": remote, "ovsdb_connection_timeout": 1}
+        assert list(troubles(sound, 2, request_timeout=3, **options)) == [short]
 
 
 def _without_health_checks(tables):
@@ -115,6 +181,61 @@ def test_a_silent_octavia_does_not_hang_the_check(sound):
 def test_credentials_that_see_one_project(sound):
     sound.sections["service_auth"] = config.password(sound.keystone, "ordinary")
     assert "get_all-global" in troubles(sound, 1)["credentials"]
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        "listener:get_all-global",
+        "pool:get_all-global",
+        "loadbalancer:get_one",
+        "loadbalancer:get_status",
+        "pool:get_one",
+        "member:get_all",
+        "healthmonitor:get_one",
+    ],
+)
+def test_each_policy_of_octavia_that_repair_needs(sound, api, front, rule):
+    api.create_lb(front, service(sound.neutron.server(front), monitor={}))
+    sound.octavia_rest.denied = {rule}
+    run = Status(sound, "check", "--format", "json")
+    (found,) = [each for each in run.json["checks"] if each["name"] == "credentials"]
+    assert found["result"] == "warning"
+    assert found["remedy"].endswith(f"the policies os_load-balancer_api:{rule}.")
+
+
+@pytest.fixture
+def exposed(sound, routing, router, front):
+    """A tenant's server with a floating IP, and the port in which Neutron holds that address."""
+    fip = routing.associate(router, sound.neutron.server(front).id)
+    public = sound.neutron.network("172.24.0.0/16", physical="public")
+    sound.neutron.server(public, device_owner="network:floatingip", device_id=fip.id, project_id="")
+
+
+def test_the_service_role_cannot_refresh_floating_ips(sound, exposed):
+    sound.sections["neutron"] = config.password(sound.keystone, "service")
+
+    assert "policies get_floatingip, update_floatingip." in troubles(sound, 1)["neutron"]
+    assert {request.method for request in sound.neutron_api.requests} == {"GET"}
+
+    sound.neutron_api.policy["get_floatingip"].add("service")
+    assert troubles(sound, 0) == {}
+
+
+def test_the_service_role_is_judged_by_the_default_policy_in_an_empty_cloud(sound):
+    sound.sections["neutron"] = config.password(sound.keystone, "service")
+    assert "policies get_floatingip" in troubles(sound, 1)["neutron"]
+
+
+def test_the_service_role_sees_no_subnets_in_the_oldest_neutron(sound, exposed):
+    sound.sections["neutron"] = config.password(sound.keystone, "service")
+    sound.neutron_api.policy["get_subnet"] = {"admin"}
+    assert "policies get_subnet, get_floatingip" in troubles(sound, 2)["neutron"]
+
+
+def test_an_ordinary_user_cannot_make_ports(sound, exposed):
+    sound.sections["neutron"] = config.password(sound.keystone, "ordinary")
+    assert "create_port" in troubles(sound, 2)["neutron"]
 
 
 def test_a_stuck_load_balancer(sound, front):
