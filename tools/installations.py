@@ -1,7 +1,8 @@
-"""Test the provider with other versions of its libraries, and as each kind of package."""
+"""Test the provider on each release, with other libraries, and as each kind of package."""
 
 import argparse
 import configparser
+import functools
 import os
 import shutil
 import tempfile
@@ -9,20 +10,27 @@ import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from tools.cloud import host, settings, venvs
+from tools import packaged
+from tools.cloud import host, pythons, settings, venvs
+from tools.cloud.releases import OLDEST, RELEASES, Release
 from tools.cloud.settings import CHECKOUT, DEV_VENV, INSTALL_LOG, PYTHON
 from tools.cloud.shell import logged, output, run_main, sh
 
 EPILOG = """\
 trials (default: all, in this order):
-  lowest  the lower bounds of setup.cfg
+  2024.1, 2024.2, 2025.1, 2025.2, 2026.1, 2026.2
+          that release's Octavia under its constraints, on one of its Pythons: installing
+          the provider changes no library, and it makes a load balancer among 1,000
+  debian  the same beside Debian 13's packages, with no library from pip (needs root)
+  lowest  the lower bounds of setup.cfg, on the oldest Python
   newest  the newest release of every library, ovsdbapp and ovs among them
   wheel   pip install of the wheel, with the pinned libraries
   sdist   pip install of the sdist, likewise
   git     pip install git+file://..., likewise; this one takes the last commit
 
-Each trial installs into a new venv that holds neither Octavia nor Neutron, and
-tests from outside the checkout.  All need a package index.
+`releases` stands for the first six.  Each trial installs afresh, and tests from outside
+the checkout.  All need a package index.  A Python other than Debian's must be on PATH,
+or else micromamba, which installs it from conda-forge.
 """
 ENTRY_POINTS = "tests/functional/test_entry_points.py"
 # Each use of a library: OVSDB sessions and TLS, credentials, Neutron's errors, options, tasks.
@@ -56,30 +64,35 @@ def requirements() -> list[str]:
     return setup["options"]["install_requires"].split()
 
 
+def _tool(*arguments: object) -> None:
+    logged(INSTALL_LOG, DEV_VENV / "bin/python", "-m", *arguments, env=ENVIRONMENT, cwd="/")
+
+
 class Installation:
     """A venv with the provider's declared libraries, beside a copy of the source."""
 
-    def __init__(self, scratch: Path, *resolution: object) -> None:
+    def __init__(self, scratch: Path, *resolution: object, python: Path = PYTHON) -> None:
         self.source = shutil.copytree(CHECKOUT, scratch / "source", ignore=venvs.NOT_SOURCE)
         self._python = scratch / "venv/bin/python"
-        venvs.uv("venv", "--python", PYTHON, scratch / "venv")
+        venvs.uv("venv", "--python", python, scratch / "venv")
         self._add(*resolution, *requirements())
-        names = {line.partition(">=")[0].replace(".", "-") for line in requirements()}
-        frozen = output(venvs.UV, "pip", "freeze", "--quiet", "--python", self._python).split()
-        print(*(pin for pin in frozen if pin.partition("==")[0] in names), flush=True)
+        names = {line.partition(">=")[0].replace(".", "-").lower() for line in requirements()}
+        shown = [pin for pin in self.pins() if pin.partition("==")[0] in {"octavia", *names}]
+        print(f"{output(self._python, '--version')}:", *shown, flush=True)
+
+    def pins(self) -> list[str]:
+        listing = ("pip", "list", "--quiet", "--format=freeze", "--python", self._python)
+        return output(venvs.UV, *listing).split()
 
     def _add(self, *arguments: object) -> None:
         venvs.uv("pip", "install", "--python", self._python, "--compile-bytecode", *arguments)
 
-    def _tool(self, *arguments: object) -> None:
-        logged(INSTALL_LOG, DEV_VENV / "bin/python", "-m", *arguments, env=ENVIRONMENT, cwd="/")
-
     def build(self, kind: str) -> Path:
-        self._tool("build", f"--{kind}", self.source)
+        _tool("build", f"--{kind}", self.source)
         return next(self.source.glob("dist/*"))
 
     def install(self, package: object) -> None:
-        self._tool("pip", "--python", self._python, "install", package)
+        _tool("pip", "--python", self._python, "install", package)
         for in_the_way in self.source.glob("ovn_lb_provider*"):
             shutil.rmtree(in_the_way)
 
@@ -93,13 +106,33 @@ class Installation:
 
     def tests(self, arguments: Sequence[str]) -> bool:
         pins = venvs.DEV_LOCK.read_text().split()
-        self._add(*(pin for pin in pins if pin.startswith(("pytest", "hypothesis=="))))
+        # The pinned hypothesis has left the oldest Python behind.
+        self._add("hypothesis", *(pin for pin in pins if pin.startswith("pytest")))
         brief = ("--quiet", "--disable-warnings", "--tb=short", "--maxfail=5")
         return self._passes("-m", "pytest", *brief, *arguments)
 
 
+def beside_octavia(release: Release, scratch: Path, python: str | None = None) -> bool:
+    interpreter = pythons.find(python or release.python)
+    installation = Installation(scratch, "-c", release.lock, "octavia", python=interpreter)
+    before = set(installation.pins())
+    installation.install(installation.source)  # without the constraints: pip may do as it likes
+    changed = before ^ set(installation.pins())
+    libraries = sorted(pin for pin in changed if not pin.startswith("ovn-lb-provider=="))
+    print(f"Of {len(before)} packages, installing the provider changed:", *libraries or ["none"])
+    return installation.tests(["tests/releases"]) and not libraries
+
+
+def debian(scratch: Path) -> bool:
+    source = shutil.copytree(CHECKOUT, scratch / "source", ignore=venvs.NOT_SOURCE)
+    _tool("build", "--wheel", source)
+    return packaged.swaps(source)
+
+
 def lowest(scratch: Path) -> bool:
-    installation = Installation(scratch, "--resolution=lowest-direct")
+    # Libraries that old import pkg_resources, and do not say so.
+    resolution = ("--resolution=lowest-direct", "setuptools>=80,<81")
+    installation = Installation(scratch, *resolution, python=pythons.find(OLDEST.python))
     installation.install(installation.source)
     return installation.tests([*SUBSET, *WITHOUT_THE_PLUGIN])
 
@@ -129,7 +162,8 @@ def git(scratch: Path) -> bool:
 
 
 TRIALS: dict[str, Callable[[Path], bool]] = {
-    trial.__name__: trial for trial in (lowest, newest, wheel, sdist, git)
+    **{name: functools.partial(beside_octavia, release) for name, release in RELEASES.items()},
+    **{trial.__name__: trial for trial in (debian, lowest, newest, wheel, sdist, git)},
 }
 
 
@@ -141,7 +175,8 @@ def main() -> int:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("trials", nargs="*", metavar="TRIAL", help="see below")
-    names = parser.parse_args().trials or list(TRIALS)
+    words = parser.parse_args().trials or list(TRIALS)
+    names = [name for word in words for name in (RELEASES if word == "releases" else [word])]
     for name in set(names) - set(TRIALS):
         parser.error(f"no trial {name!r}; there are: {' '.join(TRIALS)}")
     host.extend_path()

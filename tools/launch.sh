@@ -1,10 +1,8 @@
 # Sourced by the commands beside it: runs the Python module named by $module.
-# The lock files are resolved for Python 3.11, so no other version will do.
+# With the distribution's own Python, which is what operators have, whatever is first on PATH.
 root=$(dirname "$(dirname "$(readlink -f "$0")")")
-for python in python3.11 python3 /usr/bin/python3.11; do
-    if "$python" -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11))' 2>/dev/null; then
-        PYTHONPATH=$root exec "$python" -B -P -m "$module" "$@"
-    fi
-done
-echo "$0: needs Python 3.11 (on Debian 12: apt-get install python3)" >&2
+if /usr/bin/python3 -c 'import sys; sys.exit(sys.version_info[:2] != (3, 11))' 2>/dev/null; then
+    PYTHONPATH=$root exec /usr/bin/python3 -B -P -m "$module" "$@"
+fi
+echo "$0: needs Debian 12's Python 3.11 as /usr/bin/python3 (apt-get install python3)" >&2
 exit 1

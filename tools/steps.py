@@ -3,11 +3,15 @@
 import argparse
 import os
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from tools.cloud import host, lifecycle, namespaces, settings, venvs
+from tools import installations
+from tools.cloud import host, lifecycle, namespaces, pythons, settings, venvs
+from tools.cloud.releases import NEWEST, OLDEST
 from tools.cloud.settings import CHECKOUT, DEV_VENV, HOME
 from tools.cloud.shell import run_main, sh
 
@@ -17,6 +21,7 @@ steps (default: all, in this order):
   docs        build doc/ with warnings as errors
   unit        tests of the pure code
   functional  tests against real OVN databases
+  releases    the provider beside the oldest and the newest Octavia
   e2e         tests in the sandbox, with real packets (needs root)
 
 examples:
@@ -82,6 +87,17 @@ def functional(options: Options) -> bool:
     return passes(*pytest("functional", options))
 
 
+def releases(_options: Options) -> bool:
+    """On the distribution's Python, so that no other is needed; tools/versions uses others."""
+    host.install_packages(host.OVN_PACKAGES)
+    results = []
+    for release in OLDEST, NEWEST:
+        with tempfile.TemporaryDirectory(prefix="ovn-lb-versions-") as scratch:
+            trial = (release, Path(scratch), pythons.DISTRIBUTION)
+            results.append(installations.beside_octavia(*trial))
+    return all(results)
+
+
 def e2e(options: Options) -> bool:
     if options.reuse:
         return passes(SANDBOX, "run", *pytest("e2e", options))
@@ -93,7 +109,7 @@ def e2e(options: Options) -> bool:
 
 
 STEPS: dict[str, Callable[[Options], bool]] = {
-    step.__name__: step for step in (lint, docs, unit, functional, e2e)
+    step.__name__: step for step in (lint, docs, unit, functional, releases, e2e)
 }
 
 

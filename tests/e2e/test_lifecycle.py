@@ -6,6 +6,10 @@ import pytest
 
 from tests.e2e.world import World, backend, probe_ports, probed, reaches, shows, unsupported
 from tools.client import ApiError, Cloud, Network, eventually, faults, ovsdb, specs
+from tools.cloud.settings import RELEASE
+
+# An older Octavia gives a provider no way to answer 409.
+CONFLICT = "500 Provider 'ovn' reports error: " if RELEASE <= "2025.1" else "409 "
 
 
 def test_one_call_creates_everything_and_a_cascade_removes_it(cloud: Cloud, world: World) -> None:
@@ -105,7 +109,7 @@ def test_a_users_own_vip_port_is_used_and_left_as_it_was(cloud: Cloud, world: Wo
 
 def test_a_vip_address_in_use_is_a_conflict(cloud: Cloud, world: World) -> None:
     before = cloud.ports(world.front)
-    with pytest.raises(ApiError, match="409 The VIP IP address is already in use: "):
+    with pytest.raises(ApiError, match=f"{CONFLICT}The VIP IP address is already in use: "):
         cloud.load_balancer(world.front.v4, vip_address=world.web1.address())
     assert cloud.ports(world.front) == before
 
@@ -114,7 +118,7 @@ def test_a_full_subnet_is_a_conflict(cloud: Cloud) -> None:
     network = cloud.network("tiny", "10.0.9.0/30")
     cloud.port("last", network, "10.0.9.2")
     before = cloud.ports(network)
-    with pytest.raises(ApiError, match=r"409 .*No more IP addresses"):
+    with pytest.raises(ApiError, match=f"{CONFLICT}.*No more IP addresses"):
         cloud.load_balancer(network.v4)
     assert cloud.ports(network) == before
 

@@ -2,8 +2,11 @@
 
 import subprocess
 
+import pytest
+
 from tests.e2e.world import World, probed, reaches, shows
 from tools.client import Cloud, eventually, ovsdb, specs
+from tools.cloud.settings import RELEASE
 
 
 def run(*command: str) -> str:
@@ -74,6 +77,7 @@ def test_sync_restores_erased_rows_and_then_writes_nothing(cloud: Cloud, world: 
     assert ovsdb.versions() == written
 
 
+@pytest.mark.skipif(RELEASE <= "2025.1", reason="this Neutron's sync command takes no plugins")
 def test_neutrons_command_reports_in_log_mode_and_mends_in_repair_mode(
     cloud: Cloud, world: World
 ) -> None:

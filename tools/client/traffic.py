@@ -1,7 +1,6 @@
 """Real connections, from a VM or else from the public network."""
 
 import subprocess
-from typing import Self
 
 from tools.client.topology import Vm
 from tools.cloud import vms
@@ -41,7 +40,7 @@ class Flow:
         print(file=self._guest.stdin, flush=True)
         return self._guest.stdout.readline().strip()
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Flow":
         return self
 
     def __exit__(self, *_: object) -> None:

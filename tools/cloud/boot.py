@@ -17,12 +17,14 @@ from tools.cloud.settings import (
     OCTAVIA,
     PASSWORD,
     PUBLIC_GATEWAYS,
+    RELEASE,
     RUN,
     VENV,
 )
 from tools.cloud.shell import SandboxError, remove, say
 
 STAGED_VENV = VENV.with_suffix(".new")
+OCTAVIA_APPLICATION = f"--import {HERE}/octavia_wsgi_module.py --wsgi-file {HERE}/octavia_wsgi.py"
 
 
 def boot() -> None:
@@ -37,7 +39,8 @@ def boot() -> None:
     admin = Session()
     _fill_keystone(Api(admin, KEYSTONE))
     services.start("neutron-api")
-    services.launch("neutron-maintenance")
+    if "neutron-maintenance" in services.defined():
+        services.launch("neutron-maintenance")
     configuration.render("tempest.conf", _create_public_network(Api(admin, f"{NEUTRON}/v2.0")))
     _start_octavia()
 
@@ -61,13 +64,22 @@ def _start_octavia() -> None:
 
 
 def _define_services() -> None:
-    _define_api("keystone", BASE_VENV, 5000, "--module keystone.wsgi.api:application --threads 4")
-    _define_api("neutron-api", BASE_VENV, 9696, "--module neutron.wsgi.api:application --threads 4")
-    services.define("neutron-maintenance", f"{BASE_VENV}/bin/neutron-ovn-maintenance-worker")
-    octavia = f"--wsgi-file {HERE}/octavia_wsgi.py --processes {API_WORKERS}"
+    keystone = "'keystone.server.wsgi:initialize_public_application()'"
+    _define_api("keystone", BASE_VENV, 5000, f"--module {keystone} --threads 4")
+    _define_neutron()
+    octavia = f"{OCTAVIA_APPLICATION} --processes {API_WORKERS}"
     _define_api("octavia-api", VENV, 9876, octavia)
     listening = "test $(ss -Hxl | grep -c /run/octavia/) = 3"
     services.define("octavia-driver-agent", f"{VENV}/bin/octavia-driver-agent", listening)
+
+
+def _define_neutron() -> None:
+    if RELEASE <= "2025.1":  # deployed as one server, which runs the maintenance too
+        server = f"{BASE_VENV}/bin/neutron-server --config-file /etc/neutron/neutron.conf"
+        services.define("neutron-api", server, f"curl --fail --max-time 60 {NEUTRON}/")
+        return
+    _define_api("neutron-api", BASE_VENV, 9696, "--module neutron.wsgi.api:application --threads 4")
+    services.define("neutron-maintenance", f"{BASE_VENV}/bin/neutron-ovn-maintenance-worker")
 
 
 def _define_api(name: str, venv: Path, port: int, options: str) -> None:
@@ -87,7 +99,11 @@ def _make_token_keys() -> None:
 
 def _fill_keystone(keystone: Api) -> None:
     roles = {role["name"]: role["id"] for role in keystone.find("roles")}
-    for name, grants in ("service", ["admin", "service"]), ("demo", ["member"]):
+    tenant = ["member"]
+    if RELEASE <= "2025.1":  # Octavia's default policy asked for a role of its own
+        tenant.append("load-balancer_member")
+        roles[tenant[-1]] = keystone.create("roles", name=tenant[-1])["id"]
+    for name, grants in ("service", ["admin", "service"]), ("demo", tenant):
         project = keystone.create("projects", name=name, domain_id="default")["id"]
         user = keystone.create("users", name=name, password=PASSWORD, domain_id="default")["id"]
         for role in grants:

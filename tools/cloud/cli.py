@@ -15,6 +15,7 @@ EPILOG = """\
 variables:
   SANDBOX_HOME         venvs, caches and instances (default /var/tmp/ovn-lb-sandbox)
   SANDBOX_NAME         sandboxes of different names run side by side (default "default")
+  SANDBOX_RELEASE      OpenStack 2024.1, 2025.1 or 2026.2 (default), read by install and up
   SANDBOX_API_WORKERS  Octavia API processes, read by up (default 1)
   SANDBOX_OVN          23.03 (default) or 25.03, read by up
   SANDBOX_DEBUG        true for Octavia's debug log, read by up
@@ -50,7 +51,9 @@ def run(command: list[str]) -> NoReturn:
 
 def status() -> None:
     provider = (settings.VENV / "provider").read_text()
-    print(f"sandbox {settings.NAME}: provider {provider}, logs in {settings.LOGS}")
+    print(
+        f"sandbox {settings.NAME}: {settings.RELEASE}, provider {provider}, logs in {settings.LOGS}"
+    )
     for name in services.defined():
         print(f"{name:24}{services.process_group(name) or 'stopped'}")
 

@@ -2,7 +2,7 @@
 
 import string
 
-from tools.cloud.settings import DEBUG, ETC, HERE, HOME, INSTANCE, KEYSTONE, PASSWORD, RUN
+from tools.cloud.settings import BASE_VENV, DEBUG, ETC, HERE, INSTANCE, KEYSTONE, PASSWORD, RUN
 
 TEMPLATES = HERE / "etc"
 SERVICE_CREDENTIALS = f"""\
@@ -18,8 +18,8 @@ region_name = RegionOne"""
 
 def render(name: str, public_network: str = "") -> None:
     text = string.Template((TEMPLATES / name).read_text()).substitute(
+        base_venv=BASE_VENV,
         debug=DEBUG,
-        home=HOME,
         instance=INSTANCE,
         password=PASSWORD,
         public_network=public_network,

@@ -30,6 +30,7 @@ def up(provider: str = str(CHECKOUT)) -> None:
     remove(INSTANCE)
     for directory in ETC, LOGS:
         directory.mkdir(parents=True)
+    (INSTANCE / "release").write_text(settings.RELEASE)
     configuration.render_all()
     if settings.OVN_VERSION == "25.03":
         settings.OVN_ROOT.symlink_to(settings.NEWER_OVN)
@@ -41,7 +42,8 @@ def up(provider: str = str(CHECKOUT)) -> None:
     except BaseException:
         down()
         raise
-    say(f"{NAME!r} is up after {time.monotonic() - began:.0f} s; its logs are in {LOGS}")
+    seconds = time.monotonic() - began
+    say(f"{NAME!r} is up with {settings.RELEASE} after {seconds:.0f} s; its logs are in {LOGS}")
 
 
 def replace_provider(requirement: str = str(CHECKOUT)) -> int:

@@ -2,34 +2,35 @@
 
 import os
 import re
-import sys
 from pathlib import Path
 
+from tools.cloud.releases import IN_SANDBOX, NEWEST
 from tools.cloud.shell import SandboxError
 
 HERE = Path(__file__).resolve().parent
 TOOLS = HERE.parent
 CHECKOUT = TOOLS.parent
-# The interpreter behind any venv: venvs are replaced while services still run.
-PYTHON = Path(sys.executable).resolve()
+PYTHON = Path("/usr/bin/python3")  # runs the tools themselves, whatever the release
 
 RUN = Path("/run/ovn-lb-sandbox")  # exists only inside a sandbox
 INSIDE = RUN.is_dir()
 if INSIDE:  # whatever the environment says by now
     INSTANCE = (RUN / "instance").resolve()
     HOME, NAME = INSTANCE.parents[1], INSTANCE.name
+    RELEASE = (INSTANCE / "release").read_text()
 else:
     HOME = Path(os.environ.get("SANDBOX_HOME", "/var/tmp/ovn-lb-sandbox")).resolve()
     NAME = os.environ.get("SANDBOX_NAME", "default")
     INSTANCE = HOME / "instances" / NAME
+    RELEASE = os.environ.get("SANDBOX_RELEASE", NEWEST.name)
 
 ETC = INSTANCE / "etc"
 LOGS = INSTANCE / "log"
 INSTALL_LOG = HOME / "install.log"
-BASE_VENV = HOME / "venv"  # shared by all sandboxes; holds no provider
+BASE_VENV = HOME / f"venv-{RELEASE}"  # shared by all sandboxes; holds no provider
 DEV_VENV = HOME / "dev"  # the checkout and the test tools; holds neither Octavia nor Neutron
 VENV = INSTANCE / "venv"  # BASE_VENV plus the provider
-SEED = HOME / "seed"  # MariaDB's files just after the migrations
+SEED = HOME / f"seed-{RELEASE}"  # MariaDB's files just after the migrations
 NEWER_OVN = HOME / "trixie"  # a minimal Debian 13, for its OVN
 OVN_ROOT = INSTANCE / "ovn"  # a link to NEWER_OVN, or absent for the host's OVN
 COMMIT_DELAY = RUN / "commit-delay"  # read by octavia_wsgi.py
@@ -56,6 +57,9 @@ def validate() -> None:
         raise SandboxError(f"SANDBOX_HOME must have no spaces or special characters: {HOME}")
     if not re.fullmatch(r"[1-9]\d*", API_WORKERS):
         raise SandboxError(f"SANDBOX_API_WORKERS must be 1 or more, not {API_WORKERS!r}")
+    if RELEASE not in IN_SANDBOX:
+        choices = ", ".join(IN_SANDBOX)
+        raise SandboxError(f"SANDBOX_RELEASE must be one of {choices}, not {RELEASE!r}")
     if OVN_VERSION not in ("23.03", "25.03"):
         raise SandboxError(f"SANDBOX_OVN must be 23.03 or 25.03, not {OVN_VERSION!r}")
     if DEBUG not in ("true", "false", "1", "0"):

@@ -30,6 +30,6 @@ def run(regex: str, concurrency: int) -> int:
     )
     stream = sh("stestr", "last", "--subunit", stdout=subprocess.PIPE, check=False).stdout
     with (work / "results.txt").open("w") as results:
-        sh(VENV / "bin/python", "-P", HERE / "tempest_results.py", input=stream, stdout=results)
+        sh(VENV / "bin/python", "-I", HERE / "tempest_results.py", input=stream, stdout=results)
     say(f"the result of each test is in {work}/results.txt")
     return result.returncode

@@ -5,7 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from tools.cloud import host
+from tools.cloud import host, pythons
+from tools.cloud.releases import NEWEST, RELEASES, Release
 from tools.cloud.settings import (
     BASE_VENV,
     CHECKOUT,
@@ -13,7 +14,9 @@ from tools.cloud.settings import (
     HOME,
     INSIDE,
     INSTALL_LOG,
+    INSTANCE,
     PYTHON,
+    RELEASE,
     SEED,
     TOOLS,
 )
@@ -21,7 +24,6 @@ from tools.cloud.shell import SandboxError, locked, logged, remove, say, sh
 
 UV = HOME / "uv/bin/uv"
 UV_REQUIREMENT = "uv==0.13.15"
-SANDBOX_LOCK = TOOLS / "requirements/sandbox.txt"
 DEV_LOCK = TOOLS / "requirements/dev.txt"
 STAMP = "installed.txt"  # in a venv: what it was made from
 NOT_SOURCE = shutil.ignore_patterns(".*", "build", "dist", "venv", "*.egg-info", "__pycache__")
@@ -46,26 +48,33 @@ def install_uv() -> None:
 
 def install_openstack() -> None:
     install_uv()
-    with locked(HOME / "venv.lock"):
-        recipe = SANDBOX_LOCK.read_text()
+    release = RELEASES[RELEASE]
+    with locked(HOME / f"venv-{RELEASE}.lock"):
+        recipe = release.lock.read_text()
         if _made_from(BASE_VENV, recipe):
             return
-        say("installing Keystone, Neutron and Octavia (first time only, about 90 s)")
+        say(f"installing Keystone, Neutron and Octavia {RELEASE} (first time only, about 90 s)")
         remove(SEED, BASE_VENV)
-        uv("venv", "--relocatable", "--python", PYTHON, BASE_VENV)
-        uv("pip", "sync", "--python", BASE_VENV, "--compile-bytecode", SANDBOX_LOCK)
+        uv("venv", "--relocatable", "--python", pythons.find(release.python), BASE_VENV)
+        uv("pip", "sync", "--python", BASE_VENV, "--compile-bytecode", release.lock)
         (BASE_VENV / STAMP).write_text(recipe)
 
 
+def running_release() -> Release:
+    """What the sandbox was started with, whatever SANDBOX_RELEASE says by now."""
+    return RELEASES[(INSTANCE / "release").read_text()]
+
+
 def install_provider(target: Path, requirement: str) -> None:
-    """Make a hard-linked copy of the base venv with only this provider added."""
+    """Make a hard-linked copy of the sandbox's base venv with only this provider added."""
     source = Path(requirement).resolve()
     if source.exists():
         requirement = str(source)
     say(f"installing the provider from {requirement}")
     remove(target)
-    sh("cp", "--archive", "--link", BASE_VENV, target)
-    install = ("pip", "install", "--python", target, "--link-mode=copy", "-c", SANDBOX_LOCK)
+    release = running_release()
+    sh("cp", "--archive", "--link", BASE_VENV.with_name(f"venv-{release.name}"), target)
+    install = ("pip", "install", "--python", target, "--link-mode=copy", "-c", release.lock)
     if source.is_dir():
         # A clean copy at a new path: uv's cache cannot match it, setuptools finds no stale
         # build directory in it, and the checkout gets no litter.
@@ -88,7 +97,7 @@ def install_dev() -> None:
                 remove(DEV_VENV)
                 uv("venv", "--python", PYTHON, DEV_VENV)
             litter = set(CHECKOUT.glob("*.egg-info"))
-            wanted = ("-r", DEV_LOCK, "-c", SANDBOX_LOCK, "--editable", CHECKOUT)
+            wanted = ("-r", DEV_LOCK, "-c", NEWEST.lock, "--editable", CHECKOUT)
             uv("pip", "install", "--python", DEV_VENV, "--exact", "--compile-bytecode", *wanted)
             remove(*set(CHECKOUT.glob("*.egg-info")) - litter)
             (DEV_VENV / STAMP).write_text(recipe)

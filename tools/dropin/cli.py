@@ -1,8 +1,9 @@
-"""Compare this checkout with ovn-octavia-provider 11.0.0, in the sandbox."""
+"""Compare this checkout with ovn-octavia-provider, in the sandbox."""
 
 import argparse
 
 from tools.cloud import settings
+from tools.cloud.releases import NEWEST
 from tools.cloud.shell import SandboxError, run_main, say
 from tools.dropin import compare, fields, manual, sequences, states, transcripts
 from tools.dropin.hosts import OURS, REFERENCE, REQUIREMENTS
@@ -19,6 +20,7 @@ verbs:
   states    rewrite the unit tests' recorded states from the reference's transcripts
   manual    rewrite the tables of doc/differences.rst
 
+takeover starts from the provider of SANDBOX_RELEASE; the other verbs need {NEWEST.name}.
 Transcripts are kept in {transcripts.DIRECTORY}.
 """
 VERBS = ("run", "record", "compare", "show", "takeover", "states", "manual")
@@ -51,6 +53,8 @@ def parse() -> argparse.Namespace:
 
 
 def record(options: argparse.Namespace, chosen: list[Sequence]) -> None:
+    if NEWEST.name != settings.RELEASE:
+        raise SandboxError(f"the listed differences are those from {NEWEST.name}'s provider")
     running = options.verb == "run"
     with sandbox(REQUIREMENTS, keep=options.keep):
         for provider in (REFERENCE, OURS) if running else (options.provider,):

@@ -4,12 +4,15 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools.cloud import services
+from tools.cloud.boot import OCTAVIA_APPLICATION
+from tools.cloud.releases import NEWEST, RELEASES
 from tools.cloud.rest import Api, Session
-from tools.cloud.settings import CHECKOUT, ETC, HERE, INSTANCE, LOGS
+from tools.cloud.settings import CHECKOUT, ETC, INSTANCE, LOGS, RELEASE
 from tools.cloud.shell import SandboxError
 
 REFERENCE, OURS = "reference", "ours"
-REQUIREMENTS = {REFERENCE: "ovn-octavia-provider==11.0.0", OURS: str(CHECKOUT)}
+REFERENCE_VERSION = RELEASES.get(RELEASE, NEWEST).reference  # a wrong name is refused later
+REQUIREMENTS = {REFERENCE: f"ovn-octavia-provider=={REFERENCE_VERSION}", OURS: str(CHECKOUT)}
 
 
 def venv(provider: str) -> Path:
@@ -54,7 +57,7 @@ class Host:
             if self.suffix
         )
         env += f" OS_OVN__OVN_NB_CONNECTION={nb}" if nb else ""
-        agent = f"python -P {launcher}" if launcher else "octavia-driver-agent"
+        agent = f"python -I {launcher}" if launcher else "octavia-driver-agent"
         services.define(
             self.agent,
             f"{env} {root}/bin/{agent}",
@@ -63,7 +66,7 @@ class Host:
         services.define(
             self.api,
             f"{env} {root}/bin/uwsgi --ini {ETC}/uwsgi.ini --virtualenv {root} "
-            f"--http-socket 127.0.0.1:{self.port} --wsgi-file {HERE}/octavia_wsgi.py "
+            f"--http-socket 127.0.0.1:{self.port} {OCTAVIA_APPLICATION} "
             f"--processes {workers}",
             f"curl --fail --max-time 60 http://127.0.0.1:{self.port}/",
         )

@@ -24,6 +24,8 @@ def sandbox(requirements: Mapping[str, str], *, keep: bool = False) -> Iterator[
         raise SandboxError("this starts a sandbox of its own; run it from outside")
     if not (keep and namespaces.init_pid() and hosts.venv(hosts.REFERENCE).exists()):
         lifecycle.up()
+    elif (running := venvs.running_release().name) != settings.RELEASE:
+        raise SandboxError(f"the sandbox that is up runs {running}; set SANDBOX_RELEASE to that")
     try:
         for provider, requirement in requirements.items():
             if provider == hosts.OURS or not hosts.venv(provider).exists():

@@ -8,7 +8,9 @@ from typing import Any, TypeVar
 
 from tools.client import Cloud, LoadBalancer, Vm, eventually, ovsdb, specs, who_answers
 from tools.cloud.rest import Api
+from tools.cloud.settings import RELEASE
 from tools.cloud.shell import sh
+from tools.dropin.hosts import REFERENCE
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -28,6 +30,7 @@ class Tenant:
     floating_ip: str | None = None
     others: list[tuple[str, int]] = field(default_factory=list)  # protocols and ports
     serving: set[str] = field(default_factory=lambda: {"web1", "web2"})
+    client: Vm | None = None  # if not the site's own
 
     @property
     def vips(self) -> list[str]:
@@ -62,6 +65,19 @@ class Site:
             service["default_pool"]["healthmonitor"] |= {"delay": 5, "timeout": 5}
         return Tenant(name, self.cloud.load_balancer(self.front.v4, service, name=name, **fields))
 
+    def on_provider_network(self) -> Tenant:
+        """Its client is behind another router, which an owner on the VIP's port would mislead."""
+        admin = Cloud("admin")
+        away = self.cloud.network("away", "10.0.3.0/24")
+        self.cloud.router("other", away.v4, gateway=True)
+        service = specs.service("web", specs.member(self.web1), specs.member(self.web2))
+        lb = admin.load_balancer(admin.public.v4, service, name="provider-network")
+        # Old releases make the port without an owner; a newer one's is put back to that.
+        admin.neutron.update(f"ports/{lb.vip_port_id}", device_owner="", device_id="")
+        tenant = Tenant("provider-network", lb, client=self.cloud.vm("outsider", away))
+        self.check(tenant)
+        return tenant
+
     def healthy(self, maker: str) -> list[Tenant]:
         shapes = (self._floating, self._monitored, self._mixed, self._dual, self._v6, self._shared)
         tenants = each(lambda shape: shape(f"{maker}-{shape.__name__.strip('_')}"), shapes)
@@ -70,7 +86,7 @@ class Site:
 
     def check(self, tenant: Tenant) -> None:
         for vip in tenant.vips:
-            self._answers(vip, 80, tenant.serving, self.client)
+            self._answers(vip, 80, tenant.serving, tenant.client or self.client)
         for protocol, vip, port in tenant.fronts:
             if (protocol, port) in tenant.others:
                 eventually(lambda: self._reaches(protocol, vip, port), True)  # noqa: B023
@@ -122,7 +138,8 @@ class Site:
         tenant = self.plain(name)
         tenant.lb.add_listener(specs.listener("dns-listener", 53, "UDP"))
         persistence = {"type": "SOURCE_IP", "persistence_timeout": 30}
-        pool = specs.pool("dns", "UDP", lb_algorithm="SOURCE_IP", session_persistence=persistence)
+        algorithm = "SOURCE_IP_PORT" if RELEASE == "2024.1" else "SOURCE_IP"  # 6.0.1 refuses it
+        pool = specs.pool("dns", "UDP", lb_algorithm=algorithm, session_persistence=persistence)
         tenant.lb.add_pool(pool, "dns-listener")
         tenant.lb.add_member("dns", specs.member(self.web2))
         tenant.others.append(("UDP", 53))
@@ -140,9 +157,13 @@ class Site:
 
     def _shared(self, name: str) -> Tenant:
         """On the user's own port, with a second listener, a disabled one and a disabled member."""
-        tenant = self.plain(name, vip_port_id=self.cloud.port(name, self.front)["id"])
+        if RELEASE == "2024.1" and name.startswith(REFERENCE):  # 6.0.1 fails on such a port
+            tenant = self.plain(name)
+        else:
+            tenant = self.plain(name, vip_port_id=self.cloud.port(name, self.front)["id"])
         tenant.lb.add_listener(specs.listener("second", 81), pool="web")
-        tenant.lb.add_listener(specs.listener("closed", 82, admin_state_up=False), pool="web")
+        if RELEASE != "2024.1":  # beside such a listener, 6.0.1 leaves each new member pending
+            tenant.lb.add_listener(specs.listener("closed", 82, admin_state_up=False), pool="web")
         tenant.lb.add_member("web", specs.member(self.client, admin_state_up=False))
         tenant.others.append(("TCP", 81))
         return tenant

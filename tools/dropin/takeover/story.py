@@ -30,8 +30,9 @@ class Story:
     def take_over(self) -> None:
         site, verdict = self.site, self.verdict
         damaged = damage.build(site)
-        with verdict.traffic(self.theirs + damaged):
-            with verdict.untouched(self.theirs):
+        public = site.on_provider_network()
+        with verdict.traffic([*self.theirs, *damaged, public]):
+            with verdict.untouched([*self.theirs, public]):
                 doomed, unborn = damage.interrupt(site)
                 say("this provider takes over")
                 FIRST.run(OURS)
@@ -45,11 +46,16 @@ class Story:
                 self.all("finished deleting", [doomed], lambda x: x.lb.wait_deleted())
                 self.all("all ACTIVE", [*damaged, unborn], lambda x: x.lb.wait_active())
                 self.all("serving", [*damaged, unborn], site.check)
+                self.all("VIP ports have an owner after the maintenance", damaged, self.await_owner)
+                self.all("the provider network's VIP serves another router", [public], site.check)
             self.all(
                 "ours added a member",
                 self.theirs + damaged,
                 lambda x: site.grow(x, site.web3, self.api),
             )
+        self.all(
+            "ours deleted on the provider network", [public], lambda x: site.delete(x, x.lb.octavia)
+        )
         self.all(
             "ours deleted",
             [*damaged, unborn, self.theirs.pop()],
@@ -100,6 +106,10 @@ class Story:
         for port in self.canary.vip_port_id, None:
             self.canary_ip.move_to(port)
             eventually(lambda: len(ovsdb.backends(self.canary.id)), 2 if port else 1)
+
+    def await_owner(self, tenant: Tenant) -> None:
+        port = f"ports/{tenant.lb.vip_port_id}"
+        eventually(lambda: self.site.cloud.neutron.get(port)["device_owner"], "ovn-lb:vip")
 
     def all(self, text: str, tenants: list[Tenant], action: Callable[[Tenant], object]) -> None:
         def attempt(tenant: Tenant) -> str:

@@ -26,11 +26,15 @@ class Verdict:
 
     @contextlib.contextmanager
     def traffic(self, tenants: list[Tenant]) -> Iterator[None]:
-        inside = [",".join(map(str, front)) for tenant in tenants for front in tenant.fronts]
+        inside: dict[str, list[str]] = {}
+        for tenant in tenants:
+            targets = inside.setdefault(tenant.client.name if tenant.client else "client", [])
+            targets += [",".join(map(str, front)) for front in tenant.fronts]
+        commands = [["ip", "netns", "exec", vm, *_LOAD, *targets] for vm, targets in inside.items()]
         outside = [f"TCP,{tenant.floating_ip},80" for tenant in tenants if tenant.floating_ip]
         clients = [
             subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
-            for command in (["ip", "netns", "exec", "client", *_LOAD, *inside], [*_LOAD, *outside])
+            for command in (*commands, [*_LOAD, *outside])
         ]
         try:
             for client in clients:
