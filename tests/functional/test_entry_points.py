@@ -10,12 +10,18 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import ovn_lb_provider
 from ovn_lb_provider import agent
 
 from .harness import wait
 from .harness.layout import at, backends
 from .harness.octavia_models import service
+
+_PLUGIN = "ovn_lb_provider.cmd.neutron_plugin"
+_NEUTRON_LIB = tuple(map(int, importlib.metadata.version("neutron-lib").split(".")[:2]))
+_HAS_PLUGINS = _NEUTRON_LIB >= (3, 24)  # that of 2026.1
 
 
 def _load(group, name):
@@ -28,9 +34,10 @@ def test_every_module_imports_without_octavia_or_neutron():
 
     names = [m.name for m in pkgutil.walk_packages(ovn_lb_provider.__path__, "ovn_lb_provider.")]
     for name in names:
-        importlib.import_module(name)
+        if name != _PLUGIN or _HAS_PLUGINS:
+            importlib.import_module(name)
 
-    assert "ovn_lb_provider.cmd.neutron_plugin" in names
+    assert _PLUGIN in names
 
 
 def test_driver_makes_rows_and_the_sync_command_restores_them(cloud, api, ovn, front):
@@ -61,6 +68,7 @@ def test_agent_is_the_one_that_the_tests_run():
     assert _load("octavia.driver_agent.provider_agents", "ovn") is agent.run
 
 
+@pytest.mark.skipif(not _HAS_PLUGINS, reason="Neutron has no sync plugins before 2026.1")
 def test_neutron_would_accept_the_plugin():
     # Not at the top: the other tests also run with a neutron-lib that is too old for plugins.
     from neutron_lib.ovn import db_sync
