@@ -77,6 +77,10 @@ class Maintenance:
             if port.device_id not in ("", identity["device_id"]):
                 LOG.warning("Leaving VIP port %s alone: it belongs to a device", port.id)
                 continue
+            if not nb.is_tenant_network(port.network_id):
+                # Neutron publishes an owned port's MAC address. Other routers on the network would
+                # send the VIP's traffic to it, and not to the router that serves the VIP.
+                continue
             neutron.update_port(port.id, deadline, **identity)
             LOG.info("Gave VIP port %s the owner %s", port.id, ports.VIP_OWNER)
         return True

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ovn_lb_provider.layout import keys
-from ovn_lb_provider.ovsdb import tables
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.operations import BALANCERS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Event
@@ -71,7 +70,7 @@ def _mentioning(nb: Northbound, mentions: Iterable[Hashable]) -> set[str]:
 
 def _on_switches(nb: Northbound, names: Iterable[Hashable]) -> set[str]:
     switches = [switch for name in names for switch in nb.find(SWITCHES, "name", name)]
-    if any(map(tables.is_provider, switches)):
+    if any(map(nb.is_provider, switches)):
         # No row records that its VIP is on a provider network.
         return _ours(nb.rows(BALANCERS).values())
     return _named(nb, (uuid for switch in switches for uuid in switch.load_balancer))

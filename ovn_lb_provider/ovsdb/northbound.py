@@ -12,12 +12,15 @@ from ovn_lb_provider.layout.surroundings import Interface, Nat, Place, Topology
 from ovn_lb_provider.model.balancer import Member, Protocol, Vip, family
 from ovn_lb_provider.options import Database
 from ovn_lb_provider.ovsdb import operations, tables
+from ovn_lb_provider.ovsdb.localnets import Localnets
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Replica
-from ovn_lb_provider.ovsdb.tables import GLOBAL, INTERFACES, NATS
+from ovn_lb_provider.ovsdb.session import Session
+from ovn_lb_provider.ovsdb.tables import GLOBAL, INTERFACES, NATS, PORTS
 
 # ovn-octavia-provider's, so that its agents and ours keep out of each other's way in an upgrade.
 LOCK = "neutron_ovn_octavia_event_lock"
+PROTOCOLS = {each.value: each for each in Protocol}  # a newer OVN may have others
 
 
 class Abilities(NamedTuple):
@@ -37,6 +40,29 @@ class Northbound(Replica):
         super().__init__(
             "Northbound", "OVN_Northbound", tables.northbound(watching=watching), database
         )
+        self._localnets = Localnets()
+        self._localnets_placed = False
+
+    def _changed(self, table: str, row: Any, exists: bool) -> None:
+        super()._changed(table, row, exists)
+        self._localnets_placed &= table != PORTS
+
+    def _complete(self, session: Session) -> bool:
+        if not (self._localnets_placed and self.connected):
+            self._localnets_placed = self._localnets.follow(session, set(self.rows(PORTS)))
+        return self._localnets_placed
+
+    def is_provider(self, switch: Any) -> bool:
+        """Call with the replica locked."""
+        return self._localnets.is_provider(switch)
+
+    def is_tenant_network(self, network_id: str) -> bool:
+        """It has a switch, no physical segment, and no router's gateway."""
+        name = keys.NEUTRON_PREFIX + network_id
+        with self.reading():
+            switches = self.find(SWITCHES, "name", name)
+            gateways = self.find(INTERFACES, "outside", name)
+            return bool(switches) and not gateways and not any(map(self.is_provider, switches))
 
     @property
     def _columns(self) -> Mapping[str, Any]:
@@ -81,7 +107,7 @@ class Northbound(Replica):
         checks = self.rows(CHECKS)
         return Row(
             uuid=str(row.uuid),
-            protocol=next(map(Protocol, row.protocol), None),
+            protocol=next(map(PROTOCOLS.get, row.protocol), None),
             external_ids=row.external_ids,
             vips=row.vips,
             options=getattr(row, "options", {}),
@@ -112,7 +138,7 @@ class Northbound(Replica):
                 vip=vip,
                 subnets=subnets,
                 switches=frozenset(each.name for each in existing),
-                provider_switches=frozenset(e.name for e in existing if tables.is_provider(e)),
+                provider_switches=frozenset(e.name for e in existing if self.is_provider(e)),
                 routers=frozenset(router.name for router in found),
                 interfaces=interfaces,
             )
@@ -169,9 +195,15 @@ class Northbound(Replica):
 
     def write(self, id: str, old: Rows, new: Rows, nats: Sequence[Nat], deadline: Deadline) -> bool:
         """Returns False, with nothing written, if the rows are no longer ``old``."""
+        guarded = set(self._columns)
+        with self.reading():
+            if any(
+                set(row.protocol) - PROTOCOLS.keys() for row in self.find(BALANCERS, "name", id)
+            ):
+                guarded.remove("protocol")  # it was read as none, and would never compare equal
         return self.transact(
             [
-                *operations.guard(id, old, self._columns),
+                *operations.guard(id, old, guarded),
                 *operations.writes(id, old, new, self._columns),
                 *map(operations.centralise, nats),
             ],
@@ -180,7 +212,7 @@ class Northbound(Replica):
 
     def is_localport(self, port_id: str, deadline: Deadline) -> bool:
         where = [["name", "==", port_id]]
-        test = operations.wait("Logical_Switch_Port", where, [{"type": "localport"}])
+        test = operations.wait(PORTS, where, [{"type": "localport"}])
         return self.transact([test], deadline)
 
 

@@ -74,17 +74,3 @@ class Reader(jsonrpc.Connection):  # type: ignore[misc]
             return 0, message
         self.error(errno.EPROTO)
         return self.status, None
-
-
-class ReadingSession(jsonrpc.Session):  # type: ignore[misc]
-    """Takes the place of a session that has not connected yet."""
-
-    rpc: Any
-
-    def __init__(self, original: Any) -> None:
-        self.__dict__.update(vars(original))
-
-    def run(self) -> None:
-        super().run()
-        if self.rpc and not isinstance(self.rpc, Reader):  # just connected, and still unused
-            self.rpc = Reader(self.rpc.stream)

@@ -1,13 +1,19 @@
-"""Reaching a database's servers: TLS, and a schema fetch that cannot hang."""
+"""Reaching a database's servers, and a schema fetch that cannot hang.
+
+The ovs library's own way to connect resolves no names without unbound, has one set of
+certificates for the whole process, and gives a handshake no longer than its back-off.
+"""
 
 import errno
-import functools
-import itertools
 import os
+import random
+import socket
+import ssl
 import threading
+from concurrent import futures
 from typing import Any
 
-from ovs import jsonrpc, poller, stream
+from ovs import jsonrpc, poller, socket_util, stream
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage
@@ -15,65 +21,139 @@ from ovn_lb_provider.options import Database, Tls
 from ovn_lb_provider.ovsdb.reader import Reader
 
 _SCHEMA_TIMEOUT = 3
-_tls_lock = threading.Lock()
-_tls_numbers = itertools.count(1)
+_TCP_TIMEOUT = 4  # the kernel would try for two minutes, ever more rarely
+_POLL_MS = 5
 
 
-def names(database: Database) -> list[str]:
-    """The remotes as the ovs library is to be given them."""
-    method = _tls_method(database.tls) if database.tls else "ssl"
-    return [method + r.removeprefix("ssl") if r.startswith("ssl:") else r for r in database.remotes]
+class Dialer:
+    """Connects on threads of its own.
+
+    A caller may move on to another server. The attempt goes on, and is there at its next turn.
+    """
+
+    def __init__(self, database: Database) -> None:
+        self._database = database
+        self._attempts: dict[str, futures.Future[Any]] = {}
+        self.failures: dict[str, str] = {}  # why each remote's last attempt failed
+
+    def dial(self, remote: str) -> "futures.Future[Any]":
+        attempt = self._attempts.get(remote)
+        if not attempt or (attempt.done() and attempt.exception()):
+            attempt = self._attempts[remote] = futures.Future()
+            threading.Thread(
+                target=self._connect, args=(remote, attempt), name="ovn-dial", daemon=True
+            ).start()
+        return attempt
+
+    def take(self, remote: str, timeout: float) -> Any:
+        """The stream that was dialled, or None if it is not there yet. Raises if there is none."""
+        if not futures.wait([self._attempts[remote]], timeout).done:
+            return None
+        return self._attempts.pop(remote).result()
+
+    def hang_up(self) -> None:
+        """Close what nobody has taken."""
+        while self._attempts:
+            self._attempts.popitem()[1].add_done_callback(
+                lambda attempt: attempt.exception() or attempt.result().close()
+            )
+
+    def _connect(self, remote: str, attempt: "futures.Future[Any]") -> None:
+        try:
+            opened = _open(remote, self._database)
+        except Exception as error:
+            self.failures[remote] = _explain(error)
+            attempt.set_exception(OSError(self.failures[remote]))
+        else:
+            self.failures.pop(remote, None)
+            attempt.set_result(opened)
 
 
-@functools.cache
-def _tls_method(tls: Tls) -> str:
-    """A stream method with its own certificates: those of ``ssl:`` are process-wide."""
-    files = {
-        "private_key": tls.private_key,
-        "certificate": tls.certificate,
-        "ca_cert": tls.ca_cert,
-    }
+class Dialling:
+    """What the library's session takes for a stream that is still connecting."""
 
-    class TlsStream(stream.SSLStream):  # type: ignore[misc]
-        @staticmethod
-        def _open(suffix: str, dscp: int) -> Any:
-            with _tls_lock:
-                theirs = {name: getattr(stream.Stream, f"_SSL_{name}_file") for name in files}
-                try:
-                    _set_files(files)
-                    return stream.SSLStream._open(suffix, dscp)
-                except OSError as error:  # such as a certificate in the middle of being renewed
-                    return error.errno or errno.EPROTO, None
-                finally:
-                    _set_files(theirs)
+    def __init__(self, dialer: Dialer, remote: str) -> None:
+        self._dialer, self.name = dialer, remote
+        self._attempt = dialer.dial(remote)
+        self.opened: Any = None
 
-    method = f"ssl{next(_tls_numbers)}"
-    stream.Stream.register_method(method, TlsStream)
-    return method
+    def connect(self) -> int:
+        try:
+            self.opened = self._dialer.take(self.name, 0)
+        except OSError:
+            return errno.ENOTCONN
+        return 0 if self.opened else errno.EAGAIN
 
+    def connect_wait(self, waiter: Any) -> None:
+        waiter.timer_wait(0 if self._attempt.done() else _POLL_MS)
 
-def _set_files(files: dict[str, str]) -> None:
-    for name, path in files.items():
-        getattr(stream.Stream, f"ssl_set_{name}_file")(path)
+    def run(self) -> None:
+        pass
+
+    def run_wait(self, waiter: Any) -> None:
+        pass
+
+    def close(self) -> None:
+        """The attempt stays with the dialer."""
 
 
-def fetch_schema(database: Database, schema_name: str) -> dict[str, Any]:
+def _open(remote: str, database: Database) -> Any:
+    method, _, address = remote.partition(":")
+    if method == "unix":
+        error, opened = stream.Stream.open_block(stream.Stream.open(remote), _TCP_TIMEOUT * 1000)
+        if error:
+            raise OSError(_describe(error))
+        return opened
+    host, _, port = address.rpartition(":")
+    context = _context(database.tls) if method == "ssl" and database.tls else None
+    sock = _reach(host.strip("[]"), int(port))
+    if context:
+        sock.settimeout(database.timeout)
+        sock = context.wrap_socket(sock)
+    sock.setblocking(False)
+    return (stream.SSLStream if context else stream.TCPStream)(sock, remote, 0)
+
+
+def _reach(host: str, port: int) -> socket.socket:
+    """In any order: a name may stand for a whole cluster, of which only the leader will do."""
+    found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
+    for *_, address in random.sample(found, len(found)):
+        try:
+            sock = socket.create_connection((str(address[0]), port), _TCP_TIMEOUT)
+        except OSError as error:
+            failure = error
+        else:
+            sock.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            socket_util.set_dscp(sock, sock.family, stream.Stream.DSCP_DEFAULT)
+            return sock
+    raise failure
+
+
+def _context(tls: Tls) -> ssl.SSLContext:
+    """Read for each connection, since certificates are renewed."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname = False  # as in all of OVN, whose certificates name no host
+    context.load_verify_locations(tls.ca_cert)
+    context.load_cert_chain(tls.certificate, tls.private_key)
+    return context
+
+
+def fetch_schema(database: Database, dialer: Dialer, schema_name: str) -> dict[str, Any]:
     """From the first server that answers. ovsdbapp's own fetch waits for ever on a silent one."""
     failures = []
-    for remote, name in zip(database.remotes, names(database), strict=True):
+    for remote in database.remotes:
         try:
-            return _fetch_schema(name, schema_name)
-        except (OSError, ValueError) as error:
+            dialer.dial(remote)
+            if not (opened := dialer.take(remote, _SCHEMA_TIMEOUT)):
+                raise OSError("no answer")
+            return _fetch_schema(Reader(opened), schema_name)
+        except OSError as error:
             failures.append(f"{remote}: {error}")
     raise Outage("; ".join(failures))
 
 
-def _fetch_schema(remote: str, schema_name: str) -> dict[str, Any]:
+def _fetch_schema(rpc: Reader, schema_name: str) -> dict[str, Any]:
     deadline = Deadline(_SCHEMA_TIMEOUT)
-    error, opened = stream.Stream.open_block(stream.Stream.open(remote), _SCHEMA_TIMEOUT * 1000)
-    if error or not opened:
-        raise OSError(_describe(error))
-    rpc = Reader(opened)
     try:
         rpc.send(jsonrpc.Message.create_request("get_schema", [schema_name]))
         while deadline.left:
@@ -94,6 +174,11 @@ def _fetch_schema(remote: str, schema_name: str) -> dict[str, Any]:
         raise OSError("no answer")
     finally:
         rpc.close()
+
+
+def _explain(error: Exception) -> str:
+    text = getattr(error, "strerror", None) or str(error)
+    return f"cannot resolve the name: {text}" if isinstance(error, socket.gaierror) else text
 
 
 def _describe(error: int | None) -> str:

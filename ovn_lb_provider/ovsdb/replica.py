@@ -68,7 +68,9 @@ class Replica:
             for name, table in tables.items()
         }
         self._lock_name: str | None = None
+        self._dialer = remotes.Dialer(database)
         self._connection: Any = None
+        self._copies: Mapping[str, Any] = {}  # the tables of the last session that had a dump
         self._trouble = "not connected yet"
         self._loaded = False
         self._events: list[Event] = []
@@ -91,6 +93,7 @@ class Replica:
             self._connection.is_running = False
             self._wake()
             self._connection.thread.join(5)
+        self._dialer.hang_up()
 
     def want_lock(self, name: str | None) -> None:
         """Ask for a lock, or give it up. While one is asked for, writes need it."""
@@ -130,8 +133,7 @@ class Replica:
             self._connection.lock.release()
 
     def rows(self, table: str) -> Mapping[UUID, Any]:
-        tables = self._connection.idl.tables
-        return tables[table].rows if table in tables else {}
+        return self._copies[table].rows if table in self._copies else {}
 
     def find(self, table: str, index: str, key: Hashable) -> list[Any]:
         rows = self.rows(table)
@@ -173,7 +175,9 @@ class Replica:
         return self._loaded if stale else self.connected
 
     def _outage(self) -> Outage:
-        return Outage(f"the {self.title} database is unreachable ({self._trouble})")
+        failures = self._dialer.failures.copy() if self._connection else {}
+        causes = "; ".join([self._trouble, *(f"{r}: {why}" for r, why in failures.items())])
+        return Outage(f"the {self.title} database is unreachable ({causes})")
 
     def _open(self) -> None:
         retrying = tenacity.Retrying(
@@ -185,18 +189,28 @@ class Replica:
             before_sleep=self._note_failure,
         )
         with contextlib.suppress(tenacity.RetryError):
-            self.schema = retrying(remotes.fetch_schema, self._database, self._schema_name)
-            columns = {name: table.columns for name, table in self._tables.items()}
-            session = Session(self._database, self.schema, columns, self._changed, self._ran)
-            for name, table in self._tables.items():
-                if table.where and name in session.tables:
-                    session.cond_change(name, table.where)
-            session.sync_conditions()
+            self.schema = retrying(
+                remotes.fetch_schema, self._database, self._dialer, self._schema_name
+            )
+            session = self._new_session(self.schema)
             self._trouble = f"no leader has answered at {', '.join(self._database.remotes)}"
             with self._progress:
                 if not self._closed.is_set():
                     self._connection = connection.Connection(session, self._database.timeout)
                     self._connection.start()
+
+    def _new_session(self, schema: dict[str, Any]) -> Session:
+        columns = {name: table.columns for name, table in self._tables.items()}
+        session = Session(self._database, self._dialer, schema, columns, self._changed, self._ran)
+        for name, table in self._tables.items():
+            if table.where and name in session.tables:
+                session.cond_change(name, table.where)
+        session.sync_conditions()
+        return session
+
+    def _complete(self, session: Session) -> bool:
+        """Learn what the copied columns do not tell. Returns whether that is done."""
+        return True
 
     def _note_failure(self, state: tenacity.RetryCallState) -> None:
         self._trouble = str(state.outcome and state.outcome.exception())
@@ -212,9 +226,16 @@ class Replica:
             self._events.append(Event(table, row.uuid, keys))
 
     def _ran(self, session: Session) -> None:
-        if session.lock_name != self._lock_name and not session.awaiting_answers:
+        if session.successor:
+            LOG.info("The %s schema is now %s", self.title, session.successor.get("version"))
+            self._connection.idl = self._new_session(session.successor)
+            session.close()
+        elif session.lock_name != self._lock_name and session.oldest_unanswered is None:
             session.set_lock(self._lock_name)
-        connected = session.up_to_date and not self._closed.is_set()
+        if connected := session.up_to_date and not self._closed.is_set():
+            self.schema, self._copies = session.schema, session.tables
+            self._dialer.hang_up()
+            connected = self._complete(session) or self.connected
         has_lock = connected and bool(session.lock_name) and session.has_lock
         self.times_contended += bool(session.is_lock_contended)
         moved = (connected, has_lock) != (self.connected, self.has_lock)

@@ -5,12 +5,13 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
 from ovs.db import idl
-from ovsdbapp.backend.ovs_idl import connection, transaction
+from ovsdbapp.backend.ovs_idl import transaction
 
 from ovn_lb_provider import compat
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.options import Database
-from ovn_lb_provider.ovsdb import reader, remotes
+from ovn_lb_provider.ovsdb import remotes
+from ovn_lb_provider.ovsdb.reader import Reader
 
 Operation = dict[str, Any]
 
@@ -19,46 +20,57 @@ _BACKOFF_MS = (1000, 2000)
 # Seconds without an answer until another server is tried. The probe would take two minutes.
 _GREETING = 4
 _TRANSACTION = 15
+_GREETINGS = (idl.Idl.IDL_S_SERVER_SCHEMA_REQUESTED, idl.Idl.IDL_S_SERVER_MONITOR_REQUESTED)
 
 
-class Session(connection.OvsdbIdl):  # type: ignore[misc]
+class Session(compat.Idl):
+    """Serves one schema: the IDL cannot change its columns."""
+
     def __init__(
         self,
         database: Database,
-        schema: Mapping[str, Any],
+        dialer: remotes.Dialer,
+        schema: dict[str, Any],
         columns: Mapping[str, Sequence[str]],
         on_row: Callable[[str, Any, bool], None],
         on_run: Callable[["Session"], None],
     ) -> None:
         """``on_row`` is given the table, the row and whether it still exists."""
-        names = remotes.names(database)
-        super().__init__(",".join(names), _helper(schema, columns), database.probe_interval)
-        self._session: Any = reader.ReadingSession(self._session)
-        self._session.reconnect.set_backoff(*_BACKOFF_MS)
+        super().__init__(
+            database.remotes,
+            _helper(schema, columns),
+            database.probe_interval,
+            dial=lambda remote: remotes.Dialling(dialer, remote),
+            read=lambda dialled: Reader(dialled.opened),
+        )
+        self.link.reconnect.set_backoff(*_BACKOFF_MS)
+        self.schema = schema
+        self._other_schema: dict[str, Any] | None = None
         self._on_row, self._on_run = on_row, on_run
-        self._has_choice = len(names) > 1
+        self._has_choice = len(database.remotes) > 1
         self._awaited: Hashable = None
         self._give_up_at = 0.0
 
     @property
     def in_session(self) -> bool:
-        return bool(self._session.is_connected())
+        return bool(self.link.is_connected())
 
     @property
     def up_to_date(self) -> bool:
-        return self.in_session and bool(self.state == self.IDL_S_MONITORING)
+        return self.in_session and self.state == self.IDL_S_MONITORING and not self.successor
 
     @property
-    def awaiting_answers(self) -> bool:
-        return bool(self._outstanding_txns)
+    def successor(self) -> dict[str, Any] | None:
+        """The schema of a leader that has another. A follower's may be out of date."""
+        return self._other_schema if self.state not in _GREETINGS else None
 
     def has_ever_connected(self) -> bool:
         # Or ovsdbapp would wait for the first dump before it starts a thread that can be stopped.
         return True
 
     def notify(self, event: str, row: Any, updates: Any = None) -> None:
-        if row._table.name in self.tables:  # older libraries also announce rows of _Server
-            self._on_row(row._table.name, row, event != idl.ROW_DELETE)
+        if table := self.table_of(row):
+            self._on_row(table, row, event != idl.ROW_DELETE)
 
     def run(self) -> bool:
         changed = super().run()
@@ -71,17 +83,23 @@ class Session(connection.OvsdbIdl):  # type: ignore[misc]
         if self._watch_for_silence():
             poller.timer_wait(max(1, int((self._give_up_at - time.monotonic()) * 1000)))
 
+    def restart_fsm(self) -> None:
+        """A conversion ends the connection. _Server's copy of the schema may not show it."""
+        super().restart_fsm()
+        self._other_schema = None
+        self.ask("get_schema", [], self._compare)
+
+    def _compare(self, served: dict[str, Any]) -> None:
+        self._other_schema = None if served == self.schema else served
+
     def _watch_for_silence(self) -> bool:
         """Returns whether an answer is awaited. The first dump may take as long as it likes."""
         awaited, patience = None, 0
         if self._has_choice and self.in_session:
-            if self.state in (
-                self.IDL_S_SERVER_SCHEMA_REQUESTED,
-                self.IDL_S_SERVER_MONITOR_REQUESTED,
-            ):
-                awaited, patience = self._session.get_seqno(), _GREETING
-            elif self.up_to_date and self._outstanding_txns:
-                awaited, patience = next(iter(self._outstanding_txns)), _TRANSACTION
+            if self.state in _GREETINGS:
+                awaited, patience = self.link.get_seqno(), _GREETING
+            elif self.up_to_date and self.oldest_unanswered is not None:
+                awaited, patience = self.oldest_unanswered, _TRANSACTION
         if (awaited, patience) != self._awaited:
             self._awaited, self._give_up_at = (awaited, patience), time.monotonic() + patience
         elif patience and time.monotonic() >= self._give_up_at:
@@ -112,7 +130,10 @@ def _plain(column: dict[str, Any]) -> dict[str, Any]:
 
 
 class Attempt(transaction.Transaction):  # type: ignore[misc]
-    """Sends operations on the session's thread, and leaves the waiting to the caller."""
+    """Sends operations on the session's thread, and leaves the waiting to the caller.
+
+    ovsdbapp's own commit waits on that thread, with the replica locked, and repeats itself.
+    """
 
     def __init__(self, session: Any, operations: Sequence[Operation], deadline: Deadline) -> None:
         super().__init__(None, session, deadline.left + 0.1, check_error=True, log_errors=False)
@@ -121,4 +142,4 @@ class Attempt(transaction.Transaction):  # type: ignore[misc]
 
     def do_commit(self) -> Any:
         self._deadline.allow(0)
-        return compat.send(self.ovsdb_connection.idl, self._operations)
+        return self.ovsdb_connection.idl.send(self._operations)

@@ -7,6 +7,7 @@ from ovn_lb_provider.layout import keys
 from ovn_lb_provider.model.balancer import Operating, Protocol, canonical
 from ovn_lb_provider.model.health import Target
 from ovn_lb_provider.options import Database
+from ovn_lb_provider.ovsdb.northbound import PROTOCOLS
 from ovn_lb_provider.ovsdb.replica import Replica, Table
 
 _MONITORS = "Service_Monitor"
@@ -39,11 +40,12 @@ class Southbound(Replica):
                         id,
                         canonical(row.ip),
                         row.port,
-                        next(map(Protocol, row.protocol), Protocol.TCP),
+                        protocol,
                     ): next(map(_VERDICTS.get, row.status), None)
                     for id in port_ids
                     for row in self.find(_MONITORS, "port", id)
                     if keys.is_address(row.ip)
+                    and (protocol := next(map(PROTOCOLS.get, row.protocol), Protocol.TCP))
                 }
         except Outage:
             return None

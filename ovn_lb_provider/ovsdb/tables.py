@@ -1,7 +1,7 @@
 """The Northbound columns that are replicated, and their indexes.
 
-``Logical_Switch_Port`` is by far the largest table and is left out: router ports give the
-topology, NAT rows the floating IPs, and Neutron is asked for the few ports that are needed.
+``Logical_Switch_Port`` is by far the largest table, and only its ``localnet`` rows are copied.
+Router ports give the topology, NAT rows the floating IPs, and Neutron the few other ports needed.
 """
 
 from collections.abc import Iterator
@@ -13,6 +13,7 @@ from ovn_lb_provider.ovsdb.replica import Table
 
 INTERFACES = "Logical_Router_Port"
 NATS = "NAT"
+PORTS = "Logical_Switch_Port"
 GLOBAL = "NB_Global"
 
 
@@ -39,6 +40,7 @@ def northbound(*, watching: bool) -> dict[str, Table]:
             ["name", "external_ids", "load_balancer"] + (["ports"] if watching else []),
             {"name": _name, "balancers": lambda row: row.load_balancer},
         ),
+        PORTS: Table(["type"], where=[["type", "==", "localnet"]]),
         ROUTERS: Table(
             ["name", "ports", "nat", "load_balancer"],
             {
@@ -50,7 +52,7 @@ def northbound(*, watching: bool) -> dict[str, Table]:
         ),
         INTERFACES: Table(
             ["networks", "external_ids", "gateway_chassis", "ha_chassis_group"],
-            {"subnets": _inner_subnets, "switch": _inner_switch},
+            {"subnets": _inner_subnets, "switch": _inner_switch, "outside": _outer_switch},
         ),
         NATS: Table(
             ["external_ip", "logical_ip", "external_mac", "logical_port", "external_ids"],
@@ -78,10 +80,6 @@ def subnets_of(interface: Any) -> list[str]:
     return str(interface.external_ids.get("neutron:subnet_ids", "")).split()
 
 
-def is_provider(switch: Any) -> bool:
-    return bool(switch.external_ids.get("neutron:provnet-physical-network"))
-
-
 def _name(row: Any) -> list[str]:
     return [row.name]
 
@@ -92,6 +90,10 @@ def _inner_subnets(interface: Any) -> list[str]:
 
 def _inner_switch(interface: Any) -> list[str]:
     return [] if is_gateway(interface) else [switch_of(interface)]
+
+
+def _outer_switch(interface: Any) -> list[str]:
+    return [switch_of(interface)] if is_gateway(interface) else []
 
 
 def _floating_port(nat: Any) -> list[str]:

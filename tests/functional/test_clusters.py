@@ -1,15 +1,19 @@
 """NB and SB as production runs them: Raft clusters, over TLS, each with a CA of its own."""
 
 import contextlib
+import json
 import tempfile
 from pathlib import Path
 
 import pytest
 
-from .harness import raft, wait
+from ovn_lb_provider.ovsdb.northbound import Northbound
+
+from .harness import ovsdb, raft, upgrades, wait
 from .harness.layout import at, backends
 from .harness.octavia_models import service
 from .harness.ovn import Ovn
+from .harness.replicas import opened
 
 
 @pytest.fixture(scope="module")
@@ -118,3 +122,36 @@ def test_files_of_the_other_database_get_no_session(cloud, api, ovn, front, wron
     lb = api.create_lb(front)
 
     assert (cloud.octavia.provisioning(lb), ovn.rows()) == ({"ERROR"}, [])
+
+
+def _reconnect(ovn, nb, *meanwhile):
+    states = []
+    nb.on_state = lambda: states.append(nb.connected)
+    with nb.reading():
+        ovsdb.rpc(ovn.nb.leader().control, "ovsdb-server/reconnect")
+        ovn.nb.transact(*meanwhile)
+    wait.until(lambda: states[-1:] == [True])
+
+
+def test_changes_missed_in_an_outage_are_applied_once(ovn):
+    with opened(Northbound, *ovn.nb.remote.split(",")) as nb:
+        ovn.nb.transact(ovsdb.insert("Load_Balancer", {"name": "lb"}))
+        wait.until(lambda: nb.read("lb"))
+
+        _reconnect(ovn, nb, ovsdb.add("Load_Balancer", "options", {"a": "b"}, name="lb"))
+        _reconnect(ovn, nb)
+
+        assert nb.read("lb")[0].options == {"a": "b"}
+
+
+def test_cluster_is_converted_under_a_replica(ovn, tmp_path):
+    installed = json.loads((ovsdb.SCHEMAS / "ovn-nb.ovsschema").read_text())
+    with opened(Northbound, *ovn.nb.remote.split(",")) as nb:
+        for version in ("99.0.0", installed["version"]):
+            (tmp_path / "schema").write_text(json.dumps(installed | {"version": version}))
+            upgrades.run("ovsdb-client", "convert", ovn.nb.remote, tmp_path / "schema")
+            wait.becomes(lambda: nb.schema["version"], version)
+
+        ovn.nb.transact(ovsdb.insert("Load_Balancer", {"name": "lb"}))
+
+        wait.until(lambda: nb.connected and nb.read("lb"))
