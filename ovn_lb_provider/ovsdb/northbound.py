@@ -1,4 +1,8 @@
-"""The Northbound database, read as plain values and written in guarded transactions."""
+"""The Northbound database, read as plain values and written in guarded transactions.
+
+ovsdbapp's own Northbound API writes through the IDL's rows, and so
+cannot make a write depend on rows that it does not touch.
+"""
 
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
