@@ -33,11 +33,11 @@ def configure(
         conf(words, project="octavia", prog=program, description=description)
     except UnicodeError as error:
         raise undecodable(_files(conf, words), error) from error
+    except (SystemExit, BrokenPipeError) as stop:
+        say("", end="")  # the text of --help may still be in the buffer
+        raise SystemExit(2 if getattr(stop, "code", 0) else 0) from None
     except (cfg.Error, OSError) as error:
         raise ConfigError(str(error)) from error
-    except SystemExit as stop:
-        say("", end="")  # the text of --help is still in the buffer
-        raise SystemExit(2 if stop.code else 0) from None
     _set_up_logging(conf, program)
     return conf
 

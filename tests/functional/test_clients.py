@@ -11,7 +11,7 @@ from ovn_lb_provider.clients.octavia import Octavia
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.model.balancer import Vip
 
-from .harness import wait
+from .harness import config, wait
 from .harness.neutron import PROJECT, names
 from .harness.octavia_models import service
 
@@ -106,3 +106,13 @@ def test_a_tenant_reads_neutrons_own_refusal(api, neutron, front):
         api.create_lb(front, project_id=PROJECT)
 
     assert raised.value.user_fault_string == "Quota exceeded for resources: ['port']."
+
+
+def test_a_hidden_floating_ip_is_logged_with_the_policy(cloud, routing, router, front, caplog):
+    fip = routing.associate(router, cloud.neutron.server(front).id)
+    cloud.sections["neutron"] = config.password(cloud.keystone, "service")
+    cloud.configure()
+
+    _connected(client.Neutron).refresh_floating_ip(fip.id, _soon())
+
+    assert any(fip.id in line and "get_floatingip" in line for line in caplog.messages)

@@ -106,7 +106,7 @@ class Neutron:
             network = wanted["network_id"]
             if not any(subnet.network_id == network for subnet in self.subnets.values()):
                 raise HttpError(404, f"Network {network} could not be found.", "NetworkNotFound")
-            serial = next(self._macs).to_bytes(3).hex(":")
+            serial = next(self._macs).to_bytes(3, "big").hex(":")
             port = _PORT_DEFAULTS | {"id": new_id(), "mac_address": f"fa:16:3e:{serial}"} | wanted
             self._check_mac(port)
             port["fixed_ips"] = [self._allocate(**entry) for entry in wanted["fixed_ips"]]
