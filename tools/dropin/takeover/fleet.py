@@ -138,7 +138,7 @@ class Site:
         tenant = self.plain(name)
         tenant.lb.add_listener(specs.listener("dns-listener", 53, "UDP"))
         persistence = {"type": "SOURCE_IP", "persistence_timeout": 30}
-        algorithm = "SOURCE_IP_PORT" if RELEASE == "2024.1" else "SOURCE_IP"  # 6.0.1 refuses it
+        algorithm = "SOURCE_IP_PORT" if RELEASE <= "2025.1" else "SOURCE_IP"  # refused then
         pool = specs.pool("dns", "UDP", lb_algorithm=algorithm, session_persistence=persistence)
         tenant.lb.add_pool(pool, "dns-listener")
         tenant.lb.add_member("dns", specs.member(self.web2))
@@ -157,7 +157,7 @@ class Site:
 
     def _shared(self, name: str) -> Tenant:
         """On the user's own port, with a second listener, a disabled one and a disabled member."""
-        if RELEASE == "2024.1" and name.startswith(REFERENCE):  # 6.0.1 fails on such a port
+        if RELEASE <= "2025.1" and name.startswith(REFERENCE):  # it failed on such a port then
             tenant = self.plain(name)
         else:
             tenant = self.plain(name, vip_port_id=self.cloud.port(name, self.front)["id"])
