@@ -12,6 +12,10 @@ class Outage(ProviderError):
     """A service did not answer, and the same request may work later."""
 
 
+class BadRequest(ProviderError):
+    """The tenant can mend this, and is shown the message. No other message reaches a tenant."""
+
+
 class ConfigError(ProviderError):
     """An option is wrong. The message names it and its value."""
 

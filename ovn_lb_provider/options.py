@@ -77,6 +77,7 @@ OVN: list[cfg.Opt] = [
         min=1,
         help="Seconds for which an operation waits out an outage before it ends in ERROR. "
         "The agent takes over a load balancer that stays pending for 1.6 times as long, "
+        "plus a hundredth of it for each member, "
         "so give every API worker and agent the same value.",
     ),
     cfg.FloatOpt(
@@ -219,6 +220,16 @@ class Timing:
     @property
     def takeover(self) -> float:
         return self.work * 1.6
+
+    @property
+    def per_member(self) -> float:
+        """How much later the takeover is for each member."""
+        return self.work / 100
+
+    @property
+    def look(self) -> float:
+        """For the agent's own work on one load balancer, which holds up its health meanwhile."""
+        return self.request * 2
 
     @property
     def poll(self) -> float:

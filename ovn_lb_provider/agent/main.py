@@ -1,27 +1,24 @@
 """The agent's life. Of all the agents, only the one that holds the lock does anything."""
 
 import contextlib
-import threading
 from collections.abc import Iterator
 from typing import Protocol
 
-import futurist
-from futurist import periodics
 from oslo_config import cfg
 from oslo_log import log
 
 from ovn_lb_provider import options
-from ovn_lb_provider.agent.audit import Audit
 from ovn_lb_provider.agent.maintenance import Maintenance
-from ovn_lb_provider.agent.meter import Meter
-from ovn_lb_provider.agent.recovery import Recovery
 from ovn_lb_provider.agent.reporter import Reporter
-from ovn_lb_provider.agent.tasks import Task
+from ovn_lb_provider.agent.tasks import every
 from ovn_lb_provider.agent.watcher import Watcher
 from ovn_lb_provider.engine import Engine
+from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.errors import ConfigError
 from ovn_lb_provider.ovsdb.northbound import LOCK
 from ovn_lb_provider.ovsdb.southbound import Southbound
+from ovn_lb_provider.repair.audit import Audit
+from ovn_lb_provider.repair.recovery import Recovery
 
 LOG = log.getLogger(__name__)
 
@@ -48,9 +45,9 @@ def run(exit_event: ExitEvent) -> None:
 @contextlib.contextmanager
 def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     engine = Engine(conf, watching=True)
-    sb = Southbound(options.database(conf, "sb"))
-    meter = Meter()
-    recovery = Recovery(engine, meter)
+    assert engine.sb
+    sb, meter, timing = engine.sb, Meter(), engine.timing
+    recovery, audit = Recovery(engine, meter), Audit(engine, meter)
     reporter = Reporter(engine, recovery.is_timing)
     watcher = Watcher(engine, sb, reporter, meter)
 
@@ -62,19 +59,20 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
 
     engine.nb.on_state = on_northbound_state
     engine.nb.want_lock(LOCK)
-    with contextlib.ExitStack() as stack:
-        stack.enter_context(
-            _periodic(
-                [*recovery.tasks(), *Audit(engine, meter).tasks(), *Maintenance(engine).tasks()]
-            )
+    if options.value(conf, "recovery"):
+        every(timing.poll, engine, "recovery", recovery.poll)
+        every(
+            timing.poll * 6, engine, "the recovery of listeners and pools", recovery.poll_children
         )
+    if audit.enabled:
+        every(audit.interval, engine, "the audit", audit.run)
+    Maintenance(engine).schedule()
+    with contextlib.ExitStack() as stack:
         _serve_metrics(stack, engine, sb, meter)
         stack.callback(reporter.close)
         stack.callback(engine.close)
-        stack.callback(sb.close)
         reporter.start()
         engine.start()
-        sb.start()
         yield
 
 
@@ -93,19 +91,3 @@ def _serve_metrics(
         LOG.error("No metrics: [ovn] metrics_port needs `pip install ovn-lb-provider[metrics]`")
     except OSError as error:
         LOG.error("No metrics: [ovn] metrics_host = %s, metrics_port = %s: %s", host, port, error)
-
-
-@contextlib.contextmanager
-def _periodic(tasks: list[Task]) -> Iterator[None]:
-    """The tasks only queue jobs, so one thread serves them all and stops at once."""
-    worker = periodics.PeriodicWorker(
-        [(task, (), {}) for task in tasks],
-        executor_factory=futurist.SynchronousExecutor,
-    )
-    thread = threading.Thread(target=worker.start, name="ovn-periodic", daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        worker.stop()
-        thread.join(5)

@@ -8,10 +8,11 @@ from collections.abc import Callable
 
 from oslo_log import log
 
-from ovn_lb_provider.agent.tasks import Task, every
+from ovn_lb_provider.agent.tasks import every
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import Engine, sync
+from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.layout import keys, ports
+from ovn_lb_provider.repair import sync
 
 LOG = log.getLogger(__name__)
 
@@ -23,23 +24,21 @@ class Maintenance:
     def __init__(self, engine: Engine) -> None:
         self._engine = engine
 
-    def tasks(self) -> list[Task]:
-        return [
-            self._until_done("the update of old probe ports", self._own_probe_ports),
-            self._until_done("the update of old VIP ports", self._own_vip_ports),
-        ]
+    def schedule(self) -> None:
+        self._until_done("the update of old probe ports", self._own_probe_ports)
+        self._until_done("the update of old VIP ports", self._own_vip_ports)
 
-    def _until_done(self, name: str, step: Callable[[Deadline], bool]) -> Task:
+    def _until_done(self, name: str, step: Callable[[Deadline], bool]) -> None:
         due = 0.0
 
         def attempt() -> None:
             nonlocal due
             if time.monotonic() >= due:
                 due = time.monotonic() + _SPACING
-                if step(Deadline(sync.LISTING)):
+                if step(self._engine.deadline(sync.LISTING)):
                     due = float("inf")
 
-        return every(_TICK, self._engine, name, attempt)
+        every(_TICK, self._engine, name, attempt)
 
     def _own_probe_ports(self, deadline: Deadline) -> bool:
         """They had the owner of Neutron's metadata ports, for which Neutron mistakes them."""

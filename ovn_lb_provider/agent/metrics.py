@@ -10,8 +10,8 @@ import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ovn_lb_provider.agent.meter import Meter
 from ovn_lb_provider.engine import Engine
+from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.model.balancer import Operating
 from ovn_lb_provider.ovsdb.southbound import Southbound
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 
 from oslo_log import log
 
-from ovn_lb_provider.engine import Engine, delivery
+from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.model import status
@@ -22,7 +22,7 @@ LOG = log.getLogger(__name__)
 Statuses = dict[Ref, Operating]
 
 _RECORDS = 1000
-_LINGER = 0.1
+_LINGER = 0.02
 _RETRY = 1
 
 
@@ -111,7 +111,7 @@ class Reporter:
                 covered[id] = now if untold or (balancer and balancer.monitored) else None
             if message:
                 break
-        delivery.send(self._engine, dict(message), LOG.debug)
+        self._engine.statuses.send(dict(message), LOG.debug)
         for id, statuses in covered.items():
             if statuses is None:
                 del acknowledged[id]

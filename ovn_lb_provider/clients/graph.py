@@ -8,7 +8,7 @@ from typing import Any
 
 from octavia_lib.api.drivers import data_models
 
-from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.errors import BadRequest
 from ovn_lb_provider.layout import keys
 from ovn_lb_provider.model.balancer import (
     Algorithm,
@@ -109,7 +109,9 @@ def affinity(given: Fields) -> int:
 
 def member(given: Fields, default_subnet_id: str, features: Features) -> Member:
     if not keys.is_address(given["address"]):
-        raise ProviderError(f"the member address {given['address']!r} is not a plain IP address")
+        raise BadRequest(
+            f"the member address {given['address']!r} has a zone; give a plain IP address"
+        )
     return Member(
         id=given["member_id"],
         address=given["address"],

@@ -26,8 +26,8 @@ class Stamp(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Standing:
-    """Where a load balancer and all its children stand in Octavia."""
+class StatusTree:
+    """The statuses of a load balancer and of all its children."""
 
     stamp: Stamp
     statuses: Report
@@ -129,7 +129,7 @@ class Octavia:
         lb = self._balancer(id, deadline)
         return _stamp(lb) if lb else None
 
-    def standing(self, id: str, deadline: Deadline) -> Standing | None:
+    def status_tree(self, id: str, deadline: Deadline) -> StatusTree | None:
         """None if the load balancer is gone, or is another provider's."""
         lb = self._balancer(id, deadline)
         tree = lb and self.service.get(f"/loadbalancers/{id}/status", deadline)
@@ -148,7 +148,7 @@ class Octavia:
         }
         # The tree is the later word on whether a call has begun.
         stamp = _stamp(lb)._replace(provisioning=Provisioning(top["provisioning_status"]))
-        return Standing(stamp, statuses)
+        return StatusTree(stamp, statuses)
 
     def _balancer(self, id: str, deadline: Deadline) -> dict[str, Any] | None:
         lb: dict[str, Any] | None = self.service.get(f"/loadbalancers/{id}", deadline)

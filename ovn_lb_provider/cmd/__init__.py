@@ -2,7 +2,7 @@
 
 import warnings
 
-# futurist imports eventlet wherever that is installed, which prints a screenful of deprecations.
+# The ovs library imports eventlet if that is installed, which prints a screenful of deprecations.
 with warnings.catch_warnings():
     warnings.simplefilter("ignore")
-    import futurist  # noqa: F401
+    import ovs.poller  # noqa: F401

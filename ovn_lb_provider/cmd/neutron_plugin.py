@@ -14,8 +14,8 @@ from oslo_log import log
 
 from ovn_lb_provider import options
 from ovn_lb_provider.cmd import startup
-from ovn_lb_provider.engine import sync
 from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.repair import sync
 
 LOG = log.getLogger(__name__)
 

@@ -9,9 +9,10 @@ from typing import Any
 
 from oslo_config import cfg
 
-from ovn_lb_provider.cmd import checks, inspection, startup, tree
-from ovn_lb_provider.cmd.checks import Level
+from ovn_lb_provider.cmd import startup, tree
 from ovn_lb_provider.cmd.startup import say
+from ovn_lb_provider.diagnose import checks, inspection
+from ovn_lb_provider.diagnose.checks import Level
 from ovn_lb_provider.errors import ProviderError, inert
 
 PROGRAM = "octavia-ovn-status"

@@ -10,9 +10,10 @@ from oslo_config import cfg
 
 from ovn_lb_provider.cmd import startup
 from ovn_lb_provider.cmd.startup import say
-from ovn_lb_provider.engine import Engine, sync
-from ovn_lb_provider.engine.repair import Finding, Result
+from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import ProviderError, inert
+from ovn_lb_provider.repair import sync
+from ovn_lb_provider.repair.findings import Finding, Result, tally
 
 PROGRAM = "octavia-ovn-db-sync-util"
 
@@ -63,7 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(job: sync.Sync, *, as_text: bool) -> sync.Summary:
     def show(finding: Finding, total: int) -> None:
-        sync.log_finding(finding)
+        finding.log()
         _progress("")
         if as_text and finding.result is not Result.RIGHT:
             reason = f": {finding.reason}" if finding.reason else ""
@@ -88,7 +89,7 @@ def _print_text(summary: sync.Summary, scope: sync.Scope) -> None:
     if summary.orphans and not scope.delete_orphans:
         say("Run with --delete-orphans to delete the orphans.")
     impossible = Result.REPAIRED if scope.dry_run else Result.DIFFERENT
-    say(sync.tally({each: n for each, n in summary.counts.items() if each is not impossible}))
+    say(tally({each: n for each, n in summary.counts.items() if each is not impossible}))
 
 
 def _print_json(summary: sync.Summary, scope: sync.Scope) -> None:

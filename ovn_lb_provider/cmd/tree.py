@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from ovn_lb_provider.cmd.inspection import Node, Picture
+from ovn_lb_provider.diagnose.inspection import Node, Picture
 from ovn_lb_provider.errors import inert
 
 _COLUMNS = "{:1} {:26} {:11} {:10} {}"

@@ -9,7 +9,7 @@ from ovn_lb_provider.clients.graph import Fields
 from ovn_lb_provider.clients.neutron import Subnet
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.driver import refusals
-from ovn_lb_provider.engine import Engine, path
+from ovn_lb_provider.engine import Engine, gather
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.model.balancer import Balancer, Member
@@ -35,8 +35,8 @@ class PoolContext:
             engine.nb.wait(min(_FIRST_DUMP, self._deadline.left / 4), stale=True)
             for id in engine.nb.mentioning(self._pool_id, stale=True):
                 return id
-        return engine.promptly(
-            "the driver agent", lambda _: engine.sockets.owner(self._pool_id), self._deadline
+        return self._deadline.enforce(
+            "the driver agent", lambda _: engine.sockets.owner(self._pool_id)
         )
 
     @cached_property
@@ -51,8 +51,9 @@ class PoolContext:
     @cached_property
     def _graph(self) -> Balancer:
         engine, id = self._engine, self.balancer_id
-        if found := engine.promptly(
-            "the driver agent", lambda _: path.fetch_graph(engine, id), self._deadline
+        if found := self._deadline.enforce(
+            "the driver agent",
+            lambda _: gather.fetch_graph(engine.sockets, engine.neutron, engine.features, id),
         ):
             return found
         raise ProviderError(f"Octavia does not know load balancer {id}")
@@ -67,10 +68,10 @@ class PoolContext:
             subnets = engine.neutron.subnets(ids, deadline, afresh=True)
             return next(iter(subnets.items()), None)
 
-        if found := engine.promptly("Neutron", look_up, self._deadline):
+        if found := self._deadline.enforce("Neutron", look_up):
             return found
         vip = self._graph.vips[0]  # its port may be gone; Octavia remembers the subnet
-        return engine.promptly("Neutron", look_up, self._deadline)
+        return self._deadline.enforce("Neutron", look_up)
 
     def implied_subnet(self, member: Fields, occasion: str) -> str:
         """A member without a subnet is on the VIP's, or is refused."""

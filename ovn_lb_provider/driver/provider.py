@@ -1,48 +1,39 @@
 """The ``ProviderDriver``: each call is refused, or becomes one change in the engine's queue.
 
-Octavia builds a driver for every request and drops the provider for good if that fails at start-up,
-so building one does nothing. Calls run inside Octavia's database transaction, so none waits long.
+Octavia builds a driver for every request and drops the provider for good if that fails at start-up.
+Calls run inside Octavia's database transaction, so none waits long.
 """
 
-import contextlib
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from octavia_lib.api.drivers import exceptions, provider_base
+from octavia_lib.api.drivers import provider_base
 from oslo_config import cfg
 from oslo_context import context
 
-from ovn_lb_provider import compat, engine
-from ovn_lb_provider.clients import graph, rest
+from ovn_lb_provider import engine
+from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.graph import Fields, children, fields
-from ovn_lb_provider.driver import ignored, refusals
+from ovn_lb_provider.driver import dispatch, ignored, refusals, startup, transaction, vips
 from ovn_lb_provider.driver.context import PoolContext
-from ovn_lb_provider.engine import path, sync, vip_ports
-from ovn_lb_provider.engine.operation import Operation
-from ovn_lb_provider.engine.patience import Journal
-from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.driver.errors import translated
+from ovn_lb_provider.engine import gather, modes
+from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import changes
-from ovn_lb_provider.model.balancer import Kind, Operating, Ref
-from ovn_lb_provider.model.changes import Action, Change
-
-
-@contextlib.contextmanager
-def _door() -> Iterator[None]:
-    """Octavia chooses the HTTP status by the class of the exception."""
-    try:
-        yield
-    except rest.Unconfigured as error:
-        raise exceptions.DriverError(operator_fault_string=str(error)) from error
-    except ProviderError as error:
-        text = error.details if isinstance(error, rest.Refused | rest.Failed) else str(error)
-        conflict = isinstance(error, rest.Refused) and error.status == 409
-        kind = compat.Conflict if conflict else exceptions.DriverError
-        raise kind(user_fault_string=text, operator_fault_string=text) from error
+from ovn_lb_provider.model.balancer import Kind, Ref
+from ovn_lb_provider.model.calls import Call
+from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.ports.vip import Request
+from ovn_lb_provider.repair import sync
 
 
 class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
-    @_door()
+    def __init__(self) -> None:
+        super().__init__()
+        startup.connect()
+
+    @translated()
     def create_vip_port(
         self,
         loadbalancer_id: str,
@@ -52,19 +43,19 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         vip = vip_dictionary
         requests = [
-            vip_ports.Request(
+            Request(
                 vip["vip_network_id"],
                 vip["vip_subnet_id"],
                 vip.get("vip_address"),
                 vip.get("vip_port_id"),
             ),
             *(
-                vip_ports.Request(each["network_id"], each["subnet_id"], each.get("ip_address"))
+                Request(each["network_id"], each["subnet_id"], each.get("ip_address"))
                 for each in additional_vip_dicts or ()
             ),
         ]
-        main, *others = vip_ports.create(
-            engine.current(), loadbalancer_id, project_id, requests, _journal(loadbalancer_id)
+        main, *others = vips.create(
+            engine.current(), loadbalancer_id, project_id, requests, _logger(loadbalancer_id)
         )
         additional = [
             {
@@ -77,40 +68,39 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         ]
         return vip | {"vip_port_id": main.port_id, "vip_address": main.address}, additional
 
-    @_door()
+    @translated()
     def loadbalancer_create(self, loadbalancer: Any) -> None:
         lb = fields(loadbalancer)
         id = lb["loadbalancer_id"]
         try:
             self._vet_graph(lb)
-            balancer = path.adopt(engine.current(), lb)
+            balancer = gather.adopt(engine.current().neutron, engine.current().features, lb)
         except Exception:
-            # Octavia rolls back, and tells nobody about the ports.
             count = 1 + len(children(lb, "additional_vips"))
-            vip_ports.discard(engine.current(), id, count, _journal(id))
+            vips.discard(engine.current(), id, count, _logger(id))
             raise
         pending = frozenset(balancer.refs())
         members = [each for pool in children(lb, "pools") for each in children(pool, "members")]
-        _submit(id, changes.Replace(action=Action.CREATE, graph=balancer, pending=pending), members)
+        change = changes.Replace(call=Call.BALANCER_CREATE, graph=balancer, pending=pending)
+        _submit(id, change, members)
 
     def _vet_graph(self, lb: Fields) -> None:
         for listener in children(lb, "listeners"):
             refusals.listener(listener)
             for policy in listener.get("l7policies") or ():
                 self.l7policy_create(policy)
-        vips = graph.vips(lb)
         for pool in children(lb, "pools"):
             _vet_pool(pool)
             for member in children(pool, "members"):
-                refusals.other_family(member, vips)
+                refusals.other_family(member, graph.vips(lb))
 
-    @_door()
+    @translated()
     def loadbalancer_update(self, old_loadbalancer: Any, new_loadbalancer: Any) -> None:
         lb = fields(old_loadbalancer, new_loadbalancer)
         id = lb["loadbalancer_id"]
         _submit(id, changes.SetEnabled(id=id, enabled=graph.enabled(lb)))
 
-    @_door()
+    @translated()
     def loadbalancer_delete(self, loadbalancer: Any, cascade: bool = False) -> None:
         lb = fields(loadbalancer)
         refs = {Ref(Kind.LISTENER, each["listener_id"]) for each in children(lb, "listeners")}
@@ -118,47 +108,46 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         id = lb["loadbalancer_id"]
         _submit(id, changes.Remove(ref=Ref(Kind.BALANCER, id), children=frozenset(refs)))
 
-    @_door()
+    @translated()
     def loadbalancer_failover(self, loadbalancer_id: str) -> None:
         refusals.failover(engine.current().features)
-        _submit(loadbalancer_id, changes.Resync(id=loadbalancer_id))
+        id = loadbalancer_id
+        dispatch.submit(engine.current(), id, changes.Failover(id=id), _logger(id), modes.FAILOVER)
 
-    @_door()
+    @translated()
     def listener_create(self, listener: Any) -> None:
         given = fields(listener)
         refusals.listener(given)
-        change = changes.PutListener(action=Action.CREATE, listener=graph.listener(given))
+        change = changes.PutListener(call=Call.LISTENER_CREATE, listener=graph.listener(given))
         _submit(given["loadbalancer_id"], change)
 
-    @_door()
+    @translated()
     def listener_update(self, old_listener: Any, new_listener: Any) -> None:
         refusals.listener(fields(new_listener))
         given = fields(old_listener, new_listener)
         _submit(given["loadbalancer_id"], changes.PutListener(listener=graph.listener(given)))
 
-    @_door()
+    @translated()
     def listener_delete(self, listener: Any) -> None:
         given = fields(listener)
-        _submit(
-            given["loadbalancer_id"], changes.Remove(ref=Ref(Kind.LISTENER, given["listener_id"]))
-        )
+        ref = Ref(Kind.LISTENER, given["listener_id"])
+        _submit(given["loadbalancer_id"], changes.Remove(call=Call.LISTENER_DELETE, ref=ref))
 
-    @_door()
+    @translated()
     def pool_create(self, pool: Any) -> None:
         given = fields(pool)
         _vet_pool(given)
         around = PoolContext(engine.current(), given["pool_id"], given["loadbalancer_id"])
         members = around.admit(children(given, "members"), refusals.CREATION)
         change = changes.PutPool(
-            action=Action.CREATE,
+            call=Call.POOL_CREATE_ON_LISTENER if given.get("listener_id") else Call.POOL_CREATE,
             pool=replace(graph.pool(given, "", engine.current().features), members=members),
             pool_id=given["pool_id"],
             listener_id=given.get("listener_id"),
-            empty_pool_status=Operating.ONLINE if given.get("listener_id") else Operating.OFFLINE,
         )
         _submit(around.balancer_id, change, children(given, "members"))
 
-    @_door()
+    @translated()
     def pool_update(self, old_pool: Any, new_pool: Any) -> None:
         asked = fields(new_pool)
         refusals.pool(asked, engine.current().features)
@@ -168,32 +157,36 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             algorithm=graph.algorithm(asked),
             affinity=graph.affinity(asked) if "session_persistence" in asked else None,
         )
-        idle = Operating.ONLINE if "admin_state_up" in asked else None
-        _submit(
-            given["loadbalancer_id"],
-            changes.PutPool(pool=pool, pool_id=pool.id, empty_pool_status=idle),
-        )
+        call = Call.POOL_UPDATE_OF_STATE if "admin_state_up" in asked else Call.POOL_UPDATE
+        _submit(given["loadbalancer_id"], changes.PutPool(call=call, pool=pool, pool_id=pool.id))
 
-    @_door()
+    @translated()
     def pool_delete(self, pool: Any) -> None:
         given = fields(pool)
         id = given["pool_id"]
         around = PoolContext(engine.current(), id, given["loadbalancer_id"])
         for member in children(given, "members"):
             around.implied_subnet(member, refusals.DELETION)
-        change = changes.Remove(ref=Ref(Kind.POOL, id), pool_id=id, children=graph.pool_refs(given))
+        change = changes.Remove(
+            call=Call.POOL_DELETE,
+            ref=Ref(Kind.POOL, id),
+            pool_id=id,
+            children=graph.pool_refs(given),
+        )
         _submit(around.balancer_id, change)
 
-    @_door()
+    @translated()
     def member_create(self, member: Any) -> None:
         given = fields(member)
         refusals.monitor_options(given)
         around = PoolContext(engine.current(), given["pool_id"])
         (admitted,) = around.admit([given], refusals.CREATION).values()
-        change = changes.PutMember(action=Action.CREATE, pool_id=given["pool_id"], member=admitted)
+        change = changes.PutMember(
+            call=Call.MEMBER_CREATE, pool_id=given["pool_id"], member=admitted
+        )
         _submit(around.balancer_id, change, [given])
 
-    @_door()
+    @translated()
     def member_update(self, old_member: Any, new_member: Any) -> None:
         refusals.monitor_options(fields(new_member))
         given = fields(old_member, new_member)
@@ -201,46 +194,55 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         change = changes.PutMember(pool_id=given["pool_id"], member=around.revised(given))
         _submit(around.balancer_id, change, [given])
 
-    @_door()
+    @translated()
     def member_delete(self, member: Any) -> None:
         given = fields(member)
         around = PoolContext(engine.current(), given["pool_id"])
         around.implied_subnet(given, refusals.DELETION)
-        change = changes.Remove(ref=Ref(Kind.MEMBER, given["member_id"]), pool_id=given["pool_id"])
+        change = changes.Remove(
+            call=Call.MEMBER_DELETE,
+            ref=Ref(Kind.MEMBER, given["member_id"]),
+            pool_id=given["pool_id"],
+        )
         _submit(around.balancer_id, change)
 
-    @_door()
+    @translated()
     def member_batch_update(self, pool_id: str, members: list[Any]) -> None:
         listed = [fields(member) for member in members]
         for given in listed:
             refusals.monitor_options(given, refusals.BATCH_MONITOR)
         around = PoolContext(engine.current(), pool_id)
         admitted = around.admit(listed, refusals.BATCH_UPDATE)
-        _submit(around.balancer_id, changes.SetMembers(pool_id=pool_id, members=admitted), listed)
+        known = transaction.member_ids(pool_id)
+        dropped = None if known is None else known.difference(admitted)
+        change = changes.SetMembers(pool_id=pool_id, members=admitted, dropped=dropped)
+        _submit(around.balancer_id, change, listed)
 
-    @_door()
+    @translated()
     def health_monitor_create(self, healthmonitor: Any) -> None:
         given = fields(healthmonitor)
         _vet_monitor(given)
-        _put_monitor(given, Action.CREATE)
+        _put_monitor(given, Call.MONITOR_CREATE)
 
-    @_door()
+    @translated()
     def health_monitor_update(self, old_healthmonitor: Any, new_healthmonitor: Any) -> None:
         _vet_schema()
         asked = {
             name: value for name, value in fields(new_healthmonitor).items() if value is not None
         }
-        _put_monitor(fields(old_healthmonitor, asked), Action.UPDATE)
+        _put_monitor(fields(old_healthmonitor, asked), Call.MONITOR_UPDATE)
 
-    @_door()
+    @translated()
     def health_monitor_delete(self, healthmonitor: Any) -> None:
         given = fields(healthmonitor)
         change = changes.Remove(
-            ref=Ref(Kind.MONITOR, given["healthmonitor_id"]), pool_id=given["pool_id"]
+            call=Call.MONITOR_DELETE,
+            ref=Ref(Kind.MONITOR, given["healthmonitor_id"]),
+            pool_id=given["pool_id"],
         )
         _submit(PoolContext(engine.current(), given["pool_id"]).balancer_id, change)
 
-    @_door()
+    @translated()
     def do_sync(self, **lb_filters: Any) -> None:
         """Make OVN match Octavia for the load balancers that match these list filters."""
         sync.run_logged(cfg.CONF, sync.Scope(filters=lb_filters))
@@ -263,22 +265,17 @@ def _vet_schema() -> None:
     refusals.health_checks(engine.current().nb.lacks_health_checks())
 
 
-def _put_monitor(given: Fields, action: Action) -> None:
-    change = changes.PutMonitor(
-        action=action,
-        pool_id=given["pool_id"],
-        monitor=graph.monitor(given),
-        empty_pool_status=Operating.OFFLINE if action is Action.CREATE else None,
-    )
+def _put_monitor(given: Fields, call: Call) -> None:
+    change = changes.PutMonitor(call=call, pool_id=given["pool_id"], monitor=graph.monitor(given))
     _submit(PoolContext(engine.current(), given["pool_id"]).balancer_id, change)
 
 
 def _submit(id: str, change: Change, members: Iterable[Fields] = ()) -> None:
-    current, journal = engine.current(), _journal(id)
-    ignored.mention(id, members, current.features, journal)
-    current.queue.submit(id, Operation(current, id, change, journal).run())
+    current, logger = engine.current(), _logger(id)
+    ignored.mention(id, members, current.features, logger)
+    dispatch.submit(current, id, change, logger)
 
 
-def _journal(id: str) -> Journal:
+def _logger(id: str) -> Logger:
     request = context.get_current()
-    return Journal(id, request.request_id if request else None)
+    return Logger(id, request.request_id if request else None)

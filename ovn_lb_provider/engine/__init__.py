@@ -6,7 +6,7 @@ import threading
 
 from oslo_config import cfg
 
-from ovn_lb_provider.engine.core import Engine
+from ovn_lb_provider.engine.process import Engine
 
 __all__ = ["Engine", "current", "shutdown"]
 

@@ -1,15 +1,16 @@
-"""Jobs that run in order for each key, and side by side for different keys.
+"""Jobs that run one at a time for each key, and side by side for different keys.
 
-A job is a generator. To wait, it yields a number of seconds: that gives its thread to other keys,
-but keeps its own key's later jobs behind it.
+Each key with work has a thread, so a job that waits holds up no other key. No library's executor
+orders by key, collapses repeated requests, or goes on working while the process exits.
 """
 
 import heapq
 import itertools
 import threading
 import time
-from collections import deque
-from collections.abc import Generator, Hashable
+import weakref
+from collections import Counter, deque
+from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
 from typing import Any, TypeVar
@@ -19,130 +20,138 @@ from oslo_log import log
 LOG = log.getLogger(__name__)
 
 T = TypeVar("T")
-Steps = Generator[float, None, T]
 
 
-@dataclass(eq=False)
-class _Entry:
+@dataclass(eq=False, slots=True)
+class _Job:
     key: Hashable
-    job: Steps[Any]
+    run: Callable[[], object]
     tag: str | None
     due: float
     superseded: bool = False
 
 
 class Queue:
-    def __init__(self, workers: int) -> None:
-        self._changed = threading.Condition()
-        self._timeline: list[tuple[float, int, _Entry]] = []
+    def __init__(self, limits: Mapping[str, int]) -> None:
+        """``limits`` says how many jobs with a tag may run at once. One that waits holds no key."""
+        self._limits = limits
+        self._lock = threading.RLock()
+        self._job_ended = threading.Condition(self._lock)
+        self._timeline_changed = threading.Condition(self._lock)
+        # A job is not due yet, then ready, then perhaps behind another of its key, then running.
+        self._timeline: list[tuple[float, int, _Job]] = []
         self._sequence = itertools.count()
-        self._lanes: dict[Hashable, deque[_Entry]] = {}  # the first of each has started
-        self._unstarted: dict[tuple[Hashable, str | None], _Entry] = {}
-        self._closed = False
-        self._threads = [
-            threading.Thread(target=self._work, name=f"ovn-worker-{n}", daemon=True)
-            for n in range(workers)
-        ]
+        self._ready: dict[str | None, deque[_Job]] = {}
+        self._behind: dict[Hashable, list[_Job]] = {}  # has every key with a running job
+        self._running: Counter[str | None] = Counter()
+        self._unstarted: dict[tuple[Hashable, str | None], _Job] = {}
+        self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
+        self._exiting = self._closed = False
+        self._timer = threading.Thread(target=self._keep_time, name="ovn-timer", daemon=True)
 
     def start(self) -> None:
-        for thread in self._threads:
-            thread.start()
+        self._timer.start()
 
     def submit(
-        self, key: Hashable, job: Steps[Any], *, delay: float = 0, tag: str | None = None
+        self, key: Hashable, run: Callable[[], object], *, delay: float = 0, tag: str | None = None
     ) -> None:
         """Of the jobs with one key and one tag that have not started, only the earliest runs."""
-        with self._changed:
-            entry = _Entry(key, job, tag, time.monotonic() + delay)
+        with self._lock:
+            job = _Job(key, run, tag, time.monotonic() + delay)
             if tag:
                 if rival := self._unstarted.get((key, tag)):
-                    if rival.due <= entry.due:
+                    if rival.due <= job.due:
                         return
                     rival.superseded = True
-                self._unstarted[key, tag] = entry
-            self._schedule(entry, entry.due)
+                self._unstarted[key, tag] = job
+            if delay > 0:
+                heapq.heappush(self._timeline, (job.due, next(self._sequence), job))
+                self._timeline_changed.notify()
+            else:
+                self._ready.setdefault(tag, deque()).append(job)
+                self._start_threads()
 
-    def future(self, key: Hashable, job: Steps[T]) -> "Future[T]":
+    def future(self, key: Hashable, run: Callable[[], T]) -> "Future[T]":
+        """Cancelled if the queue closes before the job starts."""
         future: Future[T] = Future()
 
-        def recorded() -> Steps[None]:
-            try:
-                future.set_result((yield from job))
-            except Exception as error:
-                future.set_exception(error)
+        def record() -> None:
+            if future.set_running_or_notify_cancel():
+                try:
+                    future.set_result(run())
+                except Exception as error:
+                    future.set_exception(error)
 
-        self.submit(key, recorded())
+        with self._lock:
+            self._futures.add(future)
+            self.submit(key, record)
+            if self._closed:
+                future.cancel()
         return future
 
     @property
     def depth(self) -> int:
-        with self._changed:
-            now = time.monotonic()
-            ready = {
-                entry for due, _, entry in self._timeline if due <= now and not entry.superseded
-            }
-            return len(ready.union(*self._lanes.values()))
+        """The jobs that are running or due."""
+        with self._lock:
+            waiting = (*self._ready.values(), *self._behind.values())
+            return len(self._behind) + sum(not job.superseded for jobs in waiting for job in jobs)
 
     def drain(self, timeout: float) -> None:
-        """Wait for the jobs that have started or are due."""
-        end = time.monotonic() + timeout
-        while time.monotonic() < end:
-            with self._changed:
-                if not self._lanes and not self._due():
-                    return
-            time.sleep(0.02)
+        """Wait for the jobs that are running or due."""
+        with self._lock:
+            self._job_ended.wait_for(lambda: not self._behind, timeout)
 
-    def close(self) -> None:
-        with self._changed:
+    def close(self, drain: float = 0) -> None:
+        """After waiting ``drain`` seconds at most, start no further job."""
+        with self._lock:
+            self._exiting = True  # from Python 3.12, an exit handler may start no thread
+            self.drain(drain)
             self._closed = True
-            self._changed.notify_all()
-        end = time.monotonic() + 3
-        for thread in self._threads:
-            if thread.is_alive():
-                thread.join(max(0, end - time.monotonic()))
+            self._timeline_changed.notify()
+            for future in list(self._futures):
+                future.cancel()
+        if self._timer.is_alive():
+            self._timer.join()
 
-    def _due(self) -> bool:
-        return bool(self._timeline) and self._timeline[0][0] <= time.monotonic()
-
-    def _schedule(self, entry: _Entry, due: float) -> None:
-        heapq.heappush(self._timeline, (due, next(self._sequence), entry))
-        self._changed.notify()
-
-    def _work(self) -> None:
-        while entry := self._take():
-            try:
-                pause = next(entry.job, None)
-            except Exception:
-                LOG.exception("A job for %s failed", entry.key)
-                pause = None
-            with self._changed:
-                if pause is not None:
-                    self._schedule(entry, time.monotonic() + pause)
-                    continue
-                lane = self._lanes[entry.key]
-                lane.popleft()
-                if lane:
-                    self._schedule(lane[0], time.monotonic())
-                else:
-                    del self._lanes[entry.key]
-
-    def _take(self) -> _Entry | None:
-        with self._changed:
+    def _keep_time(self) -> None:
+        with self._lock:
             while not self._closed:
-                if not self._due():
-                    self._changed.wait(
-                        self._timeline[0][0] - time.monotonic() if self._timeline else None
-                    )
+                now = time.monotonic()
+                while self._timeline and self._timeline[0][0] <= now:
+                    job = heapq.heappop(self._timeline)[2]
+                    self._ready.setdefault(job.tag, deque()).append(job)
+                self._start_threads()
+                self._timeline_changed.wait(self._timeline[0][0] - now if self._timeline else None)
+
+    def _start_threads(self) -> None:
+        while not self._exiting and (job := self._take()):
+            threading.Thread(target=self._work, args=[job], name="ovn-worker", daemon=True).start()
+
+    def _take(self) -> _Job | None:
+        for tag, jobs in self._ready.items():
+            while jobs and not self._closed and self._running[tag] != self._limits.get(tag or ""):
+                job = jobs.popleft()
+                if job.superseded:
                     continue
-                entry = heapq.heappop(self._timeline)[2]
-                if entry.superseded:
+                if job.key in self._behind:
+                    self._behind[job.key].append(job)
                     continue
-                lane = self._lanes.setdefault(entry.key, deque([entry]))
-                if lane[0] is not entry:
-                    lane.append(entry)
-                    continue
-                if self._unstarted.get((entry.key, entry.tag)) is entry:
-                    del self._unstarted[entry.key, entry.tag]
-                self._changed.notify()  # somebody else must now watch the timeline
-                return entry
-            return None
+                self._behind[job.key] = []
+                self._running[tag] += 1
+                self._unstarted.pop((job.key, tag), None)
+                return job
+        return None
+
+    def _work(self, job: _Job | None) -> None:
+        while job:
+            try:
+                job.run()
+            except Exception:
+                LOG.exception("A job for %s failed", job.key)
+            with self._lock:
+                self._running[job.tag] -= 1
+                for waiting in reversed(self._behind.pop(job.key)):
+                    self._ready[waiting.tag].appendleft(waiting)
+                job = self._take()
+                self._start_threads()
+                self._job_ended.notify_all()

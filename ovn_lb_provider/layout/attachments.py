@@ -26,7 +26,13 @@ class _Needs:
     routers: frozenset[str]
 
 
-def attach(row: Row, before: Balancer | None, after: Balancer, topology: Topology) -> Row:
+def attach(
+    row: Row,
+    before: Balancer | None,
+    after: Balancer,
+    topology: Topology,
+    unplugged: Set[tuple[str, str]],
+) -> Row:
     was, now = _needs(before, topology), _needs(after, topology)
     stored_counts = keys.json_object(row.external_ids.get(keys.SWITCH_REFS))
     stored_refs = keys.split(row.external_ids.get(keys.ROUTER_REFS))
@@ -40,7 +46,7 @@ def attach(row: Row, before: Balancer | None, after: Balancer, topology: Topolog
             counts[switch] = now.counts[switch]
 
     homes = now.homes | counts.keys()
-    lapsed = was.routers | {router for router, switch in topology.unplugged if switch in homes}
+    lapsed = was.routers | {router for router, switch in unplugged if switch in homes}
     candidates = ({*row.routers, *stored_refs} & topology.routers) - lapsed | now.routers
     justified = _with_a_path(candidates, homes, counts.keys(), topology)
     routers = now.routers | (row.routers & justified)

@@ -21,6 +21,8 @@ _HEALTH = {"ONLINE": Operating.ONLINE, "ERROR": Operating.ERROR}
 
 @dataclass(frozen=True)
 class Decoded:
+    id: str
+    rows: Rows
     balancer: Balancer | None
     # Why the rows cannot be trusted. Only Octavia's graph can say what they should hold.
     damage: tuple[str, ...] = ()
@@ -32,7 +34,7 @@ def decode(id: str, rows: Rows) -> Decoded:
     damage: list[str] = []
     heads = [head for row in rows if (head := _head(id, row, damage))]
     if not heads:
-        return Decoded(None, tuple(damage))
+        return Decoded(id, rows, None, tuple(damage))
     if any(head != heads[0] for head in heads):
         damage.append("the rows disagree about the VIPs or the admin state")
     if len({row.protocol for row in rows}) < len(rows):
@@ -53,7 +55,7 @@ def decode(id: str, rows: Rows) -> Decoded:
         pools |= part.pools
         doubts.update(_doubts(part, row))
     balancer = replace(heads[0], listeners=listeners, pools=pools)
-    return Decoded(balancer, tuple(dict.fromkeys(damage)), frozenset(doubts))
+    return Decoded(id, rows, balancer, tuple(dict.fromkeys(damage)), frozenset(doubts))
 
 
 def _head(id: str, row: Row, damage: list[str]) -> Balancer | None:

@@ -24,8 +24,9 @@ _SKIPPED = {"listeners", "pools", "members", "monitor", "algorithm", "affinity",
 _OPTIONS = {spread.REJECT: "reject_without_backends", spread.FLUSH: "flush_udp_connections"}
 
 
-def describe(rows: Rows, stored: Decoded, wanted: Rows, after: Balancer | None) -> list[str]:
+def describe(stored: Decoded, wanted: Rows, after: Balancer | None) -> list[str]:
     """Empty exactly when there is nothing to write."""
+    rows = stored.rows
     if rows == wanted:
         return []
     if not rows:

@@ -6,7 +6,7 @@ neither does rendering a healthy row of ovn-octavia-provider.
 """
 
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 
 from ovn_lb_provider.layout import attachments, backends, checks, keys, spread
@@ -16,7 +16,11 @@ from ovn_lb_provider.model.balancer import Balancer, Operating, Protocol, family
 
 
 def render(
-    rows: Rows, before: Balancer | None, after: Balancer | None, around: Surroundings
+    rows: Rows,
+    before: Balancer | None,
+    after: Balancer | None,
+    around: Surroundings,
+    unplugged: Set[tuple[str, str]],
 ) -> Rows:
     """``before`` is what ``rows`` decode to. Rows that stay keep their order; new ones follow."""
     if after is None:
@@ -27,7 +31,7 @@ def render(
         row = _row(replace(old, protocol=protocol), part, around)
         if around.topology:
             was = before.part(old.protocol) if before and old.uuid else None
-            row = attachments.attach(row, was, part, around.topology)
+            row = attachments.attach(row, was, part, around.topology, unplugged)
         rendered.append(row)
     return tuple(rendered)
 

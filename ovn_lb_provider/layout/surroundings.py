@@ -32,8 +32,6 @@ class Topology:
     provider_switches: frozenset[str] = frozenset()
     routers: frozenset[str] = frozenset()
     interfaces: tuple[Interface, ...] = ()
-    # Interfaces that were seen to go, as (router, switch).
-    unplugged: frozenset[tuple[str, str]] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,6 +8,8 @@ from typing import NamedTuple
 
 from ovn_lb_provider.model.enums import StrEnum
 
+_MOST_SECONDS = (2**31 - 1) // 1000  # OVN counts milliseconds in 32 bits
+
 
 class Kind(StrEnum):
     """Named as in status messages, and in the order in which Octavia applies them."""
@@ -116,6 +118,11 @@ class Monitor:
     successes: int
     failures: int
     enabled: bool = True
+
+    def __post_init__(self) -> None:
+        """Octavia admits any number. At 0 OVN probes without a pause, and larger ones overflow."""
+        for name in "interval", "timeout":
+            object.__setattr__(self, name, min(max(getattr(self, name), 1), _MOST_SECONDS))
 
 
 @dataclass(frozen=True, slots=True)

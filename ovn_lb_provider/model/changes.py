@@ -1,13 +1,11 @@
-"""Everything that can happen to a load balancer.
-
-A change is safe to apply twice, and says which objects Octavia marked pending for it:
+"""Everything that can happen to a load balancer. A change is safe to apply twice.
 
 ==============  =====================================================
 Change          Made by
 ==============  =====================================================
 Replace         a load balancer's creation, a sync, a recovery
 SetEnabled      a load balancer's update
-Resync          a load balancer's failover
+Failover        a load balancer's failover
 PutListener     a listener's creation or update
 PutPool         a pool's creation or update
 PutMember       a member's creation or update
@@ -21,45 +19,55 @@ Change          the agent: nothing changes, but the surroundings have
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from ovn_lb_provider.model.balancer import (
-    Balancer,
-    Kind,
-    Listener,
-    Member,
-    Monitor,
-    Operating,
-    Pool,
-    Ref,
-)
-from ovn_lb_provider.model.enums import StrEnum
-
-
-class Action(StrEnum):
-    CREATE = "create"
-    UPDATE = "update"
-    DELETE = "delete"
-    RECOVER = "recover"
+from ovn_lb_provider.model.balancer import Balancer, Kind, Listener, Member, Monitor, Pool, Ref
+from ovn_lb_provider.model.calls import Action, Call
 
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    action: Action = Action.UPDATE
-    # The pool that Octavia marked pending, with its listeners, for the sake of the subjects.
-    pool_id: str | None = None
-    # Octavia's clients expect a pool without members to be OFFLINE after most calls, but not all.
-    empty_pool_status: Operating | None = Operating.OFFLINE
+    call: Call = Call.REFRESH
+    pool_id: str | None = None  # of the subjects
+    # The pool's listeners in Octavia, if the driver could find out. The rows may lack some.
+    listener_ids: frozenset[str] | None = None
+    # Router interfaces that the agent saw go, as (router, switch).
+    unplugged: frozenset[tuple[str, str]] = frozenset()
+
+    @property
+    def origin(self) -> Balancer | None:
+        """What to start from instead of the rows."""
+        return None
 
     def subjects(self) -> list[Ref]:
         """The objects that the change is about, and that are in ERROR if it fails."""
         return []
 
+    def parents(self, *views: Balancer | None) -> set[Ref]:
+        """What Octavia has marked pending for the subjects' sake, besides the load balancer."""
+        if not (self.call.marks_pool and self.pool_id):
+            return set()
+        listed = {each.id for view in views if view for each in view.listeners_of(self.pool_id)}
+        ids = listed if self.listener_ids is None else self.listener_ids
+        return {Ref(Kind.POOL, self.pool_id), *(Ref(Kind.LISTENER, id) for id in ids)}
+
+    def evidence(self, id: str) -> set[Ref]:
+        """What is surely pending, once Octavia has committed the call."""
+        return {Ref(Kind.BALANCER, id), *self.subjects()}
+
+    def untouched(self, stored: Balancer | None) -> set[Ref]:
+        """The subjects that the change leaves as they are, and that its failure spares."""
+        return set()
+
     def removes(self) -> frozenset[Ref]:
         """Octavia frees a child's quota only when it is told that the child is deleted."""
         return frozenset()
 
-    def fits(self, balancer: Balancer) -> bool:
-        """Whether the rows hold all that the change builds on. If not, they need repair first."""
+    def applies_to(self, balancer: Balancer) -> bool:
+        """Whether all that the change builds on is there."""
         return self.pool_id is None or self.pool_id in balancer.pools
+
+    def fits(self, balancer: Balancer) -> bool:
+        """Whether the rows agree with what the call says of them. If not, they are rebuilt."""
+        return self.applies_to(balancer)
 
     def needs_graph(self, balancer: Balancer) -> bool:
         """Whether the change depends on something that rows do not record."""
@@ -72,20 +80,28 @@ class Change:
         return balancer
 
     def __str__(self) -> str:
-        return f"{self.action} {', '.join(map(str, self.subjects()))}"
+        return f"{self.call.action} {', '.join(map(str, self.subjects()))}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class Replace(Change):
     """Start from this graph instead of the rows."""
 
+    call: Call = Call.SYNC
     graph: Balancer
     pending: frozenset[Ref] = frozenset()
     removing: frozenset[Ref] = frozenset()
     bystanders: frozenset[Ref] = frozenset()  # pending only for the sake of a child
 
+    @property
+    def origin(self) -> Balancer:
+        return self.graph
+
     def subjects(self) -> list[Ref]:
-        return sorted(self.pending)
+        return sorted(self.pending - self.bystanders)
+
+    def parents(self, *views: Balancer | None) -> set[Ref]:
+        return set(self.bystanders)
 
     def removes(self) -> frozenset[Ref]:
         left = self.apply(self.graph)
@@ -95,11 +111,12 @@ class Replace(Change):
         return None if balancer.ref in self.removing else balancer.without(self.removing)
 
     def __str__(self) -> str:
-        return f"{self.action} {self.graph.ref}"
+        return f"{self.call.action} {self.graph.ref}"
 
 
 @dataclass(frozen=True, kw_only=True)
 class SetEnabled(Change):
+    call: Call = Call.BALANCER_UPDATE
     id: str
     enabled: bool
 
@@ -111,24 +128,15 @@ class SetEnabled(Change):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Resync(Change):
-    """Like Replace, for a call that brings no graph."""
-
+class Failover(Change):
+    call: Call = Call.FAILOVER
     id: str
-    graph: Balancer | None = None
-    empty_pool_status: Operating | None = None
 
     def subjects(self) -> list[Ref]:
         return [Ref(Kind.BALANCER, self.id)]
 
-    def needs_graph(self, balancer: Balancer) -> bool:
-        return True
-
-    def knowing(self, graph: Balancer) -> "Resync":
-        return replace(self, graph=graph)
-
-    def apply(self, balancer: Balancer) -> Balancer:
-        return self.graph.succeeding(balancer) if self.graph else balancer
+    def fits(self, balancer: Balancer) -> bool:
+        return False
 
     def __str__(self) -> str:
         return f"repair load balancer {self.id}"
@@ -136,16 +144,20 @@ class Resync(Change):
 
 @dataclass(frozen=True, kw_only=True)
 class PutListener(Change):
+    call: Call = Call.LISTENER_UPDATE
     listener: Listener
 
     def subjects(self) -> list[Ref]:
         return [Ref(Kind.LISTENER, self.listener.id)]
 
+    def applies_to(self, balancer: Balancer) -> bool:
+        return self.listener.pool_id in (None, *balancer.pools)
+
     def fits(self, balancer: Balancer) -> bool:
         new = self.listener
         # Octavia admits one listener to a port, so another there is one that it has forgotten.
         ports = {x.port for x in balancer.part(new.protocol).listeners.values() if x.id != new.id}
-        return new.port not in ports and (new.pool_id is None or new.pool_id in balancer.pools)
+        return new.port not in ports and self.applies_to(balancer)
 
     def apply(self, balancer: Balancer) -> Balancer:
         return balancer.with_listener(self.listener)
@@ -155,6 +167,7 @@ class PutListener(Change):
 class PutPool(Change):
     """Pools of one protocol share an algorithm and an affinity. The last call to state one wins."""
 
+    call: Call = Call.POOL_UPDATE
     pool: Pool
     listener_id: str | None = None
     graph: Balancer | None = None
@@ -162,13 +175,18 @@ class PutPool(Change):
     def subjects(self) -> list[Ref]:
         return list(self.pool.refs())
 
+    def parents(self, *views: Balancer | None) -> set[Ref]:
+        own = {Ref(Kind.LISTENER, self.listener_id)} if self.listener_id else set()
+        return super().parents(*views) | own
+
+    def applies_to(self, balancer: Balancer) -> bool:
+        return self.call.action is Action.CREATE or self.pool.id in balancer.pools
+
     def fits(self, balancer: Balancer) -> bool:
-        if self.action is Action.CREATE:
-            return self.listener_id is None or self.listener_id in balancer.listeners
-        return self.pool.id in balancer.pools
+        return self.applies_to(balancer) and self.listener_id in (None, *balancer.listeners)
 
     def needs_graph(self, balancer: Balancer) -> bool:
-        removes_affinity = self.action is Action.UPDATE and self.pool.affinity == 0
+        removes_affinity = self.call.action is Action.UPDATE and self.pool.affinity == 0
         return removes_affinity and bool(balancer.siblings(self.pool))
 
     def knowing(self, graph: Balancer) -> "PutPool":
@@ -176,7 +194,7 @@ class PutPool(Change):
 
     def apply(self, balancer: Balancer) -> Balancer:
         pool = self.pool
-        if self.action is Action.UPDATE:
+        if self.call.action is Action.UPDATE:
             old = balancer.pools[pool.id]
             pool = replace(pool, members=old.members, monitor=old.monitor)
         outvoted = [
@@ -196,6 +214,7 @@ class _InPool(Change):
 
 @dataclass(frozen=True, kw_only=True)
 class PutMember(_InPool):
+    call: Call = Call.MEMBER_UPDATE
     member: Member
     graph: Balancer | None = None
 
@@ -218,21 +237,32 @@ class PutMember(_InPool):
 class SetMembers(_InPool):
     """Octavia does not name the members that a batch drops, and the rows may lack some of them."""
 
+    call: Call = Call.MEMBER_BATCH
     members: Mapping[str, Member]
-    dropped: tuple[str, ...] = ()
+    dropped: frozenset[str] | None = None  # None: not known yet
 
     def subjects(self) -> list[Ref]:
-        return [Ref(Kind.MEMBER, id) for id in (*self.members, *self.dropped)]
+        return [Ref(Kind.MEMBER, id) for id in (*self.members, *sorted(self.dropped or ()))]
+
+    def evidence(self, id: str) -> set[Ref]:
+        """An additive batch names members that it does not mark."""
+        return {Ref(Kind.BALANCER, id), Ref(Kind.POOL, self.pool_id)}
+
+    def untouched(self, stored: Balancer | None) -> set[Ref]:
+        if not (stored and self.fits(stored)):
+            return set()
+        old, new = (x.pools[self.pool_id].reduced().members for x in (stored, self.apply(stored)))
+        return {Ref(Kind.MEMBER, id) for id, member in new.items() if member == old.get(id)}
 
     def removes(self) -> frozenset[Ref]:
-        return frozenset(Ref(Kind.MEMBER, id) for id in self.dropped)
+        return frozenset(Ref(Kind.MEMBER, id) for id in self.dropped or ())
 
     def needs_graph(self, balancer: Balancer) -> bool:
-        return True
+        return self.dropped is None
 
     def knowing(self, graph: Balancer) -> "SetMembers":
         listed = graph.pools[self.pool_id].members if self.pool_id in graph.pools else {}
-        return replace(self, dropped=tuple(id for id in listed if id not in self.members))
+        return replace(self, dropped=frozenset(listed.keys() - self.members.keys()))
 
     def apply(self, balancer: Balancer) -> Balancer:
         return balancer.with_pools(balancer.pools[self.pool_id].with_members(self.members))
@@ -243,6 +273,7 @@ class SetMembers(_InPool):
 
 @dataclass(frozen=True, kw_only=True)
 class PutMonitor(_InPool):
+    call: Call = Call.MONITOR_UPDATE
     monitor: Monitor
 
     def subjects(self) -> list[Ref]:
@@ -254,7 +285,7 @@ class PutMonitor(_InPool):
 
 @dataclass(frozen=True, kw_only=True)
 class Remove(Change):
-    action: Action = Action.DELETE
+    call: Call = Call.BALANCER_DELETE
     ref: Ref
     children: frozenset[Ref] = frozenset()
     graph: Balancer | None = None
@@ -265,8 +296,8 @@ class Remove(Change):
     def removes(self) -> frozenset[Ref]:
         return self.children | {self.ref}
 
-    def fits(self, balancer: Balancer) -> bool:
-        return self.ref.kind is Kind.POOL or super().fits(balancer)
+    def applies_to(self, balancer: Balancer) -> bool:
+        return self.ref.kind is Kind.POOL or super().applies_to(balancer)
 
     def needs_graph(self, balancer: Balancer) -> bool:
         """What is already gone from the rows may have left ports behind."""

@@ -5,11 +5,12 @@ final provisioning status for every object that the call marked pending, and the
 of those objects and of any other whose operating status has moved.
 """
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
 from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Pool, Ref
-from ovn_lb_provider.model.changes import Action, Change, PutPool, Replace, Resync, SetMembers
+from ovn_lb_provider.model.calls import Action
+from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.enums import StrEnum
 
 
@@ -92,14 +93,14 @@ def success(
     now = operating(after) if after else {}
     report = {ref: Status(None, status) for ref, status in now.items() if was.get(ref) != status}
     removed = change.removes()
-    revived = set(now) if isinstance(change, Resync) else set()
+    revived = set(now) if change.call.revives else set()
     for ref in _pending(id, change, before, after, graph) | removed | revived:
         if ref in removed:
             report[ref] = Status(Provisioning.DELETED, _WHEN_DELETED.get(ref.kind))
-        elif ref not in now:  # such as a listener whose creation had failed
-            report[ref] = Status(Provisioning.ERROR)
+        elif ref not in now:  # its creation failed, in this call or an earlier one
+            report[ref] = Status(Provisioning.ERROR, Operating.ERROR)
         elif after and ref.kind is Kind.POOL and _is_idle(after.pools[ref.id]):
-            report[ref] = Status(Provisioning.ACTIVE, change.empty_pool_status)
+            report[ref] = Status(Provisioning.ACTIVE, change.call.empty_pool)
         else:
             report[ref] = Status(Provisioning.ACTIVE, now[ref])
     return report
@@ -108,47 +109,44 @@ def success(
 def failure(id: str, change: Change, stored: Balancer | None, graph: Balancer | None) -> Report:
     """Only what failed is in ERROR; its parents are free for the next call."""
     report = dict.fromkeys(_pending(id, change, stored, graph), Status(Provisioning.ACTIVE))
-    for ref in set(change.subjects()) - _untouched(change, stored):
+    failed = set(change.subjects()) - change.untouched(stored)
+    if stored:
+        failed |= {r for r in report if r.kind is Kind.LISTENER and r.id not in stored.listeners}
+    for ref in failed:
         # A listener that could not be updated goes on working as it did.
-        working = ref.kind is Kind.LISTENER and change.action is Action.UPDATE
+        working = ref.kind is Kind.LISTENER and change.call.action is Action.UPDATE
         broken = ref.kind in _WHEN_DELETED and not working
         report[ref] = Status(Provisioning.ERROR, Operating.ERROR if broken else None)
     return report
 
 
-def can_outrun_commit(change: Change) -> bool:
-    """Whether the report could be lost by arriving before Octavia has committed the call.
+def left_out(
+    graph: Balancer,
+    stored: Balancer | None,
+    told: Report,
+    subjects: Collection[Ref],
+    *,
+    whole: bool,
+) -> set[Ref]:
+    """What a rebuild must not put into OVN: its creation failed, or its deletion half did.
 
-    A record waits for a row that the call has inserted or locked. But an updated child is only
-    locked after the driver returns, and a listener is read without waiting.
+    ``told`` is what Octavia shows, and ``whole`` whether the rows are undamaged. A call on a pool
+    hides its listeners' ERROR under PENDING_UPDATE; such a listener is known by its absence.
     """
-    kinds = {ref.kind for ref in change.subjects()}
-    if change.action is Action.UPDATE:
-        return kinds != {Kind.BALANCER} and not isinstance(change, SetMembers)
-    return change.action is Action.CREATE and Kind.LISTENER in kinds
+    held = set(stored.refs()) if stored else set()
+
+    def has_failed(ref: Ref) -> bool:
+        provisioning, health = told.get(ref, Status())
+        if ref.kind is Kind.LISTENER and provisioning is Provisioning.PENDING_UPDATE:
+            pool = Ref(Kind.POOL, graph.listeners[ref.id].pool_id or "")
+            return bool(held) and whole and (pool in held or health is Operating.ERROR)
+        return provisioning is Provisioning.ERROR
+
+    return set(filter(has_failed, set(graph.refs()) - held - {graph.ref, *subjects}))
 
 
 def _pending(id: str, change: Change, *views: Balancer | None) -> set[Ref]:
-    refs = {Ref(Kind.BALANCER, id), *change.subjects()}
-    if change.pool_id:
-        refs.add(Ref(Kind.POOL, change.pool_id))
-    if isinstance(change, PutPool) and change.listener_id:
-        refs.add(Ref(Kind.LISTENER, change.listener_id))
-    for view in filter(None, views):
-        refs |= {Ref(Kind.LISTENER, each.id) for each in view.listeners_of(change.pool_id)}
-    return refs
-
-
-def _untouched(change: Change, stored: Balancer | None) -> set[Ref]:
-    """The parents in a recovery, and the members that a batch merely repeats."""
-    if isinstance(change, Replace):
-        return set(change.bystanders)
-    if not (isinstance(change, SetMembers) and stored and change.fits(stored)):
-        return set()
-    old, new = (
-        each.pools[change.pool_id].reduced().members for each in (stored, change.apply(stored))
-    )
-    return {Ref(Kind.MEMBER, id) for id, member in new.items() if member == old.get(id)}
+    return {Ref(Kind.BALANCER, id), *change.subjects(), *change.parents(*views)}
 
 
 def _is_idle(pool: Pool) -> bool:

@@ -20,6 +20,9 @@ class News:
     unplugged: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
     # Switches that may have gained or lost a port.
     switches: set[str] = field(default_factory=set)
+    # Switches that gained or lost a router interface, or a subnet of one. No row records that its
+    # VIP is on a provider network, so ``changed`` lacks those load balancers.
+    rewired: set[str] = field(default_factory=set)
 
 
 def interpret(nb: Northbound, events: list[Event]) -> News:
@@ -51,6 +54,8 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
                 routers.append(former)
             news.changed |= _mentioning(nb, either["subnets"] | either["switch"])
             news.changed |= _on_switches(nb, either["switch"])
+            if moved["switch"] or moved["subnets"]:
+                news.rewired.update(str(name) for name in either["switch"] if name)
             for router in routers:
                 for id in _named(nb, router.load_balancer):
                     news.changed.add(id)
@@ -70,9 +75,6 @@ def _mentioning(nb: Northbound, mentions: Iterable[Hashable]) -> set[str]:
 
 def _on_switches(nb: Northbound, names: Iterable[Hashable]) -> set[str]:
     switches = [switch for name in names for switch in nb.find(SWITCHES, "name", name)]
-    if any(map(nb.is_provider, switches)):
-        # No row records that its VIP is on a provider network.
-        return _ours(nb.rows(BALANCERS).values())
     return _named(nb, (uuid for switch in switches for uuid in switch.load_balancer))
 
 

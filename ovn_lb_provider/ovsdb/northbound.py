@@ -7,6 +7,7 @@ cannot make a write depend on rows that it does not touch.
 import contextlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
+from uuid import UUID
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage
@@ -196,6 +197,12 @@ class Northbound(Replica):
                             bool(nat.logical_port),
                         )
         return found
+
+    def is_centralised(self, nat: Nat) -> bool:
+        """Neutron writes a new row whenever it refreshes a floating IP."""
+        with self.reading():
+            row = self.rows(NATS).get(UUID(nat.uuid))
+            return bool(row and not row.logical_port)
 
     def write(self, id: str, old: Rows, new: Rows, nats: Sequence[Nat], deadline: Deadline) -> bool:
         """Returns False, with nothing written, if the rows are no longer ``old``."""

@@ -43,7 +43,7 @@ def _refusal(octavia, path, **query):
 
 
 def _provisioning(site, lb):
-    statuses = _client(site).standing(lb.id, _soon()).statuses
+    statuses = _client(site).status_tree(lb.id, _soon()).statuses
     return {ref.id: status.provisioning for ref, status in statuses.items()}
 
 

@@ -1,11 +1,12 @@
-"""A small cloud, and the pure part of the one path."""
+"""A small cloud, and the planner's view of it."""
 
 from dataclasses import replace
 
 from ovn_lb_provider.layout.decode import decode
-from ovn_lb_provider.layout.render import render
+from ovn_lb_provider.layout.facts import Facts
+from ovn_lb_provider.layout.plan import intent, plan
+from ovn_lb_provider.layout.ports import PROBE_OWNER, Port
 from ovn_lb_provider.layout.surroundings import Interface, Place, Surroundings, Topology
-from ovn_lb_provider.model import health
 from ovn_lb_provider.model.balancer import (
     Algorithm,
     Balancer,
@@ -13,10 +14,8 @@ from ovn_lb_provider.model.balancer import (
     Member,
     Monitor,
     Pool,
-    Probe,
     Protocol,
     Vip,
-    family,
 )
 from ovn_lb_provider.model.changes import Change, Replace
 
@@ -28,6 +27,7 @@ SUBNETS = {
     "c": "neutron-C",
     "p": "neutron-P",
 }
+SOURCES = {"a": "10.0.0.2", "a6": "fd00::2", "b": "10.1.0.2", "c": "10.2.0.2", "p": "172.24.4.2"}
 
 
 def plug(router, subnet, **how):
@@ -35,7 +35,7 @@ def plug(router, subnet, **how):
     return Interface(f"neutron-{router}", SUBNETS[subnet], frozenset({subnet}), version, **how)
 
 
-def cloud(*interfaces, vip="a", unplugged=(), **facts):
+def cloud(*interfaces, vip="a", **facts):
     """Network P is a provider network."""
     topology = Topology(
         vip=Place(vip, SUBNETS[vip]),
@@ -44,7 +44,6 @@ def cloud(*interfaces, vip="a", unplugged=(), **facts):
         provider_switches=frozenset({"neutron-P"}),
         routers=frozenset({"neutron-R1", "neutron-R2"}),
         interfaces=interfaces,
-        unplugged=frozenset((f"neutron-{r}", SUBNETS[s]) for r, s in unplugged),
     )
     return Surroundings(topology, **facts)
 
@@ -74,30 +73,35 @@ def balancer(*children, vips=(VIP4,), **fields):
     return Balancer("lb", vips, listeners=listeners, pools=pools, **fields)
 
 
-def with_ports(graph):
-    """Every member has a port, unless its address ends in 99."""
-    source = {4: "10.0.0.2", 6: "fd00::2"}
-    return health.Findings(
-        {
-            m.id: None
-            if m.ip.endswith("99")
-            else Probe(f"port-{m.ip}".replace(":", ""), source[family(m.ip)])
-            for m in graph.members()
-        }
-    )
+def _port(id, subnet, address, name="", owner="compute:nova"):
+    return Port(id, name, SUBNETS[subnet], "project", owner, "", True, "", {address: subnet})
 
 
-def step(rows, change=None, around=None):
+def neutron(*members):
+    """Every member has a port, unless its address ends in 99. Every subnet has a probe port."""
+    probe_ports = {
+        id: _port(f"probe-{id}", id, SOURCES[id], f"ovn-lb-hm-{id}", PROBE_OWNER) for id in SUBNETS
+    }
+    ports = {(id, SOURCES[id]): port for id, port in probe_ports.items()} | {
+        (m.subnet_id, m.ip): _port(f"port-{m.ip}".replace(":", ""), m.subnet_id, m.ip)
+        for m in members
+        if not m.ip.endswith("99")
+    }
+    return Facts(looked_up=frozenset(m.id for m in members), ports=ports, probe_ports=probe_ports)
+
+
+def planned(rows, change=None, around=None, **facts):
+    """The planner's answer in that cloud. Further keywords replace its facts."""
+    stored, change = decode("lb", rows), change or Change()
+    after = intent(stored, change, Facts(**facts)).after
+    known = neutron(*after.members()) if after else Facts()
+    return plan(stored, change, replace(known, around=around or cloud(), **facts))
+
+
+def step(rows, change=None, around=None, **facts):
     """The rows after a change, as the database would return them."""
-    change = change or Change()
-    stored = decode("lb", rows)
-    assert not stored.damage
-    before = (
-        change.graph.succeeding(stored.balancer) if isinstance(change, Replace) else stored.balancer
-    )
-    after = change.apply(before)
-    after = after and health.assess(after, with_ports(after))
-    return written(render(rows, stored.balancer, after, around or cloud()))
+    assert not decode("lb", rows).damage
+    return written(planned(rows, change, around, **facts).rows)
 
 
 def build(graph, around=None):

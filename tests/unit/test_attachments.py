@@ -4,7 +4,7 @@ from dataclasses import replace
 import pytest
 
 from ovn_lb_provider.model.balancer import Kind, Ref
-from ovn_lb_provider.model.changes import PutMember, Remove
+from ovn_lb_provider.model.changes import Change, PutMember, Remove
 
 from .builders import VIP4, VIP6, balancer, build, cloud, member, plug, pool, step
 
@@ -64,7 +64,7 @@ def test_a_router_reached_only_through_another_stays_until_it_is_seen_to_be_unpl
     rest = plug("R1", "a"), plug("R1", "c"), plug("R2", "c"), plug("R2", "b")
     rows = build(balancer(), cloud(*rest, plug("R2", "a")))
     assert step(rows, around=cloud(*rest)) == rows
-    rows = step(rows, around=cloud(*rest, unplugged=[("R2", "a")]))
+    rows = step(rows, Change(unplugged={("neutron-R2", "neutron-A")}), cloud(*rest))
     assert (attached(rows), rows[0].external_ids["lr_ref"]) == ("A C R1", "neutron-R1")
 
 

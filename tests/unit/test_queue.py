@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import CancelledError
 
 import pytest
 
@@ -7,38 +8,44 @@ from ovn_lb_provider.engine.queue import Queue
 
 @pytest.fixture
 def queue():
-    queue = Queue(workers=1)
+    queue = Queue({"scarce": 1})
+    queue.start()
     yield queue
     queue.close()
 
 
-def job(log, name, *pauses):
-    yield from pauses
-    log.append(name)
+@pytest.fixture
+def gate():
+    gate = threading.Event()
+    yield gate
+    gate.set()
 
 
-def test_a_waiting_job_holds_up_its_own_key_and_no_other(queue):
-    log, released = [], threading.Event()
-
-    def waiting():
-        while not released.is_set():
-            yield 0.001
-        log.append("first")
-
-    queue.submit("a", waiting())
-    second = queue.future("a", job(log, "second"))
-    queue.start()
-    queue.future("b", job(log, "other")).result(30)
-    released.set()
-    second.result(30)
-    assert log == ["other", "first", "second"]
+def note(log, name):
+    return lambda: log.append(name)
 
 
-def test_repeated_requests_collapse_into_the_earliest(queue):
+def test_waiting_jobs_hold_up_their_own_keys_and_no_other(queue, gate):
     log = []
+    for key in range(100):
+        queue.submit(key, gate.wait)
+    queue.submit(0, note(log, "second"))
+    last = queue.future(0, note(log, "third"))
+
+    queue.future("free", note(log, "other")).result(30)
+    gate.set()
+    last.result(30)
+
+    assert log == ["other", "second", "third"]
+
+
+def test_repeated_requests_collapse_into_the_earliest(queue, gate):
+    log = []
+    queue.submit("a", gate.wait)
     for name, delay in ("late", 3600), ("early", 0), ("again", 0):
-        queue.submit("a", job(log, name), tag="look", delay=delay)
-    queue.start()
+        queue.submit("a", note(log, name), tag="look", delay=delay)
+    assert queue.depth == 2
+    gate.set()
     queue.drain(30)
     assert log == ["early"]
 
@@ -47,18 +54,39 @@ def test_a_request_made_during_a_job_runs_after_it(queue):
     log = []
 
     def asking_again():
-        queue.submit("a", job(log, "again"), tag="look")
-        yield from job(log, "first", 0)
+        queue.submit("a", note(log, "again"), tag="look")
+        log.append("first")
 
-    queue.submit("a", asking_again(), tag="look")
-    queue.start()
+    queue.submit("a", asking_again, tag="look")
     queue.drain(30)
     assert log == ["first", "again"]
 
 
-def test_a_job_that_raises_does_not_block_its_key(queue):
+def test_a_job_that_waits_for_its_limit_holds_no_key(queue, gate):
     log = []
-    queue.submit("a", job(None, "broken"))
-    queue.start()
-    queue.future("a", job(log, "next")).result(30)
-    assert log == ["next"]
+    queue.submit("a", gate.wait, tag="scarce")
+    queue.submit("b", note(log, "limited"), tag="scarce")
+
+    queue.future("b", note(log, "free")).result(30)
+    gate.set()
+    queue.drain(30)
+
+    assert log == ["free", "limited"]
+
+
+def test_a_delayed_job_runs_when_it_is_due(queue, gate):
+    queue.submit("a", gate.set, delay=0.01)
+    assert gate.wait(30)
+
+
+def test_a_job_that_raises_does_not_block_its_key(queue):
+    queue.submit("a", note(None, "broken"))
+    assert queue.future("a", lambda: "next").result(30) == "next"
+
+
+def test_closing_cancels_what_has_not_started(queue, gate):
+    queue.submit("a", gate.wait)
+    waiting = queue.future("a", print)
+    queue.close()
+    with pytest.raises(CancelledError):
+        waiting.result(30)

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 
 from ovn_lb_provider.layout.decode import decode
-from ovn_lb_provider.layout.render import render
+from ovn_lb_provider.layout.facts import Facts
+from ovn_lb_provider.layout.plan import plan
+from ovn_lb_provider.layout.ports import PROBE_OWNER, Port, probe_name
 from ovn_lb_provider.layout.rows import Check, Row
 from ovn_lb_provider.layout.surroundings import Interface, Place, Surroundings, Topology
-from ovn_lb_provider.model import health
 from ovn_lb_provider.model.balancer import (
     Algorithm,
     Balancer,
@@ -21,10 +22,10 @@ from ovn_lb_provider.model.balancer import (
     Member,
     Monitor,
     Pool,
-    Probe,
     Protocol,
     Vip,
 )
+from ovn_lb_provider.model.changes import Change, Replace
 from tests.unit.builders import written
 from tools.dropin import compare, manual, sequences
 
@@ -89,14 +90,25 @@ def rows_of(state):
     )
 
 
-def assessed(balancer, state):
+def planned(rows, change, state):
     """Each subnet's probe port has host number 2."""
-    probes = {
-        member.id: (server := state["servers"][member.address])
-        and Probe(server, member.address[:-2] + "2")
-        for member in balancer.members()
-    }
-    return health.assess(balancer, health.Findings(probes))
+
+    def port(id, subnet, address, name, owner):
+        return Port(id, name, "", "", owner, "", True, "", {address: subnet})
+
+    members = list(graph_of(state).members())
+    ports, probe_ports = {}, {}
+    for member in members:
+        subnet, source = member.subnet_id, member.ip[:-2] + "2"
+        probe_ports[subnet] = port("probe", subnet, source, probe_name(subnet), PROBE_OWNER)
+        ports[subnet, source] = probe_ports[subnet]
+        if server := state["servers"][member.address]:
+            ports[subnet, member.ip] = port(server, subnet, member.ip, "", "compute:nova")
+    ids = frozenset(member.id for member in members)
+    facts = Facts(
+        around=surroundings_of(state), looked_up=ids, ports=ports, probe_ports=probe_ports
+    )
+    return plan(decode(state["graph"]["label"], rows), change, facts)
 
 
 def unordered(values):
@@ -120,17 +132,15 @@ def test_there_are_enough_different_states():
 
 @each_state
 def test_the_same_graph_gives_the_same_vips_and_external_ids(state):
-    ours = render((), None, assessed(graph_of(state), state), surroundings_of(state))
+    ours = planned((), Replace(graph=graph_of(state)), state).rows
     assert essence(ours) == essence(rows_of(state))
 
 
 @each_state
 def test_adopting_the_rows_writes_nothing(state):
     rows = rows_of(state)
-    stored = decode(state["graph"]["label"], rows)
-    assert not stored.damage
-    after = assessed(stored.balancer, state)
-    assert render(rows, stored.balancer, after, surroundings_of(state)) == rows
+    adoption = planned(rows, Change(), state)
+    assert (adoption.stored.damage, adoption.rows) == ((), rows)
 
 
 def test_the_manual_lists_the_allow_list():

@@ -4,7 +4,8 @@ import pytest
 
 from ovn_lb_provider.model import health, status
 from ovn_lb_provider.model.balancer import Kind, Operating, Probe, Protocol, Ref
-from ovn_lb_provider.model.changes import Action, PutMember, SetMembers
+from ovn_lb_provider.model.calls import Call
+from ovn_lb_provider.model.changes import PutMember, SetMembers
 
 from .builders import balancer, listener, member, monitor, pool
 
@@ -70,7 +71,7 @@ def test_a_monitored_members_health(stored, findings, expected):
 
 def test_adding_a_member_to_a_large_pool_reports_only_it_and_its_parents():
     before = serving(*["NO_MONITOR"] * 200)
-    change = PutMember(action=Action.CREATE, pool_id="p", member=member("new"))
+    change = PutMember(call=Call.MEMBER_CREATE, pool_id="p", member=member("new"))
     assert told(status.success("lb", change, before, change.apply(before))) == {
         "new": "ACTIVE/NO_MONITOR",
         "p": "ACTIVE/ONLINE",
@@ -92,7 +93,7 @@ def test_a_failed_batch_marks_only_the_members_that_it_would_have_changed():
 
 
 def test_a_failure_with_the_rows_out_of_reach_frees_the_listeners_that_octavia_names():
-    change = PutMember(action=Action.CREATE, pool_id="p", member=member("new"))
+    change = PutMember(call=Call.MEMBER_CREATE, pool_id="p", member=member("new"))
     assert (
         status.failure("lb", change, None, serving())[Ref(Kind.LISTENER, "l")].provisioning
         == "ACTIVE"

@@ -110,9 +110,8 @@ class Storm:
             for lb, promises in tenant.promises.items():
                 outcome.problems += verdict.broken_promises(lb, promises)
 
-        doubtful = {id for tenant in self._tenants for id in tenant.doubtful}
         findings = {each["id"]: each for each in verdict.dry_run()["loadbalancers"]}
-        failed = excused = compared = 0
+        failed = compared = 0
         for lb in balancers:
             if not (statuses := lb.statuses()):
                 continue
@@ -121,14 +120,10 @@ class Storm:
             elif findings[lb.id]["result"] == "right":
                 compared += 1
                 outcome.problems += verdict.wrong_backends(lb)
-            elif lb.id in doubtful:
-                excused += 1
-                self._say(f"after a call that Octavia may have rolled back: {findings[lb.id]}")
             else:
                 outcome.problems.append(f"the dry run found {findings[lb.id]}")
         outcome.figures["load balancers found right"] = compared
         outcome.figures["load balancers with something in ERROR"] = failed
-        outcome.figures["load balancers that differ after an unanswered call"] = excused
 
         for lb in balancers:
             if lb.statuses():

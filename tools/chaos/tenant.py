@@ -27,8 +27,6 @@ class Tenant:
     def __init__(self, cloud: Cloud, subnet_id: str, hosts: Sequence[Json], seed: str) -> None:
         self.accepted = self.refused = self.unanswered = 0
         self.promises: dict[LoadBalancer, Promises] = {}
-        # Octavia may have rolled back a call on these after the provider had carried it out.
-        self.doubtful: set[str] = set()
         self._octavia = cloud.octavia
         self._subnet_id = subnet_id
         self._hosts = hosts
@@ -53,7 +51,6 @@ class Tenant:
         except NO_ANSWER:
             self.unanswered += 1
             if lb:
-                self.doubtful.add(lb.id)
                 self.promises[lb] = _untouched(self.promises[lb], call.promises)
             return False
         self.accepted += 1

@@ -25,8 +25,20 @@ ENTRIES = (
     Entry(
         "start-up",
         "``octavia-api`` hangs at start-up while the Northbound database is down.",
-        "Starts at once, and connects on first use.",
+        "Starts at once, and connects in the background.",
         "Other providers should not wait for OVN.",
+    ),
+    Entry(
+        "rollback",
+        "Carries out a call that Octavia then rolls back.",
+        "Acts once Octavia has committed, and deletes the VIP ports of a rolled-back create.",
+        "Traffic would change although the API had answered with an error.",
+    ),
+    Entry(
+        "probe-times",
+        "Writes a monitor's delay and timeout as they are given.",
+        "Holds them between 1 and 2,147,483 seconds.",
+        "At 0 OVN floods the member, and above that it marks healthy members down.",
     ),
     Entry(
         "missed-events",

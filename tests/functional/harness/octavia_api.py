@@ -5,7 +5,7 @@ import copy
 from types import SimpleNamespace
 
 from . import octavia_models as models
-from . import wait
+from . import octavia_session, wait
 from .octavia_db import children
 
 _METHOD_PREFIXES = {
@@ -25,9 +25,10 @@ class OctaviaApi:
         self.driver = driver
         self.wait = True
         self.before_commit = None
+        self.session = True
 
     def but(self, **attributes):
-        """Return the same API with another ``driver``, ``wait`` or ``before_commit``."""
+        """Return the API with another ``driver``, ``wait``, ``before_commit`` or ``session``."""
         other = copy.copy(self)
         vars(other).update(attributes)
         return other
@@ -48,7 +49,7 @@ class OctaviaApi:
     @contextlib.contextmanager
     def _request(self, lb_id, marking="PENDING_UPDATE", from_error=False):
         """Yield the transaction, and a dict for what is written only after the driver call."""
-        with self._store.transaction() as transaction:
+        with octavia_session.request(self.session), self._store.transaction() as transaction:
             if marking != "PENDING_CREATE":
                 transaction.write(lb_id, provisioning_status=marking)
                 allowed = ("ACTIVE", "ERROR") if from_error else ("ACTIVE",)
@@ -62,7 +63,10 @@ class OctaviaApi:
         if self.wait:
             self.settle(lb_id)
 
-    def _call(self, kind, action, *arguments):
+    def _call(self, transaction, kind, action, *arguments):
+        lb_id = next(iter(transaction.writes))
+        if kind in ("pools", "members", "healthmonitors"):
+            octavia_session.current().fill(octavia_session.tables_of(transaction.view(), lb_id))
         getattr(self.driver(), f"{_METHOD_PREFIXES[kind]}_{action}")(*arguments)
 
     @staticmethod
@@ -111,7 +115,9 @@ class OctaviaApi:
             for service in services:
                 self._insert_service(transaction, record, service, graph)
             records = transaction.view()
-            self._call("loadbalancers", "create", models.for_create(records, records[lb_id]))
+            self._call(
+                transaction, "loadbalancers", "create", models.for_create(records, records[lb_id])
+            )
         return SimpleNamespace(**records[lb_id], **vars(graph))
 
     def _insert_service(self, transaction, lb, service, graph):
@@ -134,7 +140,7 @@ class OctaviaApi:
             if listener:
                 transaction.write(listener.id, default_pool_id=created.id)
             self._mark_parents(transaction, vars(created))
-            self._call(kind, "create", models.whole(transaction.view(), vars(created)))
+            self._call(transaction, kind, "create", models.whole(transaction.view(), vars(created)))
         return created
 
     def create_listener(self, lb, pool=None, **fields):
@@ -162,7 +168,7 @@ class OctaviaApi:
             if thing.kind == "healthmonitors" and records[thing.pool_id]["protocol"] != "TCP":
                 sent["type"] = record["type"]
             old = models.whole(records, record, lazy=True)
-            self._call(thing.kind, "update", old, models.partial(record, sent))
+            self._call(transaction, thing.kind, "update", old, models.partial(record, sent))
             afterwards[thing.id] = fields | {"provisioning_status": "PENDING_UPDATE"}
 
     def delete(self, thing, cascade=True):
@@ -173,11 +179,11 @@ class OctaviaApi:
             self._mark_parents(transaction, records[thing.id])
             transaction.write(thing.id, provisioning_status="PENDING_DELETE")
             old = models.whole(records, records[thing.id], lazy=True)
-            self._call(thing.kind, "delete", old, *([cascade] if is_lb else []))
+            self._call(transaction, thing.kind, "delete", old, *([cascade] if is_lb else []))
 
     def failover(self, lb):
-        with self._request(lb.id, from_error=True):
-            self._call("loadbalancers", "failover", lb.id)
+        with self._request(lb.id, from_error=True) as (transaction, _):
+            self._call(transaction, "loadbalancers", "failover", lb.id)
 
     def set_members(self, pool, members):
         """Batch-set a pool's members, matched on address and port, and return them."""
@@ -203,5 +209,5 @@ class OctaviaApi:
                 arguments.append(models.partial(record, sent))
             for record in old.values():
                 transaction.write(record["id"], provisioning_status="PENDING_DELETE")
-            self.driver().member_batch_update(pool.id, arguments)
+            self._call(transaction, "members", "batch_update", pool.id, arguments)
         return result

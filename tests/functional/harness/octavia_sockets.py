@@ -6,9 +6,15 @@ import socket
 import socketserver
 import struct
 import threading
+import time
 
 from . import octavia_models as models
 from .octavia_db import KINDS, RejectedError
+from .steps import Steps
+
+HANG = 0.6  # seconds; tests that use it make octavia-lib less patient than this
+# The get socket has no way to say no: it hangs up.
+_REFUSALS = {"status": {"status_code": 500, "fault_string": "The service is out of order."}}
 
 
 class Message(dict):
@@ -24,7 +30,14 @@ class _Handler(socketserver.StreamRequestHandler):
         peer = self.connection.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, 12)
         request = Message(json.loads(self.rfile.read(int(size))))
         request.sender = struct.unpack("3i", peer)[0]
-        payload = json.dumps(self.server.answer(request)).encode()
+        fault = self.server.steps.next()
+        kind = fault and fault.kind
+        if kind == "hang":
+            time.sleep(HANG)
+        answer = self.server.refusal if kind == "fail" else self.server.answer(request)
+        if answer is None or kind == "lose":
+            return
+        payload = json.dumps(answer).encode()
         with contextlib.suppress(OSError):
             self.wfile.write(b"%d\n%s" % (len(payload), payload))
 
@@ -43,6 +56,7 @@ class DriverAgentSockets:
         self.gets = []
         self.before_status = None
         self.after_get = None
+        self.steps = {name: Steps() for name in self.paths}
         self._servers = []
         self.start()
 
@@ -52,6 +66,7 @@ class DriverAgentSockets:
             path.unlink(missing_ok=True)
             server = _Server(str(path), _Handler)
             server.answer = answers[name]
+            server.steps, server.refusal = self.steps[name], _REFUSALS.get(name)
             threading.Thread(target=server.serve_forever, args=(0.01,)).start()
             self._servers.append(server)
 

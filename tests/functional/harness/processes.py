@@ -4,28 +4,28 @@ They come from a fork server that has done the imports already, so each starts i
 and inherits nothing from the test.
 """
 
+import contextlib
 import copyreg
+import functools
 import gc
 import multiprocessing
 import os
 import signal
 import sys
 import threading
-import uuid
 from pathlib import Path
 
 from octavia_lib.api.drivers import data_models
 from oslo_config import cfg
-from oslo_context import context
 from oslo_log import log
 
 from ovn_lb_provider import agent, driver
 from ovn_lb_provider.cmd import sync
 
-from . import config, wait
+from . import config, octavia_session, wait
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload([__name__, "pytest", "openstack.connection"])
+_FORKS.set_forkserver_preload([__name__, "pytest"])
 # Far less than the 60 s after which Octavia kills an agent, or any of the provider's time-outs.
 _STOP_WITHIN = 15
 
@@ -81,9 +81,19 @@ class _Child:
         self._pipe.close()
 
 
-def _call_driver(method, arguments, request_id):
-    context.RequestContext(request_id=request_id)
+_requests = {}
+
+
+def _call_driver(method, arguments, request_id, session, tables):
+    if request_id not in _requests:
+        _requests[request_id] = octavia_session.Request(session, request_id=request_id)
+    _requests[request_id].update_store()
+    _requests[request_id].fill(tables)
     return getattr(driver.OvnProviderDriver(), method)(*arguments)
+
+
+def _end_request(request_id, committed):
+    _requests.pop(request_id).end(committed)
 
 
 def _serve(conf, pipe):
@@ -124,8 +134,18 @@ class _RemoteDriver:
         self._worker = worker
 
     def __getattr__(self, method):
-        request_id = self._worker.request_id = f"req-{uuid.uuid4()}"
-        return lambda *arguments: self._worker.run(_call_driver, method, arguments, request_id)
+        return functools.partial(self._call, method)
+
+    def _call(self, method, *arguments):
+        """The worker's session ends with the request's. A call outside any commits at once."""
+        with contextlib.ExitStack() as stack:
+            request = octavia_session.current() or stack.enter_context(
+                octavia_session.request(True)
+            )
+            id = self._worker.request_id = request.request_id
+            request.followers = [functools.partial(self._worker.run, _end_request, id)]
+            session = hasattr(request, "session")
+            return self._worker.run(_call_driver, method, arguments, id, session, request.tables)
 
 
 class DyingDriver:

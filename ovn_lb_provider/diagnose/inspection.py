@@ -5,19 +5,20 @@ Octavia must answer. Whatever else is out of reach is named, and the rest is sho
 
 import contextlib
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from oslo_config import cfg
 
 from ovn_lb_provider import options
 from ovn_lb_provider.clients.graph import Fields, children, fields
-from ovn_lb_provider.clients.octavia import Standing
+from ovn_lb_provider.clients.octavia import StatusTree
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import Engine, path, survey
-from ovn_lb_provider.engine.path import Outlook, Passage, Plan
+from ovn_lb_provider.engine import Engine, gather, modes
+from ovn_lb_provider.engine.reconcile import reconcile
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.layout import keys, reasons
 from ovn_lb_provider.layout.decode import decode
+from ovn_lb_provider.layout.plan import Plan
 from ovn_lb_provider.layout.reasons import Evidence
 from ovn_lb_provider.model import status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Pool, Ref
@@ -62,11 +63,13 @@ def inspect(conf: cfg.ConfigOpts, name_or_id: str) -> Picture:
     with contextlib.closing(Engine(conf).start()) as engine:
         deadline = Deadline(engine.timing.work)
         id = _resolve(engine, name_or_id, deadline)
-        standing = engine.octavia.standing(id, deadline)
-        given = engine.promptly("the driver agent", lambda _: engine.sockets.balancer(id))
-        if not standing or not given:
+        tree = engine.octavia.status_tree(id, deadline)
+        given = Deadline(engine.timing.request).enforce(
+            "the driver agent", lambda _: engine.sockets.balancer(id)
+        )
+        if not tree or not given:
             raise ProviderError(f"load balancer {id} has just been deleted")
-        return _Inspector(engine, given, standing, deadline).picture()
+        return _Inspector(engine, given, tree, deadline).picture()
 
 
 def _resolve(engine: Engine, text: str, deadline: Deadline) -> str:
@@ -88,13 +91,11 @@ def _resolve(engine: Engine, text: str, deadline: Deadline) -> str:
 
 
 class _Inspector:
-    def __init__(
-        self, engine: Engine, given: Fields, standing: Standing, deadline: Deadline
-    ) -> None:
+    def __init__(self, engine: Engine, given: Fields, tree: StatusTree, deadline: Deadline) -> None:
         self._engine = engine
-        self._standing = standing
+        self._told = tree
         self._deadline = deadline
-        self._graph = path.adopt(engine, given)
+        self._graph = gather.adopt(engine.neutron, engine.features, given)
         self._names = dict(_names(given))
         self._unavailable: list[str] = []
         self._evidence = Evidence()
@@ -102,9 +103,9 @@ class _Inspector:
         self._stored: dict[Ref, Operating] | None = None
 
     def picture(self) -> Picture:
-        for gather in self._ask_northbound, self._ask_neutron, self._ask_southbound:
+        for ask in self._ask_northbound, self._ask_neutron, self._ask_southbound:
             try:
-                gather()
+                ask()
             except ProviderError as error:
                 self._unavailable.append(str(error))
         root = self._tree()
@@ -121,13 +122,15 @@ class _Inspector:
         stored = decode(graph.id, rows).balancer
         self._stored = status.operating(stored) if stored else {}
         self._graph = graph.succeeding(stored)  # with the health that decides about backups
-        passage = Passage(engine, graph.id, Replace(graph=graph), self._deadline)
-        self._plan = passage.plan(rows, Outlook(dry_run=True, recheck=path.every_member))
-        self._evidence.topology = self._plan.around.topology
+        mode = replace(modes.SYNC.dry, wait=False)  # what is out of reach is named instead
+        self._plan = reconcile(
+            engine, graph.id, Replace(graph=graph), mode, self._deadline, snapshot=rows
+        )
+        self._evidence.topology = self._plan.facts.around.topology
 
     def _ask_neutron(self) -> None:
-        self._evidence.ports = survey.member_ports(
-            self._engine, list(self._graph.members()), self._deadline
+        self._evidence.ports = gather.member_ports(
+            self._engine.neutron, list(self._graph.members()), self._deadline
         )
 
     def _ask_southbound(self) -> None:
@@ -167,7 +170,7 @@ class _Inspector:
             for ip in keys.split(row.external_ids.get(key))
         }
         floating = {ip for row in rows or () for ip in keys.floating_ips(row.external_ids)}
-        associated = self._plan.around.floating_ips if self._plan else {}
+        associated = self._plan.facts.around.floating_ips if self._plan else {}
 
         def seen(address: str, among: set[str]) -> str | None:
             return "present" if address in among else None
@@ -212,7 +215,7 @@ class _Inspector:
         return node
 
     def _node(self, ref: Ref, detail: str | None = None) -> Node:
-        told = self._standing.statuses.get(ref, status.Status())
+        told = self._told.statuses.get(ref, status.Status())
         stored = (self._stored or {}).get(ref)
         node = Node(
             kind=ref.kind.noun.replace(" ", ""),
@@ -228,7 +231,7 @@ class _Inspector:
         return node
 
     def _attachments(self) -> Iterator[Node]:
-        rows, wanted = self._evidence.rows or (), self._plan.wanted if self._plan else ()
+        rows, wanted = self._evidence.rows or (), self._plan.rows if self._plan else ()
         for kind, column in ("network", "switches"), ("router", "routers"):
             for name in sorted({name for row in (*rows, *wanted) for name in getattr(row, column)}):
                 on = [row.protocol or "attached" for row in rows if name in getattr(row, column)]

@@ -16,13 +16,14 @@ from ovn_lb_provider.clients.neutron import Neutron
 from ovn_lb_provider.clients.octavia import PROVIDER, Octavia
 from ovn_lb_provider.clients.sockets import Sockets
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import Engine, sync
-from ovn_lb_provider.engine.repair import Result
+from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.model.enums import StrEnum
 from ovn_lb_provider.ovsdb.northbound import LOCK, Abilities, Northbound
 from ovn_lb_provider.ovsdb.replica import Replica, Table
 from ovn_lb_provider.ovsdb.southbound import Southbound
+from ovn_lb_provider.repair import sync
+from ovn_lb_provider.repair.findings import Result
 
 _TOTAL = 24  # seconds, which leaves time to start and to stop within 30
 _AFTER_LOADING = 4  # seconds for the other checks, if loading a database has used up the total

@@ -6,20 +6,21 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeVar
 
 from oslo_config import cfg
 from oslo_log import log
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import orphans
-from ovn_lb_provider.engine.core import Engine
-from ovn_lb_provider.engine.orphans import Orphan
-from ovn_lb_provider.engine.patience import Journal
-from ovn_lb_provider.engine.repair import Finding, Repair, Result
+from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.repair import balancer, orphans
+from ovn_lb_provider.repair.findings import Finding, Result, failed, tally
+from ovn_lb_provider.repair.orphans import Orphan
 
 LOG = log.getLogger(__name__)
+
+T = TypeVar("T")
 
 NARROW_CREDENTIALS = (
     "the [service_auth] credentials cannot list other projects' load balancers: give them the "
@@ -71,18 +72,22 @@ class Sync:
             self.summary.findings.append(finding)
             self.on_finding(finding, len(ids))
         self._orphans(ids)
+        self._engine.queue.drain(self._engine.timing.work)  # probe ports may have been replaced
         LOG.info("OVN Octavia DB sync finish.")
         return self.summary
 
     def _require_services(self) -> None:
         engine = self._engine
         engine.nb.wait_for_dump(engine.timing.request)
-        engine.promptly("Neutron", engine.neutron.ping)
-        engine.promptly("the driver agent", lambda _: engine.sockets.balancer("none"))
+        self._ask("Neutron", engine.neutron.ping)
+        self._ask("the driver agent", lambda _: engine.sockets.balancer("none"))
+
+    def _ask(self, service: str, question: Callable[[Deadline], T]) -> T:
+        return Deadline(self._engine.timing.request).enforce(service, question)
 
     def _ids(self) -> list[str]:
         scope, octavia = self._scope, self._engine.octavia
-        wide = self._engine.promptly("Octavia", octavia.sees_all_projects)
+        wide = self._ask("Octavia", octavia.sees_all_projects)
         if scope.ids and not scope.filters:
             return list(dict.fromkeys(scope.ids))
         if not wide and "project_id" not in scope.filters:
@@ -92,11 +97,12 @@ class Sync:
 
     def _repair(self, ids: list[str]) -> Iterator[Finding]:
         waiting = iter(ids)
+        policy = balancer.DRY_RUN if self._scope.dry_run else balancer.SYNC
         running: dict[futures.Future[Finding], str] = {}
         while True:
             for id in itertools.islice(waiting, _AT_ONCE - len(running)):
-                repair = Repair(self._engine, id, dry_run=self._scope.dry_run)
-                running[self._engine.queue.future(id, repair.run())] = id
+                repair = balancer.Repair(self._engine, id, policy)
+                running[self._engine.queue.future(id, repair.run)] = id
             if not running:
                 return
             for done in futures.wait(running, return_when=futures.FIRST_COMPLETED).done:
@@ -104,7 +110,7 @@ class Sync:
                 if isinstance(error := done.exception(), Outage):
                     # Do not let each of thousands wait out the same outage.
                     self._require_services()
-                    self._engine.promptly("Octavia", self._engine.octavia.sees_all_projects)
+                    self._ask("Octavia", self._engine.octavia.sees_all_projects)
                 yield failed(id, error) if isinstance(error, Exception) else done.result()
 
     def _orphans(self, ids: list[str]) -> None:
@@ -130,7 +136,7 @@ class Sync:
 
     def _delete(self, orphan: Orphan) -> None:
         try:
-            if self._engine.queue.future(orphan.id, orphans.delete(self._engine, orphan)).result():
+            if orphans.delete(self._engine, orphan):
                 self.summary.orphans[orphan] = "deleted"
             else:
                 del self.summary.orphans[orphan]
@@ -139,34 +145,11 @@ class Sync:
             self.summary.errors.append(f"could not delete {orphan}: {error}")
 
 
-def failed(id: str, error: Exception) -> Finding:
-    if not isinstance(error, ProviderError):
-        Journal(id).failure("the repair failed", error)
-    reason = str(error) if isinstance(error, ProviderError) else repr(error)
-    return Finding(id, Result.FAILED, reason=reason)
-
-
-def tally(counts: Mapping[Result, int]) -> str:
-    return ", ".join(f"{count} {result}" for result, count in counts.items())
-
-
-def log_finding(finding: Finding) -> None:
-    journal = Journal(finding.id)
-    for difference in finding.differences:
-        journal.warning(
-            "%s%s", difference, " (repaired)" if finding.result is Result.REPAIRED else ""
-        )
-    if finding.result is Result.FAILED:
-        journal.error("could not be repaired: %s", finding.reason)
-    elif finding.reason:
-        journal.info("skipped: %s", finding.reason)
-
-
 def run_logged(conf: cfg.ConfigOpts, scope: Scope) -> Summary:
     """For callers that have a log and no terminal."""
     with contextlib.closing(Engine(conf).start()) as engine:
         sync = Sync(engine, scope)
-        sync.on_finding = lambda finding, _: log_finding(finding)
+        sync.on_finding = lambda finding, _: finding.log()
         summary = sync.run()
     for orphan in summary.orphans:
         LOG.warning("Nothing owns %s", orphan)

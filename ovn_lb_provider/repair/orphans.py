@@ -8,19 +8,19 @@ yet committed, so before deleting we also let the candidate grow old, and wait a
 import datetime
 from collections.abc import Set
 from dataclasses import dataclass, field
+from functools import partial
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import probe_ports, tidy
-from ovn_lb_provider.engine.core import Engine
-from ovn_lb_provider.engine.path import Passage
-from ovn_lb_provider.engine.patience import Journal, patiently
-from ovn_lb_provider.engine.queue import Steps
+from ovn_lb_provider.engine import Engine, modes
+from ovn_lb_provider.engine.reconcile import reconcile, releaser
 from ovn_lb_provider.layout import keys, ports
 from ovn_lb_provider.layout.ports import Port
+from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Kind, Operating, Ref
 from ovn_lb_provider.model.changes import Remove
 from ovn_lb_provider.model.enums import StrEnum
-from ovn_lb_provider.model.status import Status
+from ovn_lb_provider.ports import probe
+from ovn_lb_provider.retry import retry
 
 
 class Sort(StrEnum):
@@ -91,7 +91,7 @@ def find(
     return [each for each in candidates if each.balancer_id in gone] + [
         Orphan(Sort.PROBE_PORT, port.id, None, port)
         for port in found
-        if port.probes and set(probe_ports.users(engine, port)) <= gone
+        if port.probes and set(probe.users(engine.nb, port)) <= gone
     ]
 
 
@@ -108,30 +108,25 @@ def too_young_for(engine: Engine, orphan: Orphan) -> float:
     return max(0, engine.timing.takeover - max(0, age))
 
 
-def delete(engine: Engine, orphan: Orphan) -> Steps[bool]:
+def delete(engine: Engine, orphan: Orphan) -> bool:
     """Returns False if it turns out to have an owner after all."""
-    yield too_young_for(engine, orphan)
-    deadline, journal = Deadline(engine.timing.work), Journal(orphan.balancer_id or "none")
+    engine.closed.wait(too_young_for(engine, orphan))
+    deadline, logger = engine.deadline(), Logger(orphan.balancer_id or "none")
     if not (id := orphan.balancer_id):
+        release = releaser(engine).probe_port
         return bool(
-            orphan.port and (yield from tidy.release(engine, orphan.port, deadline, journal))
+            orphan.port and retry(partial(release, orphan.port, deadline), deadline, logger)
         )
-    ref = Ref(Kind.BALANCER, id)
 
-    def owned() -> bool:
-        if engine.sockets.balancer(id):
-            return True
-        engine.sockets.send({ref: Status(None, Operating.ONLINE)})  # waits for an open creation
+    def is_owned() -> bool:
+        if not engine.sockets.balancer(id):
+            engine.statuses.barrier(id, Operating.ONLINE)
         return bool(engine.sockets.balancer(id))
 
-    if (yield from patiently(owned, deadline, journal)):
+    if retry(is_owned, deadline, logger):
         return False
     if orphan.sort is Sort.VIP_PORT:
-        yield from patiently(
-            lambda: engine.neutron.delete_port(orphan.id, deadline), deadline, journal
-        )
+        retry(partial(engine.neutron.delete_port, orphan.id, deadline), deadline, logger)
     else:
-        passage = Passage(engine, id, Remove(ref=ref), deadline)
-        plan = yield from patiently(passage.write, deadline, journal)
-        yield from tidy.tidy(engine, passage.first or plan, plan, deadline, journal)
+        reconcile(engine, id, Remove(ref=Ref(Kind.BALANCER, id)), modes.SYNC, deadline)
     return True

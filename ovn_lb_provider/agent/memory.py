@@ -1,0 +1,75 @@
+"""What the agent knows of load balancers beyond their rows. Each look renews it."""
+
+import threading
+from collections.abc import Iterable, Mapping, Set
+
+from ovn_lb_provider.layout.plan import Loans, Plan
+
+
+class _BySwitch:
+    def __init__(self) -> None:
+        self._switches: dict[str, Set[str]] = {}
+        self._ids: dict[str, set[str]] = {}
+
+    def put(self, id: str, switches: Set[str]) -> None:
+        for switch in self._switches.pop(id, ()):
+            self._ids[switch].remove(id)
+            if not self._ids[switch]:
+                del self._ids[switch]
+        for switch in switches:
+            self._ids.setdefault(switch, set()).add(id)
+        if switches:
+            self._switches[id] = switches
+
+    def on(self, switches: Iterable[str]) -> set[str]:
+        return {id for switch in switches for id in self._ids.get(switch, ())}
+
+
+class Memory:
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._unplugged: dict[str, frozenset[tuple[str, str]]] = {}
+        self._awaiting_port = _BySwitch()
+        self._provider_vips = _BySwitch()  # no row records that its VIP is on a provider network
+        self._loans: dict[str, Loans] = {}
+
+    def note_unplugged(self, interfaces: Mapping[str, Set[tuple[str, str]]]) -> None:
+        with self._lock:
+            for id, gone in interfaces.items():
+                self._unplugged[id] = self._unplugged.get(id, frozenset()) | gone
+
+    def unplugged(self, id: str) -> frozenset[tuple[str, str]]:
+        """The router interfaces, as (router, switch), whose going no plan has seen yet."""
+        with self._lock:
+            return self._unplugged.get(id, frozenset())
+
+    def awaiting_port_on(self, switches: Iterable[str]) -> set[str]:
+        with self._lock:
+            return self._awaiting_port.on(switches)
+
+    def with_vip_on(self, switches: Iterable[str]) -> set[str]:
+        with self._lock:
+            return self._provider_vips.on(switches)
+
+    def update(self, id: str, plan: Plan) -> Loans:
+        """Returns what the load balancer had at the last look, and needs no longer."""
+        topology = plan.facts.around.topology
+        members = [m for _, m in plan.after.monitored_members()] if plan.after else []
+        subnets = topology.subnets if topology else {}
+        portless = {subnets[m.subnet_id] for m in members if not m.probe and m.subnet_id in subnets}
+        public = (
+            topology.provider_switches & {topology.vip.switch}
+            if topology and topology.vip
+            else None
+        )
+        loans = plan.loans
+        with self._lock:
+            self._awaiting_port.put(id, portless)
+            if topology or not plan.after:
+                self._provider_vips.put(id, public or frozenset())
+                if self._unplugged.get(id) == plan.change.unplugged:
+                    del self._unplugged[id]
+            had = self._loans.pop(id, Loans())
+            if loans:
+                self._loans[id] = loans
+        return had - loans

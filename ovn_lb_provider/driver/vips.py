@@ -1,0 +1,76 @@
+"""The VIP ports of a creation: made while Octavia waits, and taken back if it does not commit."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.driver import transaction
+from ovn_lb_provider.engine import Engine
+from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.logger import Logger
+from ovn_lb_provider.model.balancer import Operating
+from ovn_lb_provider.ports import vip
+from ovn_lb_provider.retry import retry
+
+# Seconds after a failed creation. Neutron may finish a request long after we stopped waiting.
+_SWEEPS = (0, 2, 10, 30, 120, 300)
+
+
+def create(
+    engine: Engine, id: str, project_id: str, requests: Sequence[vip.Request], logger: Logger
+) -> list[vip.Grant]:
+    """All the ports, the main VIP's first, or none."""
+    count = len(requests)
+    try:
+        grants = [
+            Deadline(engine.timing.request).enforce(
+                "Neutron", partial(vip.obtain, engine.neutron, id, project_id, position, request)
+            )
+            for position, request in enumerate(requests)
+        ]
+    except Outage:
+        _sweep(engine, id, count, logger)
+        raise
+    except ProviderError:
+        discard(engine, id, count, logger)
+        raise
+    check = partial(engine.queue.submit, id, partial(_sweep_if_unowned, engine, id, count, logger))
+    if not transaction.when_over(lambda: None, check):
+        check()
+    return grants
+
+
+def discard(engine: Engine, id: str, count: int, logger: Logger) -> None:
+    """Delete the ports of a load balancer that will not exist, before its caller hears so."""
+    try:
+        delete = partial(vip.delete_by_name, engine.neutron, id, count)
+        Deadline(engine.timing.request).enforce("Neutron", delete)
+    except ProviderError:
+        _sweep(engine, id, count, logger)
+
+
+def _sweep_if_unowned(engine: Engine, id: str, count: int, logger: Logger) -> None:
+    """A commit can fail for its client and yet take effect, so Octavia is asked."""
+
+    def exists() -> bool:
+        engine.statuses.barrier(id, Operating.OFFLINE)
+        return engine.sockets.balancer(id) is not None
+
+    try:
+        if not retry(exists, engine.deadline(), logger):
+            _delete(engine, id, count, logger)
+    except ProviderError as error:
+        logger.warning("could not find out whether its creation was rolled back: %s", error)
+
+
+def _sweep(engine: Engine, id: str, count: int, logger: Logger) -> None:
+    for delay in _SWEEPS:
+        engine.queue.submit(id, partial(_delete, engine, id, count, logger), delay=delay)
+
+
+def _delete(engine: Engine, id: str, count: int, logger: Logger) -> None:
+    deadline = engine.deadline()
+    try:
+        retry(partial(vip.delete_by_name, engine.neutron, id, count, deadline), deadline, logger)
+    except ProviderError as error:
+        logger.warning("could not remove the VIP ports of a failed creation: %s", error)

@@ -1,0 +1,161 @@
+"""Finding out what a plan needs, in a number of requests that members do not grow.
+
+Nothing here changes anything.
+"""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+
+from ovn_lb_provider.clients import graph, rest
+from ovn_lb_provider.clients.neutron import Neutron
+from ovn_lb_provider.clients.sockets import Sockets
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.engine.modes import Mode, Recheck
+from ovn_lb_provider.engine.process import Engine
+from ovn_lb_provider.errors import ConfigError
+from ovn_lb_provider.layout import keys, plan, probes, spread
+from ovn_lb_provider.layout.decode import Decoded
+from ovn_lb_provider.layout.facts import Facts
+from ovn_lb_provider.layout.ports import Port
+from ovn_lb_provider.layout.rows import Rows
+from ovn_lb_provider.layout.surroundings import Surroundings, Topology
+from ovn_lb_provider.model import health
+from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Ref
+from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.model.status import Report
+from ovn_lb_provider.options import Features
+from ovn_lb_provider.ovsdb.southbound import Southbound
+from ovn_lb_provider.ports import probe
+
+
+class Gatherer:
+    """For one reconcile. What Octavia said is kept over its attempts."""
+
+    def __init__(self, engine: Engine, id: str, mode: Mode, deadline: Deadline) -> None:
+        self._engine = engine
+        self._id = id
+        self._mode = mode
+        self._deadline = deadline
+        self._graphs: list[Balancer | None] = []
+
+    def graph(self) -> Balancer | None:
+        if not self._graphs:
+            engine = self._engine
+            self._graphs = [fetch_graph(engine.sockets, engine.neutron, engine.features, self._id)]
+        return self._graphs[0]
+
+    def facts(self, stored: Decoded, change: Change) -> Facts:
+        engine, mode = self._engine, self._mode
+        facts = self._from_octavia(stored, change)
+        _, before, after = plan.intent(stored, change, facts)
+        if not before:
+            return facts
+        views = [view for view in (facts.graph, stored.balancer, before, after) if view]
+        members = [member for view in views for member in view.members()]
+        # Deleting asks Neutron nothing: the rows go even while it is down.
+        ask = mode.ask_neutron is not Recheck.NOBODY and after is not None
+        around = Surroundings(
+            topology=self._topology(stored.rows, views[-1], members, ask=ask),
+            floating_ips=engine.nb.floating_ips(views[-1].vips),
+            member_nats=engine.nb.member_nats(members),
+            hashes_ipv6=engine.nb.hashes_ipv6,
+            row_options=_row_options(engine.features) if mode.apply_options else None,
+        )
+        found = verdicts(engine.sb, after) if after and mode.read_probes else None
+        facts = replace(facts, around=around, verdicts=found or {})
+        if not (after and ask):
+            return facts
+        if mode.ask_neutron is Recheck.NEW:
+            subjects = {ref.id for ref in change.subjects()}
+            ids = frozenset(probes.unmapped(stored.balancer, after, subjects))
+        elif mode.ask_neutron is Recheck.SUSPECTS:
+            ids = health.suspects(after, found)
+        else:
+            ids = frozenset(member.id for _, member in after.monitored_members())
+        return self._with_ports(facts, after, ids) if ids else facts
+
+    def _from_octavia(self, stored: Decoded, change: Change) -> Facts:
+        if change.origin:
+            return Facts()
+        if self._mode.rebuild and plan.needs_rebuild(stored, change):
+            graph = self.graph()
+            all_or_none = change.call.revives or Ref(Kind.BALANCER, self._id) in change.removes()
+            statuses = self._statuses if graph and not all_or_none else {}
+            return Facts(graph=graph, rebuild=True, statuses=statuses)
+        return Facts(graph=self.graph() if plan.needs_graph(stored, change) else None)
+
+    @cached_property
+    def _statuses(self) -> Report:
+        """The graph does not say what is in ERROR. Calls must work without the REST API too."""
+        with contextlib.suppress(ConfigError, rest.Refused):
+            if tree := self._engine.octavia.status_tree(self._id, self._deadline):
+                return tree.statuses
+        return {}
+
+    def _topology(
+        self, rows: Rows, balancer: Balancer, members: list[Member], *, ask: bool
+    ) -> Topology | None:
+        neutron, vip, ids = self._engine.neutron, balancer.vips[0], subnet_ids(members)
+        if not (ask or neutron.knows(vip, ids)):
+            return None
+        place = neutron.places([vip], self._deadline, afresh=ask)[vip]
+        others = ids - {place.subnet_id} if place else ids
+        subnets = neutron.subnets(others, self._deadline, afresh=ask)
+        switches = {id: keys.NEUTRON_PREFIX + each.network_id for id, each in subnets.items()}
+        return self._engine.nb.topology(rows, place, switches | dict([place] if place else []))
+
+    def _with_ports(self, facts: Facts, after: Balancer, ids: frozenset[str]) -> Facts:
+        neutron = self._engine.neutron
+        members = [member for member in after.members() if member.id in ids]
+        facts = replace(facts, looked_up=ids, ports=member_ports(neutron, members, self._deadline))
+        sourceless = probes.probing(after, facts).sourceless
+        return replace(facts, probe_ports=probe.find(neutron, sourceless, self._deadline))
+
+
+def fetch_graph(sockets: Sockets, neutron: Neutron, features: Features, id: str) -> Balancer | None:
+    fields = sockets.balancer(id)
+    return adopt(neutron, features, fields) if fields else None
+
+
+def adopt(neutron: Neutron, features: Features, fields: graph.Fields) -> Balancer:
+    """Octavia's graph also says where the VIP is, which saves asking Neutron."""
+    balancer = graph.balancer(fields, features)
+    neutron.remember(balancer.vips[0], fields["vip_subnet_id"], fields["vip_network_id"])
+    return balancer
+
+
+def subnet_ids(members: Iterable[Member]) -> set[str]:
+    return {member.subnet_id for member in members if member.subnet_id}
+
+
+def verdicts(
+    sb: Southbound | None, balancer: Balancer
+) -> dict[health.Target, Operating | None] | None:
+    return sb.verdicts({m.probe.port_id for m in balancer.members() if m.probe}) if sb else None
+
+
+def member_ports(
+    neutron: Neutron, members: list[Member], deadline: Deadline
+) -> dict[tuple[str, str], Port]:
+    """The ports that have the members' addresses or their probes', by subnet and address."""
+    subnets = neutron.subnets(subnet_ids(members), deadline)
+    wanted: dict[str, set[str]] = {}
+    for member in members:
+        if subnet := subnets.get(member.subnet_id):
+            ips = wanted.setdefault(subnet.network_id, set())
+            ips.update([member.ip, member.probe.source] if member.probe else [member.ip])
+    return {
+        (port.addresses[ip], ip): port
+        for network_id, ips in wanted.items()
+        for ip, port in neutron.ports_at(network_id, ips, deadline).items()
+    }
+
+
+def _row_options(features: Features) -> frozenset[str]:
+    asked = {
+        spread.REJECT: features.reject_without_backends,
+        spread.FLUSH: features.flush_udp_connections,
+    }
+    return frozenset(name for name, on in asked.items() if on)

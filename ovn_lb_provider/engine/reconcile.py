@@ -1,0 +1,229 @@
+"""The one path: read, gather, plan, reserve, write, release, report. Nothing else writes a row.
+
+=========  ====================================  =================================================
+Step       Does                                  If it fails
+=========  ====================================  =================================================
+read       decodes the replica's rows            wait, until the deadline
+gather     asks Neutron, Octavia, the replicas   wait, until the deadline
+plan       decides, without I/O                  the call's own object is in ERROR
+reserve    makes probe ports, and plans again    a refusal is one more fact for the plan
+write      sends one guarded transaction         on a race, read again
+release    gives back ports and floating IPs     the change has succeeded; this is finished later
+report     sends statuses, the unlock last       the agent's recovery
+=========  ====================================  =================================================
+
+A plan made twice writes nothing the second time, so a write that got no answer is safe to repeat.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import TypeVar
+
+from ovn_lb_provider.clients import rest
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.engine import modes, unlock
+from ovn_lb_provider.engine.gather import Gatherer
+from ovn_lb_provider.engine.modes import Mode
+from ovn_lb_provider.engine.process import Engine
+from ovn_lb_provider.engine.release import Releaser
+from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.layout.backends import CROWDED
+from ovn_lb_provider.layout.decode import decode
+from ovn_lb_provider.layout.facts import Facts
+from ovn_lb_provider.layout.plan import Loans, Plan, plan
+from ovn_lb_provider.layout.rows import Rows
+from ovn_lb_provider.logger import Logger
+from ovn_lb_provider.model import status
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.ports import probe, vip
+from ovn_lb_provider.retry import retry
+
+T = TypeVar("T")
+
+_RACES = 25
+
+
+class Damaged(ProviderError):
+    """Only a mode that knows that no call is under way may rebuild these rows."""
+
+
+class Overtaken(ProviderError):
+    """The rows are no longer those of the snapshot."""
+
+
+def reconcile(
+    engine: Engine,
+    id: str,
+    change: Change,
+    mode: Mode,
+    deadline: Deadline,
+    *,
+    logger: Logger | None = None,
+    snapshot: Rows | None = None,
+) -> Plan:
+    """Return the plan that holds, or raise. A ``snapshot`` is planned from, or nothing is."""
+    return _Reconcile(engine, id, change, mode, deadline, logger or Logger(id), snapshot).run()
+
+
+def operate(
+    engine: Engine, id: str, change: Change, mode: Mode, deadline: Deadline, logger: Logger
+) -> bool:
+    """Reconcile a load balancer that is locked for us, and log one line about the outcome."""
+    try:
+        reconcile(engine, id, change, mode, deadline, logger=logger)
+    except Exception as error:
+        logger.failure(f"{change} failed after {deadline.elapsed:.3f} s", error)
+        return False
+    logger.info("%s done in %.3f s", change, deadline.elapsed)
+    return True
+
+
+class _Reconcile:
+    def __init__(
+        self,
+        engine: Engine,
+        id: str,
+        change: Change,
+        mode: Mode,
+        deadline: Deadline,
+        logger: Logger,
+        snapshot: Rows | None,
+    ) -> None:
+        self._engine = engine
+        self._id = id
+        self._change = change
+        self._mode = mode
+        self._deadline = deadline
+        self._logger = logger
+        self._snapshot = snapshot
+        self._gatherer = Gatherer(engine, id, mode, deadline)
+        # What the attempts so far have learned, or may have left behind.
+        self._stored: Balancer | None = None
+        self._unanswered: Plan | None = None
+        self._reserved = Loans()
+
+    def run(self) -> Plan:
+        try:
+            done = self._waiting(self._write)
+            if self._mode.write:
+                self._release(done)
+        except Exception as error:
+            releaser(self._engine).later(self._id, self._reserved)
+            if self._mode.unlock:
+                self._report_failure(error)
+            raise
+        if self._mode.unlock:
+            self._report(done.change, done.statuses, done.after)
+        return done
+
+    def _write(self) -> Plan:
+        for _ in range(_RACES):
+            planned = self._plan()
+            if not (self._mode.write and (planned.writes or self._mode.confirm)):
+                return planned
+            if self._commit(planned):
+                self._warn(planned)
+                earlier, self._unanswered = self._unanswered, None
+                return planned.following(earlier) if earlier else planned
+            if self._snapshot is not None:
+                raise Overtaken("the rows have changed")
+        raise Outage("the rows keep changing")
+
+    def _plan(self) -> Plan:
+        engine, change = self._engine, self._change
+        rows = engine.nb.read(self._id) if self._snapshot is None else self._snapshot
+        stored = decode(self._id, rows)
+        self._stored = stored.balancer
+        if stored.damage and not self._mode.rebuild:
+            raise Damaged("; ".join(stored.damage))
+        facts = self._gatherer.facts(stored, change)
+        if change.call.revives and facts.graph:
+            vip.require(engine.neutron, facts.graph, self._deadline)
+        planned = plan(stored, change, facts)
+        if planned.reserve and self._mode.write:
+            return plan(stored, change, self._reserve(planned))
+        return planned
+
+    def _reserve(self, planned: Plan) -> Facts:
+        neutron, nb = self._engine.neutron, self._engine.nb
+        ports, refusals = dict(planned.facts.probe_ports), {}
+        for subnet_id, neighbour in planned.reserve.items():
+            self._reserved |= Loans(frozenset({subnet_id}))  # first: the answer may be lost
+            try:
+                ports[subnet_id] = probe.create(neutron, nb, subnet_id, neighbour, self._deadline)
+            except rest.Refused as refusal:
+                self._reserved -= Loans(frozenset({subnet_id}))
+                refusals[subnet_id] = f"subnet {subnet_id} can get no probe port: {refusal}"
+        return replace(planned.facts, probe_ports=ports, refusals=refusals)
+
+    def _commit(self, planned: Plan) -> bool:
+        old, new = planned.stored.rows, planned.rows
+        try:
+            return self._engine.nb.write(self._id, old, new, planned.centralise, self._deadline)
+        except Outage:
+            if planned.writes:
+                self._unanswered = self._unanswered or planned
+            raise
+
+    def _release(self, done: Plan) -> None:
+        engine, id = self._engine, self._id
+        loans = done.release | (self._reserved - done.loans)
+        if (gone := done.before) and not done.after:
+            # Once it is DELETED nobody can ask again, so a deletion fails with its ports.
+            self._waiting(partial(releaser(engine).now, id, loans, self._deadline))
+            self._waiting(partial(vip.delete, engine.neutron, gone, self._deadline))
+        elif loans or done.facts.probe_ports:
+            releaser(engine).soon(id, loans, [port.id for port in done.facts.probe_ports.values()])
+
+    def _report_failure(self, error: Exception) -> None:
+        """ERROR must not be shown for what may be serving, so some failures are the agent's."""
+        if self._unanswered or (isinstance(error, Outage) and not self._mode.blame_outage):
+            raise unlock.Unfinished(error) from error
+        change, graph = self._change, None
+        try:
+            # The rows may be out of reach, so Octavia is asked what it has marked pending.
+            if change.call.marks_pool and change.listener_ids is None:
+                graph = retry(self._gatherer.graph, self._report_deadline, self._logger)
+                change = change.knowing(graph) if graph else change
+            self._report(change, status.failure(self._id, change, self._stored, graph), None)
+        except ProviderError:
+            self._logger.failure(f"{change} failed", error)
+            raise
+
+    def _report(self, change: Change, report: status.Report, after: Balancer | None) -> None:
+        view = after or self._stored
+        unlock.report(
+            self._engine, self._id, change, report, view, self._report_deadline, self._logger
+        )
+        if after and after.monitored:
+            self._engine.statuses.correct(self._id, report, self._logger)
+
+    @property
+    def _report_deadline(self) -> Deadline:
+        return self._deadline.extended_to(self._engine.timing.report)
+
+    def _waiting(self, action: Callable[[], T]) -> T:
+        return retry(action, self._deadline, self._logger) if self._mode.wait else action()
+
+    def _warn(self, done: Plan) -> None:
+        def largest(balancer: Balancer | None) -> int:
+            pools = balancer.pools.values() if balancer else ()
+            return max((len(pool.members) for pool in pools), default=0)
+
+        for refusal in done.facts.refusals.values():
+            self._logger.warning("%s", refusal)
+        if largest(done.after) >= CROWDED > largest(done.stored.balancer):
+            self._logger.warning(
+                "a pool has %d members; from about 1,000, a dump of groups can crash ovs-vswitchd",
+                largest(done.after),
+            )
+
+
+def releaser(engine: Engine) -> Releaser:
+    return Releaser(engine, partial(_remap, engine))
+
+
+def _remap(engine: Engine, id: str) -> None:
+    reconcile(engine, id, Change(), modes.REMAP, engine.deadline(engine.timing.request))

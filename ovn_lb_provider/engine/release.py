@@ -1,0 +1,72 @@
+"""Giving back probe ports and members' floating IPs. Every step is safe to repeat.
+
+What Neutron will not take at once is tried again for a quarter of an hour. The agent sees the same
+rows change and does likewise, so nothing depends on the worker staying alive.
+"""
+
+from collections.abc import Callable, Collection, Hashable
+from functools import partial
+
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.engine.process import Engine
+from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.layout.plan import Loans
+from ovn_lb_provider.layout.ports import Port
+from ovn_lb_provider.logger import Logger
+from ovn_lb_provider.ports import probe
+
+_PAUSES = (1, 2, 4, 8, 15, 30, 60, 120, 240, 480)
+
+
+class Releaser:
+    def __init__(self, engine: Engine, remap: Callable[[str], None]) -> None:
+        """``remap`` finds a load balancer another probe port, when its own has gone."""
+        self._engine = engine
+        self._remap = remap
+
+    def now(
+        self, id: str, loans: Loans, deadline: Deadline, relied_on: Collection[str] = ()
+    ) -> None:
+        """``relied_on`` are probe ports that the load balancer has just started to use."""
+        neutron, nb = self._engine.neutron, self._engine.nb
+        if not probe.all_exist(neutron, relied_on, deadline):
+            self._queue_remap(id)
+        for port in probe.every(neutron, loans.probe_subnets, deadline):
+            self.probe_port(port, deadline)
+        # A refresh interrupts the address for a moment, so none is repeated.
+        for nat in filter(nb.is_centralised, loans.nats):
+            neutron.refresh_floating_ip(nat.floating_ip_id, deadline)
+
+    def soon(self, id: str, loans: Loans, relied_on: Collection[str]) -> None:
+        """Now if Neutron allows. Further tries stand in no load balancer's line."""
+        self._persist(id, object(), "release", partial(self._briefly, id, loans, relied_on))
+
+    def later(self, id: str, loans: Loans, delay: float = _PAUSES[0]) -> None:
+        if loans:
+            job = partial(self.soon, id, loans, ())
+            self._engine.queue.submit(object(), job, delay=delay, tag="release")
+
+    def probe_port(self, port: Port, deadline: Deadline) -> bool:
+        engine = self._engine
+        return probe.release(engine.neutron, engine.nb, port, deadline, self._queue_remap)
+
+    def _briefly(self, id: str, loans: Loans, relied_on: Collection[str]) -> None:
+        self.now(id, loans, self._engine.deadline(self._engine.timing.request), relied_on)
+
+    def _queue_remap(self, id: str) -> None:
+        job = partial(self._persist, id, id, "remap", partial(self._remap, id))
+        self._engine.queue.submit(id, job, tag="remap")
+
+    def _persist(
+        self, id: str, key: Hashable, tag: str, action: Callable[[], None], failures: int = 0
+    ) -> None:
+        try:
+            action()
+        except ProviderError as error:
+            if failures == len(_PAUSES):
+                Logger(id).failure(f"gave up on the {tag} of its ports; run a sync", error)
+                return
+            if not failures:
+                Logger(id).warning("the %s of its ports must wait: %s", tag, error)
+            again = partial(self._persist, id, key, tag, action, failures + 1)
+            self._engine.queue.submit(key, again, delay=_PAUSES[failures], tag=tag)

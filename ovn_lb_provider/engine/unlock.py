@@ -1,0 +1,86 @@
+"""The end of an operation that Octavia has locked a load balancer for.
+
+Octavia checks no state when it takes a status, so a late ACTIVE would revive a load balancer that
+was deleted meanwhile. None is sent after the deadline, which passes before the agent takes over. A
+slow one first asks whether the load balancer exists. And one that the driver agent itself has sat
+on is followed up.
+"""
+
+from functools import partial
+
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.engine.process import Engine
+from ovn_lb_provider.engine.statuses import Abandoned, Delivery
+from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.logger import Logger
+from ovn_lb_provider.model import status
+from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Ref
+from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.model.status import Provisioning, Report, Status
+from ovn_lb_provider.retry import retry
+
+_FOLLOW_UPS = (0, 2, 4, 8)  # times the age at which the agent takes over
+
+
+class Unfinished(ProviderError):
+    def __init__(self, cause: Exception) -> None:
+        super().__init__(f"{cause}; left to the agent's recovery")
+
+
+def report(
+    engine: Engine,
+    id: str,
+    change: Change,
+    statuses: Report,
+    view: Balancer | None,
+    deadline: Deadline,
+    logger: Logger,
+) -> None:
+    """``view`` is the load balancer as the rows hold it, or last held it."""
+    own = statuses[Ref(Kind.BALANCER, id)]
+    deletes = own.provisioning is Provisioning.DELETED
+
+    def is_due() -> bool:
+        prompt = deadline.elapsed < engine.timing.request
+        return deletes or prompt or engine.sockets.balancer(id) is not None
+
+    delivery = Delivery(
+        id,
+        statuses,
+        size=sum(1 for _ in view.refs()) if view else 0,
+        operating=own.operating or (status.operating(view)[view.ref] if view else None),
+        known={*change.subjects(), *change.parents()},
+        is_due=is_due,
+    )
+    unanswered = False
+    try:
+        engine.statuses.deliver(delivery, deadline, logger)
+    except ProviderError as error:
+        unanswered = isinstance(error, Abandoned) and error.__cause__ is not None
+        raise Unfinished(error) from error
+    finally:
+        if view and not deletes and (unanswered or not deadline.left):
+            for times in _FOLLOW_UPS if unanswered else _FOLLOW_UPS[:1]:
+                job = partial(_undo_revival, engine, view, logger)
+                engine.queue.submit(id, job, delay=times * engine.timing.takeover)
+
+
+def _undo_revival(engine: Engine, balancer: Balancer, logger: Logger) -> None:
+    """A deletion leaves no row, no child and no port of ours. Only the record can come back."""
+    deadline, id = engine.deadline(engine.timing.request), balancer.id
+
+    def check() -> None:
+        engine.nb.catch_up(deadline)
+        if engine.nb.read(id) or not (graph := engine.sockets.balancer(id)):
+            return
+        ports = engine.neutron.ports_by("id", [vip.port_id for vip in balancer.vips], deadline)
+        if graph.get("listeners") or graph.get("pools") or any(port.vip_of for port in ports):
+            return
+        logger.warning("a late status has revived it after its deletion; deleting it again")
+        gone = {balancer.ref: Status(Provisioning.DELETED, Operating.OFFLINE)}
+        engine.statuses.send(gone, logger.warning)
+
+    try:
+        retry(check, deadline, logger)
+    except ProviderError as error:
+        logger.warning("could not check the effect of a late status: %s", error)

@@ -1,0 +1,27 @@
+"""All that a plan may know, besides the rows and the change."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from ovn_lb_provider.layout.ports import Port
+from ovn_lb_provider.layout.surroundings import Surroundings
+from ovn_lb_provider.model.balancer import Balancer, Operating
+from ovn_lb_provider.model.health import Target
+from ovn_lb_provider.model.status import Report
+
+
+@dataclass(frozen=True)
+class Facts:
+    # From Octavia, and only if the rows are not enough.
+    graph: Balancer | None = None
+    rebuild: bool = False  # start from the graph instead of the rows
+    statuses: Report = field(default_factory=dict)
+
+    around: Surroundings = field(default_factory=Surroundings)
+    verdicts: Mapping[Target, Operating | None] = field(default_factory=dict)
+
+    # From Neutron. Other members' stored mappings are believed.
+    looked_up: frozenset[str] = frozenset()  # member ids
+    ports: Mapping[tuple[str, str], Port] = field(default_factory=dict)  # by subnet and address
+    probe_ports: Mapping[str, Port] = field(default_factory=dict)  # by subnet
+    refusals: Mapping[str, str] = field(default_factory=dict)  # why a subnet gets no probe port

@@ -1,0 +1,1 @@
+"""The life of the Neutron ports that we make."""

@@ -1,0 +1,1 @@
+"""Finding and mending what no call and no event announces: sync, audit, recovery, orphans."""

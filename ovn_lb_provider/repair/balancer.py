@@ -1,0 +1,216 @@
+"""Making one load balancer's rows match Octavia's graph, beside live API calls.
+
+Another provider's call, or an older release's, may write its rows before Octavia has committed it.
+So a difference is believed only if it is still there when things are done in this order:
+
+1. read the rows;
+2. wait until any call that had written them has committed;
+3. see that the load balancer is not pending;
+4. fetch the graph;
+5. write, guarded by the rows of step 1.
+
+After writing it all starts again, which undoes the repair of something that was being deleted.
+"""
+
+import contextlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+from ovn_lb_provider.clients.octavia import StatusTree
+from ovn_lb_provider.engine import Engine, modes
+from ovn_lb_provider.engine.gather import fetch_graph
+from ovn_lb_provider.engine.reconcile import Overtaken, reconcile
+from ovn_lb_provider.engine.statuses import Abandoned, Delivery
+from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.layout.decode import Decoded, decode
+from ovn_lb_provider.layout.plan import Plan
+from ovn_lb_provider.layout.rows import Rows
+from ovn_lb_provider.logger import Logger
+from ovn_lb_provider.model import status
+from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Ref
+from ovn_lb_provider.model.calls import Call
+from ovn_lb_provider.model.changes import Replace
+from ovn_lb_provider.model.status import Provisioning, Report, Status
+from ovn_lb_provider.ports import vip
+from ovn_lb_provider.repair.findings import Finding, Result
+from ovn_lb_provider.retry import retry
+
+T = TypeVar("T")
+
+_ROUNDS = 6
+_SETTLE = 2  # seconds that a dry run, which may send no barrier, gives a call to commit
+
+
+class Policy(NamedTuple):
+    mode: modes.Mode
+    call: Call
+    # Put objects in ERROR into OVN, and report them ACTIVE. They may be half deleted, so only an
+    # operator may ask for that.
+    revive: bool
+
+
+SYNC = Policy(modes.SYNC, Call.SYNC, revive=True)
+DRY_RUN = Policy(modes.SYNC.dry, Call.SYNC, revive=True)
+AUDIT = Policy(modes.SYNC, Call.SYNC, revive=False)
+MEND = Policy(modes.MEND, Call.RECOVERY, revive=False)
+
+
+@dataclass(frozen=True)
+class _Comparison:
+    tree: StatusTree
+    change: Replace
+    plan: Plan
+    differences: tuple[str, ...]
+
+
+class _Skip(Exception):
+    def __init__(self, reason: str, *, leaving: bool) -> None:
+        super().__init__(reason)
+        self.leaving = leaving
+
+
+class Repair:
+    def __init__(self, engine: Engine, id: str, policy: Policy, timeout: float | None = None):
+        self._engine = engine
+        self._id = id
+        self._policy = policy
+        self._logger = Logger(id)
+        self._deadline = engine.deadline(timeout)
+        self._mended: list[str] = []
+        self._recreated: Balancer | None = None
+
+    def run(self) -> Finding:
+        self._deadline = self._deadline.renewed()
+        try:
+            return self._converge()
+        except _Skip as skip:
+            if skip.leaving and (graph := self._recreated):
+                # We gave rows back to a load balancer whose deletion had already found none.
+                removal = Replace(graph=graph, removing=frozenset({graph.ref}))
+                reconcile(self._engine, self._id, removal, self._policy.mode, self._deadline)
+            if self._mended and not skip.leaving:
+                return Finding(self._id, Result.REPAIRED, tuple(self._mended))
+            return Finding(self._id, Result.SKIPPED, reason=str(skip))
+
+    def _converge(self) -> Finding:
+        seen = self._compare(self._read())
+        for _ in range(_ROUNDS):
+            if not seen.differences:
+                self._report_health(seen)
+                result = Result.REPAIRED if self._mended else Result.RIGHT
+                return Finding(self._id, result, tuple(self._mended))
+            earlier, rows = seen, self._read()
+            self._wait_for_commit(earlier.tree)
+            self._deadline = self._deadline.renewed()
+            seen = self._compare(rows)
+            if not seen.differences or seen.change.pending != earlier.change.pending:
+                continue
+            if self._policy.mode.write:
+                with contextlib.suppress(Overtaken):
+                    self._mend(seen, rows)
+                    seen = self._compare(self._read())
+            elif lasting := [each for each in seen.differences if each in earlier.differences]:
+                return Finding(self._id, Result.DIFFERENT, tuple(lasting))
+        raise _Skip("it keeps changing", leaving=False)
+
+    def _read(self) -> Rows:
+        def read() -> Rows:
+            self._engine.nb.catch_up(self._deadline)
+            return self._engine.nb.read(self._id)
+
+        return self._retry(read)
+
+    def _compare(self, rows: Rows) -> _Comparison:
+        engine, id, policy = self._engine, self._id, self._policy
+        tree = self._retry(partial(engine.octavia.status_tree, id, self._deadline))
+        if tree and (now := tree.stamp.provisioning).pending:
+            raise _Skip(f"it is {now}", leaving=now is Provisioning.PENDING_DELETE)
+        if tree and now is Provisioning.ERROR and not (rows or policy.revive):
+            raise _Skip("it is in ERROR, perhaps from a deletion", leaving=False)
+        fetch = partial(fetch_graph, engine.sockets, engine.neutron, engine.features, id)
+        if not (tree and (graph := self._retry(fetch))):
+            raise _Skip("Octavia has no such load balancer of this provider", leaving=True)
+        change = replacement(tree, graph, decode(id, rows), policy.call, revive=policy.revive)
+        plan = reconcile(engine, id, change, policy.mode.dry, self._deadline, snapshot=rows)
+        stuck = [
+            f"{r} is {tree.statuses[r].provisioning} in Octavia" for r in sorted(change.pending)
+        ]
+        if graph.ref in change.pending:
+            self._retry(partial(vip.require, engine.neutron, graph, self._deadline))
+        return _Comparison(tree, change, plan, (*plan.differences(), *stuck))
+
+    def _wait_for_commit(self, tree: StatusTree) -> None:
+        if not self._policy.mode.write:
+            return self._deadline.sleep(_SETTLE)
+        ref = Ref(Kind.BALANCER, self._id)
+        shown = tree.statuses[ref].operating or Operating.ONLINE
+        self._retry(partial(self._engine.statuses.barrier, self._id, shown))
+        return self._engine.statuses.correct(self._id, {ref: Status(None, shown)}, self._logger)
+
+    def _mend(self, seen: _Comparison, rows: Rows) -> None:
+        engine, id, change = self._engine, self._id, seen.change
+        self._recreated = self._recreated if rows else change.graph
+        plan = reconcile(engine, id, change, self._policy.mode, self._deadline, snapshot=rows)
+        self._mended += [each for each in seen.differences if each not in self._mended]
+        # No call has locked anything for us, so no provisioning status but a stuck one is touched.
+        stuck = change.pending | change.removes()
+        health = status.measured(plan.after) if plan.writes and plan.after else {}
+        report = {ref: Status(None, each) for ref, each in health.items()}
+        report |= {ref: each for ref, each in plan.statuses.items() if ref in stuck}
+
+        def is_due() -> bool:
+            return not stuck or engine.octavia.stamp(id, self._deadline) == seen.tree.stamp
+
+        with contextlib.suppress(Abandoned):
+            self._deliver(report, is_due)
+        if plan.facts.refusals:
+            raise ProviderError("; ".join(plan.facts.refusals.values()))
+
+    def _report_health(self, seen: _Comparison) -> None:
+        if self._policy.mode.write and seen.plan.after:
+            told = seen.tree.statuses
+            self._deliver(
+                {
+                    ref: Status(None, each)
+                    for ref, each in status.measured(seen.plan.after).items()
+                    if ref in told
+                    and told[ref].operating != each
+                    and told[ref].provisioning is Provisioning.ACTIVE
+                }
+            )
+
+    def _deliver(self, report: Report, is_due: Callable[[], bool] = lambda: True) -> None:
+        if report:
+            statuses = self._engine.statuses
+            statuses.deliver(
+                Delivery(self._id, report, is_due=is_due), self._deadline, self._logger
+            )
+            statuses.correct(self._id, report, self._logger)
+
+    def _retry(self, action: Callable[[], T]) -> T:
+        return retry(action, self._deadline, self._logger)
+
+
+def replacement(
+    tree: StatusTree, graph: Balancer, stored: Decoded, call: Call, *, revive: bool = False
+) -> Replace:
+    """The change that finishes whatever Octavia shows as pending."""
+    removing = tree.having(Provisioning.PENDING_DELETE)
+    pending = tree.pending | tree.having(Provisioning.ERROR) if revive else tree.pending
+    pending &= set(graph.refs())
+    # A call is about the deepest objects that it marks. Without a call, no listener is its subject.
+    deepest = next((kind for kind in Kind if any(ref.kind is kind for ref in pending)), None)
+    if deepest is Kind.LISTENER and not tree.stamp.provisioning.pending:
+        deepest = None
+    updating = tree.having(Provisioning.PENDING_UPDATE) & pending
+    bystanders = frozenset(ref for ref in updating if ref.kind is not deepest)
+    if not revive and graph.ref not in removing:
+        doomed = set(graph.refs()) - set(graph.without(removing).refs())
+        spared, whole = doomed | (pending - bystanders), not stored.damage
+        failed = status.left_out(graph, stored.balancer, tree.statuses, spared, whole=whole)
+        graph = graph.without(failed)
+    return Replace(
+        call=call, graph=graph, pending=pending, removing=removing, bystanders=bystanders
+    )

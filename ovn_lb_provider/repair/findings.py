@@ -1,0 +1,44 @@
+"""What a repair found, and how that is logged."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.logger import Logger
+from ovn_lb_provider.model.enums import StrEnum
+
+
+class Result(StrEnum):
+    RIGHT = "right"
+    DIFFERENT = "different"  # in a dry run
+    REPAIRED = "repaired"
+    SKIPPED = "skipped"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Finding:
+    id: str
+    result: Result
+    differences: tuple[str, ...] = ()
+    reason: str | None = None  # for skipping or failing
+
+    def log(self) -> None:
+        logger = Logger(self.id)
+        for difference in self.differences:
+            logger.warning("%s%s", difference, " (repaired)" * (self.result is Result.REPAIRED))
+        if self.result is Result.FAILED:
+            logger.error("could not be repaired: %s", self.reason)
+        elif self.reason:
+            logger.info("skipped: %s", self.reason)
+
+
+def failed(id: str, error: Exception) -> Finding:
+    if isinstance(error, ProviderError):
+        return Finding(id, Result.FAILED, reason=str(error))
+    Logger(id).failure("the repair failed", error)
+    return Finding(id, Result.FAILED, reason=repr(error))
+
+
+def tally(counts: Mapping[Result, int]) -> str:
+    return ", ".join(f"{count} {result}" for result, count in counts.items())

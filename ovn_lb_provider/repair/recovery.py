@@ -1,0 +1,144 @@
+"""Finishing operations whose worker has died.
+
+One of ours that is alive ends, or writes to its load balancer's record, within its deadline. So a
+load balancer that has stood still in ``PENDING_*`` for longer than that has been abandoned. The
+time is counted from when this agent first saw it so, never from Octavia's clock.
+
+ovn-octavia-provider has no deadline, and needs about 0.4 s for each member. So in case the worker
+is one of its, objects that come or go in the rows are a sign of life too, and a load balancer gets
+further time for each of its members.
+"""
+
+import time
+from collections.abc import Callable, Hashable, Mapping
+from functools import partial
+
+from oslo_log import log
+
+from ovn_lb_provider.clients.octavia import Stamp
+from ovn_lb_provider.engine import Engine, modes
+from ovn_lb_provider.engine.gather import fetch_graph
+from ovn_lb_provider.engine.meter import Meter
+from ovn_lb_provider.engine.reconcile import operate
+from ovn_lb_provider.layout.decode import decode
+from ovn_lb_provider.logger import Logger
+from ovn_lb_provider.model.calls import Call
+from ovn_lb_provider.model.changes import Replace
+from ovn_lb_provider.repair import sync
+from ovn_lb_provider.repair.balancer import MEND, Repair, replacement
+from ovn_lb_provider.retry import retry
+
+LOG = log.getLogger(__name__)
+
+
+class _Clocks:
+    """How long each load balancer has been seen in the same state."""
+
+    def __init__(self) -> None:
+        self._since: dict[str, tuple[Hashable, float]] = {}
+
+    def observe(self, states: Mapping[str, Hashable]) -> dict[str, float]:
+        now = time.monotonic()
+        self._since = {
+            id: old if (old := self._since.get(id)) and old[0] == state else (state, now)
+            for id, state in states.items()
+        }
+        return {id: now - since for id, (_, since) in self._since.items()}
+
+    def restart(self, id: str) -> None:
+        if seen := self._since.get(id):
+            self._since[id] = seen[0], time.monotonic()
+
+
+class Recovery:
+    def __init__(self, engine: Engine, meter: Meter) -> None:
+        self._meter = meter
+        self._engine = engine
+        self._balancers = _Clocks()
+        self._children = _Clocks()
+        self._pending: set[str] = set()
+        self._lingering: set[str] = set()
+        self._due_at: dict[str, float] = {}  # the age, for those that were found to be large
+        self._busy: set[str] = set()
+        self._credentials_checked = False
+        self._times_contended = 0
+
+    def is_timing(self, id: str) -> bool:
+        """Whether the load balancer has been pending in two polls running."""
+        return id in self._lingering
+
+    def poll(self) -> None:
+        engine, deadline = self._engine, self._engine.deadline()
+        if self._times_contended != engine.nb.times_contended:  # another may be in mid-recovery
+            self._times_contended, self._balancers = engine.nb.times_contended, _Clocks()
+        self._lingering = set()  # a failed poll must withhold nothing
+        if not self._credentials_checked and not engine.octavia.sees_all_projects(deadline):
+            LOG.error("Stuck load balancers will not be recovered: %s", sync.NARROW_CREDENTIALS)
+        self._credentials_checked = True
+        stamps = engine.octavia.pending(deadline)
+        self._lingering, self._pending = self._pending & stamps.keys(), set(stamps)
+        ages = self._balancers.observe({id: (stamps[id], self._objects(id)) for id in stamps})
+        self._meter.oldest_pending = max(ages.values(), default=0)
+        takeover = engine.timing.takeover
+        self._due_at = {k: v for k, v in self._due_at.copy().items() if ages.get(k, 0) >= takeover}
+        for id, age in ages.items():
+            if age >= self._due_at.get(id, takeover):
+                self._start(id, "recovery", partial(self._recover, id, stamps[id], age))
+
+    def poll_children(self) -> None:
+        """A lost report can leave a listener or a pool pending under an unlocked load balancer."""
+        engine = self._engine
+        pending = engine.octavia.pending_children(engine.deadline())
+        # The list does not name the provider, but only ours have rows.
+        ours = {id: each for id, each in pending.items() if engine.nb.read(id)}
+        for id, age in self._children.observe(ours).items():
+            if age >= engine.timing.poll * 5 and id not in self._pending:
+                self._start(id, "settle", partial(self._settle_children, id))
+
+    def _objects(self, id: str) -> Hashable:
+        stored = decode(id, self._engine.nb.read(id)).balancer
+        return stored and frozenset(stored.refs())
+
+    def _recover(self, id: str, stamp: Stamp, age: float) -> None:
+        """Nobody else can start a call on it, so this is an ordinary operation."""
+        engine, logger = self._engine, Logger(id)
+        if not (change := retry(partial(self._unfinished, id, stamp), engine.deadline(), logger)):
+            return
+        members = sum(1 for _ in change.graph.members())
+        if age < (due_at := engine.timing.takeover + members * engine.timing.per_member):
+            self._due_at[id] = due_at
+            return
+        logger.warning("taking over an operation that was left %s", stamp.provisioning)
+        with self._meter.work("recovery") as work:
+            if operate(engine, id, change, modes.RECOVERY, engine.deadline(), logger):
+                work.outcome = "done"
+            self._meter.recoveries[work.outcome] += 1
+            self._balancers.restart(id)  # an unlock that went unanswered may yet arrive
+
+    def _unfinished(self, id: str, stamp: Stamp) -> Replace | None:
+        engine = self._engine
+        tree = engine.octavia.status_tree(id, engine.deadline())
+        if not tree or tree.stamp != stamp:
+            return None
+        graph = fetch_graph(engine.sockets, engine.neutron, engine.features, id)
+        stored = decode(id, engine.nb.read(id))
+        return replacement(tree, graph, stored, Call.RECOVERY) if graph else None
+
+    def _settle_children(self, id: str) -> None:
+        finding = Repair(self._engine, id, MEND, self._engine.timing.look).run()
+        if finding.differences:
+            finding.log()
+
+    def _start(self, id: str, tag: str, job: Callable[[], None]) -> None:
+        def guarded() -> None:
+            try:
+                job()
+            except Exception as error:
+                Logger(id).failure("could not be recovered", error)
+                self._balancers.restart(id)
+            finally:
+                self._busy.discard(id)
+
+        if id not in self._busy:
+            self._busy.add(id)
+            self._engine.queue.submit(id, guarded, tag=tag)

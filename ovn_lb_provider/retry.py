@@ -1,0 +1,37 @@
+"""Waiting out an outage."""
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import tenacity
+
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.errors import Outage
+from ovn_lb_provider.logger import Logger
+
+T = TypeVar("T")
+
+_FIRST_PAUSE = 0.05
+_BACKOFF = tenacity.wait_exponential(_FIRST_PAUSE, max=1)
+_WORTH_A_WARNING = 6  # attempts, or a second and a half: a blip is no news
+
+
+def retry(action: Callable[[], T], deadline: Deadline, logger: Logger) -> T:
+    """Repeat the action while it meets an outage. No attempt starts after the deadline."""
+
+    def attempt() -> T:
+        deadline.allow(0)
+        return action()
+
+    def warn(state: tenacity.RetryCallState) -> None:
+        if state.attempt_number == _WORTH_A_WARNING and state.outcome:
+            logger.warning("waiting: %s", state.outcome.exception())
+
+    return tenacity.Retrying(
+        retry=tenacity.retry_if_exception_type(Outage),
+        wait=_BACKOFF,
+        stop=lambda state: deadline.left <= _BACKOFF(state) + _FIRST_PAUSE,
+        sleep=deadline.sleep,
+        before_sleep=warn,
+        reraise=True,
+    )(attempt)

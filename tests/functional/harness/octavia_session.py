@@ -1,0 +1,65 @@
+"""A request's context and its SQLAlchemy session, as Octavia has them when it calls a driver."""
+
+import contextlib
+
+import sqlalchemy
+from oslo_context import context
+from sqlalchemy import orm
+
+# Each connection is a new, empty database.
+_ENGINE = sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.pool.NullPool)
+_PARENTS = {"listener": "default_pool_id", "member": "pool_id"}
+
+
+def tables_of(records, lb_id):
+    ours = [record for record in records.values() if record["lb"] == lb_id]
+    return {
+        table: [(each["id"], each[parent]) for each in ours if each["kind"] == f"{table}s"]
+        for table, parent in _PARENTS.items()
+    }
+
+
+class Request(context.RequestContext):
+    """Becomes its thread's current one. Without ``session``, Octavia's insides have changed."""
+
+    def __init__(self, session=True, **fields):
+        super().__init__(**fields)
+        self.tables = None
+        self.followers = []  # told whether it committed
+        self.is_open = True
+        if session:
+            self.session = orm.Session(_ENGINE)
+            self.session.begin()
+
+    def fill(self, tables):
+        self.tables = tables
+        if tables and hasattr(self, "session"):
+            run = self.session.connection().exec_driver_sql
+            for table, rows in tables.items():
+                run(f"CREATE TABLE IF NOT EXISTS {table} (id, {_PARENTS[table]})")
+                if rows:
+                    run(f"INSERT INTO {table} VALUES (?, ?)", rows)
+
+    def end(self, committed):
+        self.is_open = False
+        if session := getattr(self, "session", None):
+            (session.commit if committed else session.rollback)()
+            session.close()
+        for follower in self.followers:
+            follower(committed)
+
+
+@contextlib.contextmanager
+def request(session):
+    opened = Request(session)
+    try:
+        yield opened
+    except BaseException:
+        opened.end(False)
+        raise
+    opened.end(True)
+
+
+def current():
+    found = context.get_current()
+    return found if isinstance(found, Request) and found.is_open else None
