@@ -54,8 +54,8 @@ OVN: list[cfg.Opt] = [
         "ovsdb_connection_timeout",
         default=180,
         min=1,
-        help="The longest wait, in seconds, for a database's first dump and for a transaction. "
-        "An operation also stops waiting at operation_timeout.",
+        help="The longest wait, in seconds, for a TLS handshake, for a database's first dump and "
+        "for a transaction. An operation also stops waiting at operation_timeout.",
     ),
     cfg.IntOpt(
         "ovsdb_retry_max_interval",

@@ -4,7 +4,7 @@
   provisioning status unlocks it, so that goes last and at most once.
 * Every earlier message ends with the load balancer's operating status. Writing it moves
   ``updated_at``, which tells the agent that the operation is alive.
-* Messages that cost Octavia seconds take turns, and never stand in the way of a cheap one.
+* Deletions cost Octavia seconds. They take turns, and never stand in the way of other messages.
 """
 
 import contextlib
@@ -30,7 +30,7 @@ _RECORDS = 2000
 _DELETIONS_TIMES_SIZE = 20_000
 _COSTLY = 0.25  # of a full message
 # The driver agent forks for each message, 50 times at most.
-_AT_ONCE, _COSTLY_AT_ONCE = 12, 2
+_AT_ONCE, _DELETING_AT_ONCE, _COSTLY_AT_ONCE = 12, 8, 2
 
 
 class Abandoned(ProviderError):
@@ -53,6 +53,7 @@ class StatusSender:
         self._nb = nb
         self._timing = timing
         self._any = threading.Semaphore(_AT_ONCE)
+        self._deleting = threading.Semaphore(_DELETING_AT_ONCE)
         self._costly = threading.Semaphore(_COSTLY_AT_ONCE)
 
     def deliver(self, delivery: Delivery, deadline: Deadline, logger: Logger) -> None:
@@ -99,7 +100,7 @@ class StatusSender:
         unlocks = any(r.kind is Kind.BALANCER and each.provisioning for r, each in message.items())
         while message:
             try:
-                with self._turn(deadline or Deadline(self._timing.work)):
+                with self._turn(message, deadline or Deadline(self._timing.work)):
                     return self._sockets.send(message)
             except Rejected as rejection:
                 # Rows can name a listener that Octavia deleted long ago.
@@ -132,13 +133,14 @@ class StatusSender:
                 told |= stale
 
     @contextlib.contextmanager
-    def _turn(self, deadline: Deadline) -> Iterator[None]:
-        if not self._any.acquire(timeout=deadline.allow(deadline.left)):
-            raise Outage("the driver agent is busy")
-        try:
+    def _turn(self, message: Report, deadline: Deadline) -> Iterator[None]:
+        deletes = any(each.provisioning is Provisioning.DELETED for each in message.values())
+        with contextlib.ExitStack() as held:
+            for limit in (self._deleting, self._any) if deletes else (self._any,):
+                if not limit.acquire(timeout=deadline.allow(deadline.left)):
+                    raise Outage("the driver agent is busy")
+                held.callback(limit.release)
             yield
-        finally:
-            self._any.release()
 
 
 def _messages(report: Report, size: int) -> Iterator[tuple[Report, float]]:

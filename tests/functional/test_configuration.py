@@ -163,7 +163,7 @@ def test_missing_credentials_are_reported_with_their_section(cloud, api, front):
     broken = api.but(driver=cloud.start_worker().driver)
     with pytest.raises(exceptions.DriverError) as raised:
         broken.create_member(lb.pools[0], server, subnet_id=None)
-    assert raised.value.user_fault_string == "An unknown driver error occurred."
+    assert raised.value.user_fault_string.startswith("Nothing was changed. Ask the")
     assert re.fullmatch(text.format("Neutron service"), raised.value.operator_fault_string)
 
 

@@ -6,6 +6,7 @@ import pytest
 from .harness import wait
 from .harness.layout import at, backends
 from .harness.octavia_models import service
+from .harness.octavia_session import act_early
 
 
 def test_deleting_one_failed_member_does_not_put_another_into_service(
@@ -42,6 +43,7 @@ def test_a_recovery_that_fails_leaves_the_parents_usable(
 
 def test_a_rolled_back_listener_can_be_created_again(cloud, api, ovn, octavia, front):
     def roll_back():
+        act_early()
         wait.until(lambda: ovn.vips(lb))
         raise InterruptedError
 

@@ -5,6 +5,7 @@ import pytest
 from .harness import config, wait
 from .harness.layout import mappings
 from .harness.octavia_models import service
+from .harness.octavia_session import act_early
 
 LONG_AGO = "2020-01-01T00:00:00Z"
 
@@ -84,6 +85,7 @@ def test_create_in_flight_is_no_orphan(cloud, api, ovn, front, own_port):
     runs = []
 
     def sync_during_the_commit():
+        act_early()
         wait.until(ovn.rows)
         runs.append(cloud.start_sync("--delete-orphans", operation_timeout=2))
         wait.until(lambda: cloud.is_done_or_waiting(runs[0]))

@@ -11,6 +11,7 @@ from .harness import ovsdb, wait
 from .harness.layout import at, backends
 from .harness.neutron import new_id
 from .harness.octavia_models import member, persistence, service
+from .harness.octavia_session import act_early
 
 
 def counts(run):
@@ -241,6 +242,7 @@ def test_call_that_octavia_has_yet_to_commit_is_not_undone(cloud, api, ovn, octa
     runs = []
 
     def sync_during_the_commit():
+        act_early()
         wait.until(lambda: second.address in repr(ovn.vips(lb)))
         runs.append(cloud.start_sync())
         wait.until(lambda: cloud.is_done_or_waiting(runs[0]))
@@ -259,6 +261,8 @@ def test_what_a_rolled_back_call_wrote_is_undone(cloud, api, ovn, front):
     before = ovn.snapshot(lb)
 
     def fail():
+        act_early()
+        wait.until(lambda: ovn.snapshot(lb) != before)
         raise ConnectionError("the commit failed")
 
     with pytest.raises(ConnectionError):

@@ -14,7 +14,7 @@ from ovn_lb_provider import engine
 from .harness import wait
 from .harness.layout import ADDRESSES_ONLY, FIVE_TUPLE
 from .harness.nb_proxy import nb_proxy
-from .harness.octavia_models import persistence, service
+from .harness.octavia_models import member, persistence, service
 
 LONGEST_OF_THE_REFERENCE = 107  # seconds, for the cascade delete of 250 members
 
@@ -51,7 +51,9 @@ def test_a_change_that_never_took_effect_moves_no_client(
 
 
 def test_recovery_outwaits_the_longest_operation_of_the_reference(cloud, api, octavia, front):
-    lb = api.create_lb(front, service(cloud.neutron.server(front)))
+    server = cloud.neutron.server(front)
+    members = [member(server, protocol_port=port) for port in range(8000, 8250)]
+    lb = api.create_lb(front, service(*members))
     deadline = 2
     scaled = LONGEST_OF_THE_REFERENCE * deadline / cfg.CONF.ovn.operation_timeout
     cloud.start_agent(operation_timeout=deadline)

@@ -98,14 +98,15 @@ def test_calls_may_alternate_between_workers(cloud, api, ovn, front):
         assert ovn.vips(lb) == {at(lb.vip_address): backends(server)}
 
 
-def test_building_the_driver_starts_and_opens_nothing(cloud):
+def test_building_the_driver_again_starts_and_opens_nothing(cloud, api, front):
     worker = cloud.start_worker()
-    before = worker.run(processes.usage)
+    api.but(driver=worker.driver).create_lb(front)
+    wait.quiet(lambda: worker.run(processes.usage), 0.3)
+    before, requests = worker.run(processes.usage), len(cloud.keystone.requests)
 
     worker.run(_build_driver)
 
-    assert worker.run(processes.usage) == before
-    assert cloud.keystone.requests == []
+    assert (worker.run(processes.usage), len(cloud.keystone.requests)) == (before, requests)
 
 
 def test_worker_forked_after_first_use_has_an_engine_of_its_own(cloud, api, ovn, front):

@@ -53,7 +53,7 @@ def _address(network: int, host: int) -> str:
 
 
 def _mac(network: int, host: int) -> str:
-    return f"fa:17:3e:{network.to_bytes(2).hex(':')}:{host:02x}"
+    return f"fa:17:3e:{network.to_bytes(2, 'big').hex(':')}:{host:02x}"
 
 
 def _network(n: int) -> Iterator[Json]:

@@ -8,7 +8,7 @@ from tools.chaos.storm import Storm
 from tools.cloud import host, lifecycle, settings
 from tools.cloud.shell import run_main, sh
 
-PATIENCE = 200  # seconds after the last restart; by default the agent takes over after 150
+PATIENCE = 120  # seconds after the last restart; by default the agent takes over after 80
 
 
 def main() -> int:

@@ -63,3 +63,8 @@ def request(session):
 def current():
     found = context.get_current()
     return found if isinstance(found, Request) and found.is_open else None
+
+
+def act_early():
+    """Have the open call take effect before its commit, as another provider's does."""
+    current().session.commit()
