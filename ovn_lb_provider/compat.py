@@ -1,7 +1,7 @@
 """Every use of a private name of ovs or ovsdbapp, and every difference between releases."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 from octavia_lib.api.drivers import exceptions
 from ovs import jsonrpc, timeval
@@ -10,6 +10,19 @@ from ovsdbapp.backend.ovs_idl import connection
 
 # An Octavia without it answers 500 with our text. Its other choice, 501, would blame an option.
 Conflict: Any = getattr(exceptions, "Conflict", exceptions.DriverError)
+
+T = TypeVar("T")
+
+
+class cached_property(Generic[T]):
+    """Before Python 3.12, the standard one makes all instances wait for each other."""
+
+    def __init__(self, method: Callable[[Any], T]) -> None:
+        self._method = method
+
+    def __get__(self, instance: object, _owner: type) -> T:
+        value = vars(instance)[self._method.__name__] = self._method(instance)
+        return value
 
 
 class Link(jsonrpc.Session):  # type: ignore[misc]

@@ -2,11 +2,11 @@
 
 import contextlib
 from collections.abc import Sequence
-from functools import cached_property
 
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.graph import Fields
 from ovn_lb_provider.clients.neutron import Subnet
+from ovn_lb_provider.compat import cached_property
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.driver import refusals
 from ovn_lb_provider.engine import Engine, gather

@@ -35,7 +35,9 @@ def submit(
             id, partial(operate, engine, id, change, mode, engine.deadline(), logger)
         )
 
-    if not transaction.when_over(enqueue, partial(logger.info, "%s was rolled back", change)):
+    rolled_back = partial(logger.info, "%s was rolled back", change)
+    in_doubt = partial(logger.info, "%s failed to commit, and is dropped", change)
+    if not transaction.when_over(enqueue, rolled_back, in_doubt):
         job = partial(_unwatched, engine, id, change, mode, engine.deadline(), logger)
         engine.queue.submit(id, job)
 

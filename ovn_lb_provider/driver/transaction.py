@@ -14,45 +14,61 @@ from sqlalchemy.orm import Session, SessionTransaction
 
 LOG = log.getLogger(__name__)
 
+_seen: set[tuple[str, str]] = set()  # the columns that are known to exist
 
-def when_over(committed: Callable[[], None], rolled_back: Callable[[], None]) -> bool:
-    """Have one of them called on the request's thread. Returns False if neither will be."""
+
+def when_over(
+    committed: Callable[[], None], rolled_back: Callable[[], None], in_doubt: Callable[[], None]
+) -> bool:
+    """Have one of them called on the request's thread. Returns False if none will be.
+
+    A commit that fails is in doubt: the server may have carried it out.
+    """
     if not (session := _session()):
         _warn_once("the open transaction")
         return False
     ours, outcome = session.get_transaction(), rolled_back
 
-    def after_commit(session: Session) -> None:
+    def advance(to: Callable[[], None], session: Session) -> None:
         nonlocal outcome
         if not session.in_nested_transaction():
-            outcome = committed
+            outcome = to
 
     def after_transaction_end(_: Session, transaction: SessionTransaction) -> None:
         if transaction is ours:
-            outcome()
+            try:
+                outcome()
+            except Exception:  # it would pass for a failure of the commit
+                LOG.exception("Could not act on the end of Octavia's transaction")
 
-    sqlalchemy.event.listen(session, "after_commit", after_commit)
+    sqlalchemy.event.listen(session, "before_commit", functools.partial(advance, in_doubt))
+    sqlalchemy.event.listen(session, "after_commit", functools.partial(advance, committed))
     sqlalchemy.event.listen(session, "after_transaction_end", after_transaction_end)
     return True
 
 
 def listener_ids(pool_id: str) -> frozenset[str] | None:
-    return _ids("SELECT id FROM listener WHERE default_pool_id = :id", pool_id)
+    return _ids("listener", "default_pool_id", pool_id)
 
 
 def member_ids(pool_id: str) -> frozenset[str] | None:
     """Those that the call deletes too. The get socket would load the whole graph to tell."""
-    return _ids("SELECT id FROM member WHERE pool_id = :id", pool_id)
+    return _ids("member", "pool_id", pool_id)
 
 
-def _ids(query: str, id: str) -> frozenset[str] | None:
+def _ids(table: str, column: str, value: str) -> frozenset[str] | None:
+    """A failed query must fail the call: after a deadlock, the server has rolled it back."""
     if not (session := _session()):
         return None
-    try:
-        return frozenset(session.scalars(sqlalchemy.text(query), {"id": id}))
-    except Exception:  # oslo.db raises classes of its own
-        _warn_once("the tables")
-        return None
+    if (table, column) not in _seen:
+        schema = sqlalchemy.inspect(session.connection())
+        columns = schema.get_columns(table) if schema.has_table(table) else []
+        if not {"id", column} <= {each["name"] for each in columns}:
+            _warn_once("the tables")
+            return None
+        _seen.add((table, column))
+    query = sqlalchemy.text(f"SELECT id FROM {table} WHERE {column} = :value")
+    return frozenset(session.scalars(query, {"value": value}))
 
 
 def _session() -> Session | None:

@@ -6,14 +6,12 @@ from functools import partial
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.driver import transaction
 from ovn_lb_provider.engine import Engine
+from ovn_lb_provider.engine.release import SWEEPS
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Operating
 from ovn_lb_provider.ports import vip
 from ovn_lb_provider.retry import retry
-
-# Seconds after a failed creation. Neutron may finish a request long after we stopped waiting.
-_SWEEPS = (0, 2, 10, 30, 120, 300)
 
 
 def create(
@@ -34,8 +32,9 @@ def create(
     except ProviderError:
         discard(engine, id, count, logger)
         raise
-    check = partial(engine.queue.submit, id, partial(_sweep_if_unowned, engine, id, count, logger))
-    if not transaction.when_over(lambda: None, check):
+    delete = partial(engine.queue.submit, id, partial(_delete, engine, id, count, logger))
+    check = partial(engine.queue.submit, id, partial(_delete_if_unowned, engine, id, count, logger))
+    if not transaction.when_over(lambda: None, delete, check):
         check()
     return grants
 
@@ -49,9 +48,7 @@ def discard(engine: Engine, id: str, count: int, logger: Logger) -> None:
         _sweep(engine, id, count, logger)
 
 
-def _sweep_if_unowned(engine: Engine, id: str, count: int, logger: Logger) -> None:
-    """A commit can fail for its client and yet take effect, so Octavia is asked."""
-
+def _delete_if_unowned(engine: Engine, id: str, count: int, logger: Logger) -> None:
     def exists() -> bool:
         engine.statuses.barrier(id, Operating.OFFLINE)
         return engine.sockets.balancer(id) is not None
@@ -64,7 +61,7 @@ def _sweep_if_unowned(engine: Engine, id: str, count: int, logger: Logger) -> No
 
 
 def _sweep(engine: Engine, id: str, count: int, logger: Logger) -> None:
-    for delay in _SWEEPS:
+    for delay in (0, *SWEEPS):
         engine.queue.submit(id, partial(_delete, engine, id, count, logger), delay=delay)
 
 

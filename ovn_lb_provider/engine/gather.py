@@ -3,24 +3,24 @@
 Nothing here changes anything.
 """
 
-import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
-from functools import cached_property
 
-from ovn_lb_provider.clients import graph, rest
+from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.neutron import Neutron
 from ovn_lb_provider.clients.sockets import Sockets
+from ovn_lb_provider.compat import cached_property
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine.modes import Mode, Recheck
 from ovn_lb_provider.engine.process import Engine
-from ovn_lb_provider.errors import ConfigError
+from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.layout import keys, plan, probes, spread
 from ovn_lb_provider.layout.decode import Decoded
 from ovn_lb_provider.layout.facts import Facts
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.layout.surroundings import Surroundings, Topology
+from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import health
 from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Ref
 from ovn_lb_provider.model.changes import Change
@@ -89,10 +89,14 @@ class Gatherer:
     @cached_property
     def _statuses(self) -> Report:
         """The graph does not say what is in ERROR. Calls must work without the REST API too."""
-        with contextlib.suppress(ConfigError, rest.Refused):
-            if tree := self._engine.octavia.status_tree(self._id, self._deadline):
-                return tree.statuses
-        return {}
+        engine = self._engine
+        briefly = engine.deadline(self._deadline.allow(engine.timing.request))
+        try:
+            tree = engine.octavia.status_tree(self._id, briefly)
+        except ProviderError as error:
+            Logger(self._id).warning("rebuilding its objects in ERROR too: %s", error)
+            return {}
+        return tree.statuses if tree else {}
 
     def _topology(
         self, rows: Rows, balancer: Balancer, members: list[Member], *, ask: bool

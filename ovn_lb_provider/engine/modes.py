@@ -26,6 +26,8 @@ class Mode:
     confirm: bool
     # Wait out an outage until the deadline.
     wait: bool
+    # Fail if loans cannot be given back, instead of trying later: the process is about to exit.
+    wait_for_release: bool
     # An outage that outlasts the deadline ends in ERROR, instead of in another try later.
     blame_outage: bool
     # Report the plan's statuses, which unlocks the load balancer.
@@ -41,15 +43,15 @@ class Mode:
 Y, N = True, False
 
 # fmt: off
-#               rebuild            read    apply          blame
-#               |  ask_neutron     probes  options  wait  outage
-#               |  |                 |     |  confirm  |  |  unlock
-CALL     = Mode(Y, Recheck.NEW,      N,    Y, Y,       Y, Y, Y)  # a driver call
-FAILOVER = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, Y, Y)
-RECOVERY = Mode(Y, Recheck.NEW,      N,    Y, Y,       Y, N, Y)  # a call whose worker has died
-SYNC     = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, N, N)  # also the audit, and show
-MEND     = Mode(Y, Recheck.ALL,      N,    N, Y,       Y, N, N)  # the agent's own repairs
-GLANCE   = Mode(N, Recheck.NOBODY,   Y,    N, N,       N, N, N)  # an event
-INQUIRY  = Mode(N, Recheck.SUSPECTS, Y,    N, N,       N, N, N)  # what a glance left open
-REMAP    = Mode(N, Recheck.ALL,      N,    N, N,       N, N, N)  # its probe port has gone
+#               rebuild            read    apply          wait for release
+#               |  ask_neutron     probes  options  wait  |  blame outage
+#               |  |                 |     |  confirm  |  |  |  unlock
+CALL     = Mode(Y, Recheck.NEW,      N,    Y, Y,       Y, N, Y, Y)  # a driver call
+FAILOVER = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, N, Y, Y)
+RECOVERY = Mode(Y, Recheck.NEW,      N,    Y, Y,       Y, N, N, Y)  # a call whose worker has died
+SYNC     = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, Y, N, N)  # also the audit, and show
+MEND     = Mode(Y, Recheck.ALL,      N,    N, Y,       Y, N, N, N)  # the agent's own repairs
+GLANCE   = Mode(N, Recheck.NOBODY,   Y,    N, N,       N, N, N, N)  # an event
+INQUIRY  = Mode(N, Recheck.SUSPECTS, Y,    N, N,       N, N, N, N)  # what a glance left open
+REMAP    = Mode(N, Recheck.ALL,      N,    N, N,       N, N, N, N)  # its probe port has gone
 # fmt: on

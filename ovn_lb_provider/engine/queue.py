@@ -21,6 +21,8 @@ LOG = log.getLogger(__name__)
 
 T = TypeVar("T")
 
+_NEXT_TRY = 0.2  # seconds, when the process may start no further thread
+
 
 @dataclass(eq=False, slots=True)
 class _Job:
@@ -46,7 +48,7 @@ class Queue:
         self._running: Counter[str | None] = Counter()
         self._unstarted: dict[tuple[Hashable, str | None], _Job] = {}
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
-        self._exiting = self._closed = False
+        self._exiting = self._closed = self._short_of_threads = False
         self._timer = threading.Thread(target=self._keep_time, name="ovn-timer", daemon=True)
 
     def start(self) -> None:
@@ -121,11 +123,27 @@ class Queue:
                     job = heapq.heappop(self._timeline)[2]
                     self._ready.setdefault(job.tag, deque()).append(job)
                 self._start_threads()
-                self._timeline_changed.wait(self._timeline[0][0] - now if self._timeline else None)
+                pause = self._timeline[0][0] - now if self._timeline else None
+                self._timeline_changed.wait(_NEXT_TRY if self._short_of_threads else pause)
 
     def _start_threads(self) -> None:
+        was_short, self._short_of_threads = self._short_of_threads, False
         while not self._exiting and (job := self._take()):
-            threading.Thread(target=self._work, args=[job], name="ovn-worker", daemon=True).start()
+            try:
+                threading.Thread(None, self._work, "ovn-worker", [job], daemon=True).start()
+            except RuntimeError as error:
+                if not was_short:
+                    LOG.warning("Work must wait: %s", error)
+                self._free(job)
+                self._ready[job.tag].appendleft(job)
+                self._short_of_threads = True
+                self._timeline_changed.notify()
+                return
+
+    def _free(self, job: _Job) -> None:
+        self._running[job.tag] -= 1
+        for waiting in reversed(self._behind.pop(job.key)):
+            self._ready[waiting.tag].appendleft(waiting)
 
     def _take(self) -> _Job | None:
         for tag, jobs in self._ready.items():
@@ -149,9 +167,7 @@ class Queue:
             except Exception:
                 LOG.exception("A job for %s failed", job.key)
             with self._lock:
-                self._running[job.tag] -= 1
-                for waiting in reversed(self._behind.pop(job.key)):
-                    self._ready[waiting.tag].appendleft(waiting)
+                self._free(job)
                 job = self._take()
                 self._start_threads()
                 self._job_ended.notify_all()

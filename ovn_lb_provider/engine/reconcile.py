@@ -26,7 +26,7 @@ from ovn_lb_provider.engine import modes, unlock
 from ovn_lb_provider.engine.gather import Gatherer
 from ovn_lb_provider.engine.modes import Mode
 from ovn_lb_provider.engine.process import Engine
-from ovn_lb_provider.engine.release import Releaser
+from ovn_lb_provider.engine.release import SWEEPS, Releaser
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.layout.backends import CROWDED
 from ovn_lb_provider.layout.decode import decode
@@ -110,7 +110,8 @@ class _Reconcile:
             if self._mode.write:
                 self._release(done)
         except Exception as error:
-            releaser(self._engine).later(self._id, self._reserved)
+            for delay in SWEEPS:
+                releaser(self._engine).later(self._id, self._reserved, delay)
             if self._mode.unlock:
                 self._report_failure(error)
             raise
@@ -170,12 +171,15 @@ class _Reconcile:
     def _release(self, done: Plan) -> None:
         engine, id = self._engine, self._id
         loans = done.release | (self._reserved - done.loans)
+        relied_on = [port.id for port in done.facts.probe_ports.values()]
         if (gone := done.before) and not done.after:
             # Once it is DELETED nobody can ask again, so a deletion fails with its ports.
             self._waiting(partial(releaser(engine).now, id, loans, self._deadline))
             self._waiting(partial(vip.delete, engine.neutron, gone, self._deadline))
-        elif loans or done.facts.probe_ports:
-            releaser(engine).soon(id, loans, [port.id for port in done.facts.probe_ports.values()])
+        elif self._mode.wait_for_release:
+            self._waiting(partial(releaser(engine).now, id, loans, self._deadline, relied_on))
+        elif loans or relied_on:
+            releaser(engine).soon(id, loans, relied_on)
 
     def _report_failure(self, error: Exception) -> None:
         """ERROR must not be shown for what may be serving, so some failures are the agent's."""

@@ -9,13 +9,14 @@ from functools import partial
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine.process import Engine
-from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.layout.plan import Loans
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.ports import probe
 
 _PAUSES = (1, 2, 4, 8, 15, 30, 60, 120, 240, 480)
+# Seconds after a failed creation. Neutron may finish a request long after we stopped waiting.
+SWEEPS = (2, 10, 30, 120, 300)
 
 
 class Releaser:
@@ -62,7 +63,7 @@ class Releaser:
     ) -> None:
         try:
             action()
-        except ProviderError as error:
+        except Exception as error:
             if failures == len(_PAUSES):
                 Logger(id).failure(f"gave up on the {tag} of its ports; run a sync", error)
                 return

@@ -20,6 +20,7 @@ from ovn_lb_provider.model import health, status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
 from ovn_lb_provider.model.calls import Action
 from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.model.health import Findings
 
 
 @dataclass(frozen=True)
@@ -95,7 +96,7 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
         reserve = {id: port for id, port in probing.sourceless.items() if id not in settled}
         after = health.assess(after, probing.findings)
         if probing.refused:
-            after = _without_refused(stored.balancer, change, after, probing.refused, facts)
+            after = _without_refused(stored.balancer, change, after, probing.refused)
     return Plan(
         change,
         stored,
@@ -151,20 +152,18 @@ def _rebuilt(graph: Balancer, stored: Balancer | None, change: Change) -> Balanc
 
 
 def _without_refused(
-    stored: Balancer | None, change: Change, after: Balancer, refused: frozenset[str], facts: Facts
+    stored: Balancer | None, change: Change, after: Balancer, refused: frozenset[str]
 ) -> Balancer:
     """A new member that cannot be probed fails, and stays out. An old one waits for the agent."""
-    subjects = set(change.subjects())
     for pool in after.pools.values():
         old = stored and stored.pools.get(pool.id)
-        starts = pool.monitor and Ref(Kind.MONITOR, pool.monitor.id) in subjects
-        members = pool.members.values()
-        cause = next((facts.refusals[m.subnet_id] for m in members if m.id in refused), None)
-        # A monitor that can probe nobody would only stop a pool that serves, so it fails instead.
-        if cause and starts and old and not old.monitored and not any(m.probe for m in members):
-            raise ProviderError(cause)
+        blind = refused & pool.members.keys() and not any(m.probe for m in pool.members.values())
+        # A monitor that can probe nobody would only stop a pool that serves, so it stays out.
+        if blind and old and not old.monitored:
+            after = health.assess(after.with_pools(replace(pool, monitor=old.monitor)), Findings())
+            refused -= pool.members.keys()
     held = set(stored.refs()) if stored else set()
-    return after.without({Ref(Kind.MEMBER, id) for id in refused} & subjects - held)
+    return after.without({Ref(Kind.MEMBER, id) for id in refused} & set(change.subjects()) - held)
 
 
 def _no_longer_needed(

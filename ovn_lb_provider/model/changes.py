@@ -150,17 +150,16 @@ class PutListener(Change):
     def subjects(self) -> list[Ref]:
         return [Ref(Kind.LISTENER, self.listener.id)]
 
-    def applies_to(self, balancer: Balancer) -> bool:
-        return self.listener.pool_id in (None, *balancer.pools)
-
     def fits(self, balancer: Balancer) -> bool:
         new = self.listener
         # Octavia admits one listener to a port, so another there is one that it has forgotten.
         ports = {x.port for x in balancer.part(new.protocol).listeners.values() if x.id != new.id}
-        return new.port not in ports and self.applies_to(balancer)
+        return new.port not in ports and new.pool_id in (None, *balancer.pools)
 
     def apply(self, balancer: Balancer) -> Balancer:
-        return balancer.with_listener(self.listener)
+        """Octavia still names a pool whose creation failed."""
+        pool_id = self.listener.pool_id if self.listener.pool_id in balancer.pools else None
+        return balancer.with_listener(replace(self.listener, pool_id=pool_id))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -105,11 +105,13 @@ class Repair:
             self._wait_for_commit(earlier.tree)
             self._deadline = self._deadline.renewed()
             seen = self._compare(rows)
+            self._deadline = self._deadline.renewed()
             if not seen.differences or seen.change.pending != earlier.change.pending:
                 continue
             if self._policy.mode.write:
                 with contextlib.suppress(Overtaken):
                     self._mend(seen, rows)
+                    self._deadline = self._deadline.renewed()
                     seen = self._compare(self._read())
             elif lasting := [each for each in seen.differences if each in earlier.differences]:
                 return Finding(self._id, Result.DIFFERENT, tuple(lasting))
@@ -163,8 +165,10 @@ class Repair:
         def is_due() -> bool:
             return not stuck or engine.octavia.stamp(id, self._deadline) == seen.tree.stamp
 
+        self._deadline = self._deadline.renewed()
         with contextlib.suppress(Abandoned):
-            self._deliver(report, is_due)
+            if self._retry(is_due):  # a long report has parts before the last
+                self._deliver(report, is_due)
         if plan.facts.refusals:
             raise ProviderError("; ".join(plan.facts.refusals.values()))
 

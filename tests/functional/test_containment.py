@@ -187,9 +187,45 @@ def test_neutron_failing_after_the_write_fails_no_member(
     assert serving(ovn, lb) == backends(first, second)
 
 
+def test_a_probe_port_that_neutron_makes_too_late_is_deleted(cloud, api, octavia, front, back):
+    lb = api.create_lb(front, service(cloud.neutron.server(front), monitor={}))
+    before = cloud.provider_ports()
+    cloud.configure(operation_timeout=1, request_timeout=1)
+
+    with cloud.neutron_api.fault("hang", "POST"):
+        member = api.create_member(lb.pools[0], cloud.neutron.server(back))
+        requests = cloud.neutron_api.count("GET")
+        wait.until(lambda: cloud.neutron_api.count("GET") > requests)  # the first sweep
+    wait.until(lambda: cloud.provider_ports() != before)
+
+    assert provisioning(octavia, member) == ["ERROR"]
+    wait.becomes(cloud.provider_ports, before)
+
+
+def test_a_rebuild_does_not_depend_on_the_rest_api(cloud, api, ovn, octavia, front):
+    web = cloud.neutron.server(front)
+    lb = api.create_lb(front, service(web))
+    ovn.erase(lb)
+    cloud.configure(operation_timeout=DEADLINE)
+
+    with cloud.octavia_rest.fault("fail"):
+        api.update(lb, name="renamed")
+
+    assert (octavia.provisioning(lb), serving(ovn, lb)) == ({"ACTIVE"}, backends(web))
+
+
+def test_a_sync_that_cannot_give_back_a_port_fails(cloud, api, octavia, front):
+    lb = api.create_lb(front, service(cloud.neutron.server(front), monitor={}))
+    octavia.write(lb.monitors[0].id, admin_state_up=False)
+
+    with cloud.neutron_api.fault("fail", "DELETE", status=403):
+        assert cloud.sync().code == 1
+
+
 @contextlib.contextmanager
 def only_the_agent_can_finish(cloud, method, status=503):
     cloud.start_agent(operation_timeout=DEADLINE)
+    wait.until(lambda: cloud.octavia_rest.count(path="/loadbalancers$") > 3)  # past its first look
     cloud.configure(operation_timeout=DEADLINE)
     with cloud.neutron_api.fault("fail", method, status=status) as outage:
         yield

@@ -6,7 +6,6 @@ import pytest
 from .harness import wait
 from .harness.layout import at, backends
 from .harness.octavia_models import service
-from .harness.octavia_session import act_early
 
 
 def test_deleting_one_failed_member_does_not_put_another_into_service(
@@ -41,16 +40,10 @@ def test_a_recovery_that_fails_leaves_the_parents_usable(
     assert found == [member_status, "ACTIVE", "ACTIVE", "ACTIVE"]
 
 
-def test_a_rolled_back_listener_can_be_created_again(cloud, api, ovn, octavia, front):
-    def roll_back():
-        act_early()
-        wait.until(lambda: ovn.vips(lb))
-        raise InterruptedError
-
-    cloud.configure(request_timeout=2)
-    lb = api.create_lb(front, service(cloud.neutron.server(front), ports=(), monitor={}))
-    with pytest.raises(InterruptedError):
-        api.but(before_commit=roll_back).create_listener(lb, lb.pools[0], protocol_port=80)
+def test_a_listener_that_octavia_has_forgotten_gives_up_its_port(cloud, api, ovn, octavia, front):
+    """Other providers leave one behind when its creation is rolled back."""
+    lb = api.create_lb(front, service(cloud.neutron.server(front), monitor={}))
+    octavia.report("listeners", {"id": lb.listeners[0].id, "provisioning_status": "DELETED"})
 
     listener = api.create_listener(lb, lb.pools[0], protocol_port=80)
 

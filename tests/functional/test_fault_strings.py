@@ -44,7 +44,9 @@ def test_a_service_in_trouble(cloud, api, front, name, trouble, call):
         elif trouble == "hang":
             stack.enter_context(troubled.fault("hang"))
         else:
-            stack.enter_context(troubled.fault("fail", status=trouble))
+            # A real Keystone refuses tokens, never its version document.
+            method = "POST" if name == "keystone" else None
+            stack.enter_context(troubled.fault("fail", method, status=trouble))
         with pytest.raises(exceptions.DriverError) as raised:
             if call == "member":  # without a subnet, so Neutron is asked for the VIP's
                 api.create_member(lb.pools[0], server, subnet_id=None)

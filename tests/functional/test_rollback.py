@@ -5,8 +5,10 @@ import time
 from types import SimpleNamespace
 
 import pytest
+import sqlalchemy
+from octavia_lib.api.drivers import exceptions
 
-from .harness import wait
+from .harness import octavia_session, wait
 from .harness.calls import CALLS, scene
 from .harness.layout import at, backends
 from .harness.octavia_models import service
@@ -111,6 +113,38 @@ def test_a_rolled_back_create_gives_back_its_vip_ports(
 
     wait.becomes(remains, (ports, []), timeout=15)
     wait.stays(remains, (ports, []), MOMENT)
+
+
+def test_a_commit_that_only_seems_to_fail_keeps_its_vip_port(cloud, front):
+    def lose_the_answer():
+        connection = octavia_session.current().session.connection()
+        sqlalchemy.event.listen(connection, "commit", fail_to_commit)
+
+    with pytest.raises(CommitError):
+        cloud.api.but(before_commit=lose_the_answer).create_lb(front)
+
+    (id,) = cloud.octavia.view()
+    wait.until(lambda: cloud.sockets.gets)
+    wait.stays(cloud.provider_ports, [f"ovn-lb-vip-{id}"], MOMENT)
+
+
+def test_a_deadlock_in_our_own_query_fails_the_call(cloud, ovn, front):
+    """The server has then rolled the call back, and Octavia would commit nothing."""
+    first, second = cloud.neutron.servers(front, 2)
+    lb = cloud.api.create_lb(front, service(first))
+
+    def deadlock(_connection, _cursor, statement, *_):
+        if statement.startswith("SELECT id FROM"):
+            raise CommitError
+
+    sqlalchemy.event.listen(sqlalchemy.engine.Engine, "before_cursor_execute", deadlock)
+    try:
+        with pytest.raises(exceptions.DriverError):
+            cloud.api.create_member(lb.pools[0], second)
+    finally:
+        sqlalchemy.event.remove(sqlalchemy.engine.Engine, "before_cursor_execute", deadlock)
+
+    wait.stays(lambda: ovn.vips(lb), {at(lb.vip_address): backends(first)}, MOMENT)
 
 
 def test_a_slow_commit_is_not_taken_for_a_rollback(cloud, api, ovn, front):

@@ -4,10 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.model.balancer import Algorithm, Kind, Operating, Ref
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import (
+    Failover,
+    PutListener,
     PutMember,
     PutMonitor,
     PutPool,
@@ -62,8 +63,32 @@ def test_a_monitor_fails_only_if_it_could_probe_nobody():
     assert set(provisioning(plan).values()) == {"ACTIVE"}
     assert plan.statuses[Ref(Kind.MEMBER, "web3")].operating == "ERROR"
 
-    with pytest.raises(ProviderError, match="it is full"):
-        planned(build(balancer(listener("l", "p"), pool("p", WEB3))), start, **FULL)
+    plan = planned(build(balancer(listener("l", "p"), pool("p", WEB3))), start, **FULL)
+    assert provisioning(plan) == {"hm": "ERROR"} | dict.fromkeys(["p", "l", "lb"], "ACTIVE")
+    assert not plan.writes
+
+
+@pytest.mark.parametrize("repair", ["failover", "sync"])
+def test_a_repair_starts_no_monitor_that_would_stop_its_pool(repair):
+    rows = build(balancer(listener("l", "p"), pool("p", WEB3)))
+    graph = balancer(listener("l", "p"), pool("p", WEB3, monitor=monitor()))
+    change = Failover(id="lb") if repair == "failover" else Replace(graph=graph)
+
+    plan = planned(rows, change, graph=graph, rebuild=True, **FULL)
+
+    assert not plan.writes
+    assert "hm" not in provisioning(plan)
+
+
+def test_a_failed_pool_fails_no_call_on_its_listener():
+    rows = build(balancer(listener("l", None)))
+    told = {Ref(Kind.POOL, "p"): Status(Provisioning.ERROR)}
+    disable = PutListener(listener=replace(PLAIN.listeners["l"], enabled=False))
+
+    plan = planned(rows, disable, graph=PLAIN, rebuild=True, statuses=told)
+
+    assert provisioning(plan) == {"l": "ACTIVE", "lb": "ACTIVE"}
+    assert (plan.after.pools, plan.after.listeners["l"].enabled) == ({}, False)
 
 
 def test_a_listener_that_only_octavia_has_ends_in_error_again():

@@ -84,6 +84,19 @@ def test_a_job_that_raises_does_not_block_its_key(queue):
     assert queue.future("a", lambda: "next").result(30) == "next"
 
 
+def test_jobs_wait_in_order_while_no_thread_can_be_started(queue):
+    log = []
+    usual = threading.stack_size(2**60)
+    try:
+        queue.submit("a", note(log, "first"))
+        last = queue.future("a", note(log, "second"))
+    finally:
+        threading.stack_size(usual)
+
+    last.result(10)
+    assert log == ["first", "second"]
+
+
 def test_closing_cancels_what_has_not_started(queue, gate):
     queue.submit("a", gate.wait)
     waiting = queue.future("a", print)

@@ -43,8 +43,8 @@ class Request(context.RequestContext):
     def end(self, committed):
         self.is_open = False
         if session := getattr(self, "session", None):
-            (session.commit if committed else session.rollback)()
-            session.close()
+            with session:
+                (session.commit if committed else session.rollback)()
         for follower in self.followers:
             follower(committed)
 
