@@ -126,7 +126,8 @@ def room_for_one_port(cloud: Cloud, admin: Cloud) -> Iterator[None]:
 
 class TestWhatTheAgentFinishes:
     @pytest.fixture(scope="class", autouse=True)
-    def _quick_agent(self) -> Iterator[None]:
+    @classmethod
+    def _quick_agent(cls) -> Iterator[None]:
         with faults.configured(faults.AGENT, "ovn", operation_timeout=5):
             yield
 
