@@ -6,6 +6,7 @@ import pytest
 
 from tests.e2e.world import World, probed, reaches, shows
 from tools.client import ApiError, Cloud, LoadBalancer, eventually, faults, ovsdb, specs, stays
+from tools.cloud.settings import LOGS
 
 MOMENT = 0.3  # long enough for a provider that does not wait for the commit to have acted
 UNSTORABLE = "\N{GRINNING FACE}"  # four bytes in UTF-8; Octavia's columns take three
@@ -134,3 +135,14 @@ def test_the_next_call_works(world: World, lb: LoadBalancer, rolled_back: Check)
 
     add()
     reaches(lb.vip, world.web3, source=world.near, port=83)
+
+
+def test_the_provider_can_watch_this_octavias_transaction(
+    world: World, lb: LoadBalancer, rolled_back: Check
+) -> None:
+    """It relies on Octavia's insides, and its slower way would pass the other tests too."""
+    rolled_back(lambda: lb.set_members("web", specs.member(world.web1)))
+
+    log = (LOGS / "octavia-api.log").read_text()
+    assert f"members of pool {lb.id_of('web')} was rolled back" in log
+    assert "in this Octavia, so calls take a little longer" not in log
