@@ -110,8 +110,7 @@ class _Reconcile:
             if self._mode.write:
                 self._release(done)
         except Exception as error:
-            for delay in SWEEPS:
-                releaser(self._engine).later(self._id, self._reserved, delay)
+            self._sweep()
             if self._mode.unlock:
                 self._report_failure(error)
             raise
@@ -180,6 +179,12 @@ class _Reconcile:
             self._waiting(partial(releaser(engine).now, id, loans, self._deadline, relied_on))
         elif loans or relied_on:
             releaser(engine).soon(id, loans, relied_on)
+
+    def _sweep(self) -> None:
+        """A write without an answer may have ended a probe port's use. One in use is kept."""
+        doubtful = self._unanswered.release.probe_subnets if self._unanswered else frozenset()
+        for delay in SWEEPS:
+            releaser(self._engine).later(self._id, self._reserved | Loans(doubtful), delay)
 
     def _report_failure(self, error: Exception) -> None:
         """ERROR must not be shown for what may be serving, so some failures are the agent's."""

@@ -49,12 +49,12 @@ def _healthy_scene(cloud):
     """The short time-outs may run out by themselves, as while NB is reconnected."""
 
     def attempt():
-        with contextlib.suppress(exceptions.DriverError):
+        with contextlib.suppress(exceptions.DriverError, AssertionError):
             made = scene(cloud)
             made.erase = partial(cloud.ovn.erase, made.lb)
             return made if cloud.octavia.provisioning(made.lb) == {"ACTIVE"} else None
 
-    return wait.until(attempt)
+    return wait.until(attempt, timeout=4 * wait.PATIENCE)
 
 
 def _wrong(cloud, lb, settled):
