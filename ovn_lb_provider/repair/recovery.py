@@ -16,6 +16,7 @@ from functools import partial
 from oslo_log import log
 
 from ovn_lb_provider.clients.octavia import Stamp
+from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine, modes
 from ovn_lb_provider.engine.gather import fetch_graph
 from ovn_lb_provider.engine.meter import Meter
@@ -71,11 +72,12 @@ class Recovery:
         engine, deadline = self._engine, self._engine.deadline()
         if self._times_contended != engine.nb.times_contended:  # another may be in mid-recovery
             self._times_contended, self._balancers = engine.nb.times_contended, _Clocks()
-        self._lingering = set()  # a failed poll must withhold nothing
-        if not self._credentials_checked and not engine.octavia.sees_all_projects(deadline):
-            LOG.error("Stuck load balancers will not be recovered: %s", sync.NARROW_CREDENTIALS)
-        self._credentials_checked = True
-        stamps = engine.octavia.pending(deadline)
+        try:
+            self._check_credentials(deadline)
+            stamps = engine.octavia.pending(deadline)
+        except Exception:
+            self._lingering = set()  # a failed poll must withhold nothing
+            raise
         self._lingering, self._pending = self._pending & stamps.keys(), set(stamps)
         ages = self._balancers.observe({id: (stamps[id], self._objects(id)) for id in stamps})
         self._meter.oldest_pending = max(ages.values(), default=0)
@@ -94,6 +96,11 @@ class Recovery:
         for id, age in self._children.observe(ours).items():
             if age >= engine.timing.poll * 5 and id not in self._pending:
                 self._start(id, "settle", partial(self._settle_children, id))
+
+    def _check_credentials(self, deadline: Deadline) -> None:
+        if not self._credentials_checked and not self._engine.octavia.sees_all_projects(deadline):
+            LOG.error("Stuck load balancers will not be recovered: %s", sync.NARROW_CREDENTIALS)
+        self._credentials_checked = True
 
     def _objects(self, id: str) -> Hashable:
         stored = decode(id, self._engine.nb.read(id)).balancer
