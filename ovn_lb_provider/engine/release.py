@@ -14,7 +14,7 @@ from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.ports import probe
 
-_PAUSES = (1, 2, 4, 8, 15, 30, 60, 120, 240, 480)
+PAUSES = (1, 2, 4, 8, 15, 30, 60, 120, 240, 480)
 # Seconds after a failed creation. Neutron may finish a request long after we stopped waiting.
 SWEEPS = (2, 10, 30, 120, 300)
 
@@ -42,7 +42,7 @@ class Releaser:
         """Now if Neutron allows. Further tries stand in no load balancer's line."""
         self._persist(id, object(), "release", partial(self._briefly, id, loans, relied_on))
 
-    def later(self, id: str, loans: Loans, delay: float = _PAUSES[0]) -> None:
+    def later(self, id: str, loans: Loans, delay: float = PAUSES[0]) -> None:
         if loans:
             job = partial(self.soon, id, loans, ())
             self._engine.queue.submit(object(), job, delay=delay, tag="release")
@@ -64,10 +64,10 @@ class Releaser:
         try:
             action()
         except Exception as error:
-            if failures == len(_PAUSES):
+            if failures == len(PAUSES):
                 Logger(id).failure(f"gave up on the {tag} of its ports; run a sync", error)
                 return
             if not failures:
                 Logger(id).warning("the %s of its ports must wait: %s", tag, error)
             again = partial(self._persist, id, key, tag, action, failures + 1)
-            self._engine.queue.submit(key, again, delay=_PAUSES[failures], tag=tag)
+            self._engine.queue.submit(key, again, delay=PAUSES[failures], tag=tag)

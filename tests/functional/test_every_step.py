@@ -18,6 +18,8 @@ from types import SimpleNamespace
 import pytest
 from octavia_lib.api.drivers import driver_lib, exceptions
 
+from ovn_lb_provider.engine import release
+
 from .harness import traffic, wait
 from .harness.calls import CALLS, scene
 from .harness.cloud import Cloud
@@ -171,6 +173,8 @@ def _spoil_every_step(cloud, faults, call):
 def _in_a_cloud_of_its_own(call, log):
     # octavia-lib waits 30 s even for a socket that has hung up.
     driver_lib.DRIVER_AGENT_TIMEOUT = driver_lib.SOCKET_TIMEOUT = REQUEST
+    # A release that is tried again meets the next faults, and would back off for minutes.
+    release.PAUSES = (1, 2, *[4] * 100)
     with contextlib.ExitStack() as stack:
         stream = stack.enter_context(log.open("w"))
         stack.enter_context(contextlib.redirect_stdout(stream))

@@ -89,7 +89,10 @@ def test_a_late_worker_does_not_revive_a_deleted_load_balancer(
             go_on.wait()
 
     with nb_proxy(cloud) as proxy, contextlib.ExitStack() as stack:
-        worker = cloud.start_worker(ovn_nb_connection=proxy.remote, operation_timeout=2)
+        # A worker takes an unlock within request_timeout to be in time, so that must come first.
+        worker = cloud.start_worker(
+            ovn_nb_connection=proxy.remote, operation_timeout=2, request_timeout=1
+        )
         stack.callback(go_on.set)
         remote = api.but(driver=worker.driver, wait=False)
         if moment == "frozen in Neutron":
