@@ -167,6 +167,7 @@ def _details(response: Any) -> str:
 def _cause(error: BaseException) -> str:
     """The URL without its query, and the first cause without the layers of wrapping."""
     url = re.search(r"https?://[^\s?]+[^\s?:.]", str(error))
-    while cause := error.__cause__ or error.__context__:
+    # urllib3 1 reads every answer while it handles a TypeError of its own.
+    while (cause := error.__cause__ or error.__context__) and not isinstance(cause, TypeError):
         error = cause
     return f"{url[0]}: {error}" if url and url[0] not in str(error) else str(error)

@@ -9,7 +9,12 @@ import uuid
 from pathlib import Path
 
 import pytest
+from oslo_config import cfg
 
+from ovn_lb_provider import options
+from ovn_lb_provider.clients.neutron import Neutron
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.errors import Outage
 from tests.functional.harness import ovsdb, wait
 from tests.functional.harness.layout import at, backends
 from tests.functional.harness.octavia_models import service
@@ -94,3 +99,11 @@ def test_check_finds_nothing_wrong(cloud):
         check=True,
         timeout=3 * wait.PATIENCE,
     )
+
+
+def test_an_outage_is_named_by_its_cause(cloud):
+    options.register(cfg.CONF)
+    neutron = Neutron(cfg.CONF, wait.PATIENCE)
+
+    with cloud.neutron_api.fault("lose"), pytest.raises(Outage, match="closed connection"):
+        neutron.ping(Deadline(wait.PATIENCE))
