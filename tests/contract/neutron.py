@@ -98,8 +98,12 @@ class TestNeutron:
         neutron = _client(site, "service")
         port = _create(site, neutron, "10.0.0.11", port_security_enabled=False)
 
-        neutron.update_port(port.id, _soon(), device_owner="Octavia", device_id="lb-1")
-        assert [each.device_id for each in neutron.ports(_soon(), id=port.id)] == ["lb-1"]
+        identity = {"device_owner": "Octavia", "device_id": "lb-1"}
+        if site.has_a_policy_for_device_id:
+            neutron.update_port(port.id, _soon(), **identity)
+            assert [each.device_id for each in neutron.ports(_soon(), id=port.id)] == ["lb-1"]
+        else:  # the default rule decides, which admits the owner and administrators
+            assert _refusal(neutron.update_port, port.id, _soon(), **identity)[0] == 403
         neutron.delete_port(port.id, _soon())
         assert _client(site).ports(_soon(), id=port.id) == []
 

@@ -13,7 +13,7 @@ from tests.contract.neutron import TestNeutron
 from tests.contract.octavia import TestOctaviaApi, TestSockets
 from tools.client import faults, specs
 from tools.cloud.rest import Api, Session
-from tools.cloud.settings import KEYSTONE, PASSWORD
+from tools.cloud.settings import KEYSTONE, PASSWORD, RELEASE
 
 __all__ = ["TestNeutron", "TestOctaviaApi", "TestSockets"]
 
@@ -57,6 +57,8 @@ def config_files(tmp_path_factory):
 
 
 class RealServices:
+    has_a_policy_for_device_id = RELEASE > "2024.1"
+
     def __init__(self, cloud, admin, config_files):
         self._cloud, self._admin, self._files = cloud, admin, config_files
         self._balancers = {}

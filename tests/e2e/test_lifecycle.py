@@ -109,7 +109,7 @@ def test_a_users_own_vip_port_is_used_and_left_as_it_was(cloud: Cloud, world: Wo
 
 def test_a_vip_address_in_use_is_a_conflict(cloud: Cloud, world: World) -> None:
     before = cloud.ports(world.front)
-    with pytest.raises(ApiError, match=f"{CONFLICT}The VIP IP address is already in use: "):
+    with pytest.raises(ApiError, match=f"{CONFLICT}.*IP address .* already allocated"):
         cloud.load_balancer(world.front.v4, vip_address=world.web1.address())
     assert cloud.ports(world.front) == before
 

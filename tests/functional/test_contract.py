@@ -19,6 +19,7 @@ __all__ = ["TestNeutron", "TestOctaviaApi", "TestSockets"]
 
 class StandIns:
     project_id = PROJECT
+    has_a_policy_for_device_id = True
 
     def __init__(self, cloud, subnet):
         self._cloud, self.subnet = cloud, subnet
