@@ -144,5 +144,5 @@ def test_the_provider_can_watch_this_octavias_transaction(
     rolled_back(lambda: lb.set_members("web", specs.member(world.web1)))
 
     log = (LOGS / "octavia-api.log").read_text()
-    assert f"members of pool {lb.id_of('web')} was rolled back" in log
+    assert f"members of pool {lb.id_of('web')} failed to commit, and is dropped" in log
     assert "in this Octavia, so calls take a little longer" not in log

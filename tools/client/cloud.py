@@ -106,16 +106,19 @@ class Cloud:
         """Delete the load balancers and floating IPs that this object made."""
         balancers, self._load_balancers = self._load_balancers, []
         floating_ips, self._floating_ips = self._floating_ips, []
-        for balancer in balancers:
-            try:
-                balancer.delete(wait=False)
-            except ApiError as error:
-                if error.status not in (404, 409):
-                    raise
-                if error.status == 409 and balancer.settle():
+        # The one Neutron process would not delete dozens of ports within operation_timeout.
+        for start in range(0, len(balancers), 10):
+            batch = balancers[start : start + 10]
+            for balancer in batch:
+                try:
                     balancer.delete(wait=False)
-        for balancer in balancers:
-            balancer.wait_deleted()
+                except ApiError as error:
+                    if error.status not in (404, 409):
+                        raise
+                    if error.status == 409 and balancer.settle():
+                        balancer.delete(wait=False)
+            for balancer in batch:
+                balancer.wait_deleted()
         for floating_ip in floating_ips:
             self.neutron.delete(f"floatingips/{floating_ip.id}")
 
