@@ -36,6 +36,7 @@ SANDBOX = CHECKOUT / "tools/sandbox"
 @dataclass(frozen=True)
 class Options:
     reuse: bool
+    slow: bool
     pytest: Sequence[str]
 
 
@@ -99,11 +100,12 @@ def releases(_options: Options) -> bool:
 
 
 def e2e(options: Options) -> bool:
+    tests = [*pytest("e2e", options), *([] if options.slow else ["-m", "not slow"])]
     if options.reuse:
-        return passes(SANDBOX, "run", *pytest("e2e", options))
+        return passes(SANDBOX, "run", *tests)
     try:
         started = passes(SANDBOX, "up", SANDBOX_API_WORKERS="2")
-        return started and passes(SANDBOX, "run", *pytest("e2e", options))
+        return started and passes(SANDBOX, "run", *tests)
     finally:
         lifecycle.down()
 
@@ -116,7 +118,7 @@ STEPS: dict[str, Callable[[Options], bool]] = {
 def parse(words: list[str]) -> tuple[list[str], Options]:
     parser = argparse.ArgumentParser(
         prog="tools/test",
-        usage="%(prog)s [--reuse] [STEP ...] [-- PYTEST_ARGUMENT ...]",
+        usage="%(prog)s [--reuse] [--slow] [STEP ...] [-- PYTEST_ARGUMENT ...]",
         description=__doc__,
         epilog=EPILOG,
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -127,11 +129,17 @@ def parse(words: list[str]) -> tuple[list[str], Options]:
         action="store_true",
         help="run e2e in the sandbox that is up, on the provider it has, and leave it up",
     )
+    parser.add_argument(
+        "--slow",
+        action="store_true",
+        help="add the e2e tests that mostly wait for restarts and time-outs",
+    )
     split = words.index("--") if "--" in words else len(words)
     arguments = parser.parse_intermixed_args(words[:split])
     for name in set(arguments.steps) - set(STEPS):
         parser.error(f"no step {name!r}; there are: {' '.join(STEPS)}")
-    return arguments.steps or list(STEPS), Options(arguments.reuse, words[split + 1 :])
+    options = Options(arguments.reuse, arguments.slow, words[split + 1 :])
+    return arguments.steps or list(STEPS), options
 
 
 def main() -> int:

@@ -71,6 +71,7 @@ class TestOctaviaApi:
         assert _refusal(octavia, "/loadbalancers", marker=str(uuid.uuid4())).status == 400
         assert ids <= octavia.balancers(_soon(), limit=1).keys()
 
+    @pytest.mark.slow
     def test_without_sorting_the_marker_is_ignored_and_a_limit_of_0_gives_all(self, site):
         octavia, ids = _client(site), {site.balancer().id for _ in range(2)}
 
@@ -80,6 +81,7 @@ class TestOctaviaApi:
             assert ids <= set(_page(octavia, limit=0)[0])
             assert ids <= octavia.balancers(_soon(), limit=1).keys()
 
+    @pytest.mark.slow
     def test_without_pagination_one_answer_has_all(self, site):
         ids = {site.balancer().id for _ in range(2)}
 

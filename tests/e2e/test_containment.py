@@ -48,6 +48,7 @@ def test_a_batch_fails_only_the_member_on_a_full_subnet(cloud: Cloud, world: Wor
     reaches(lb.vip, world.web2, source=world.near)
 
 
+@pytest.mark.slow
 def test_a_failed_listener_stays_closed(cloud: Cloud, world: World) -> None:
     lb = cloud.load_balancer(world.front.v4, specs.service("web", specs.member(world.web1)))
     failed = specs.listener("failed", 81, loadbalancer_id=lb.id, default_pool_id=lb.id_of("web"))
@@ -62,6 +63,7 @@ def test_a_failed_listener_stays_closed(cloud: Cloud, world: World) -> None:
     assert who_answers(lb.vip, 81, source=world.near) == set()
 
 
+@pytest.mark.slow
 def test_twelve_slow_deletes_do_not_hold_up_another_tenant(
     cloud: Cloud, admin: Cloud, world: World
 ) -> None:
@@ -124,6 +126,7 @@ def room_for_one_port(cloud: Cloud, admin: Cloud) -> Iterator[None]:
         admin.neutron.update(path, port=usual)
 
 
+@pytest.mark.slow
 class TestWhatTheAgentFinishes:
     @pytest.fixture(scope="class", autouse=True)
     @classmethod

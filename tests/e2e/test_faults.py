@@ -1,9 +1,12 @@
 """A short run of what `tools/faults` does at length."""
 
+import pytest
+
 from tools.chaos.storm import VICTIMS, Storm
 from tools.client import faults
 
 
+@pytest.mark.slow
 def test_nothing_is_stuck_or_lost_after_each_service_was_killed() -> None:
     with (
         faults.configured(faults.API, "ovn", operation_timeout=12),

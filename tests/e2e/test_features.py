@@ -25,6 +25,7 @@ def all_options_on() -> Iterator[None]:
 
 
 @pytest.mark.parametrize("monitored", [False, True], ids=["unmonitored", "monitored"])
+@pytest.mark.slow
 def test_traffic_follows_the_weights(cloud: Cloud, world: World, monitored: bool) -> None:
     weights = dict(zip(world.servers, (6, 3, 1), strict=True))
     members = [specs.member(vm, weight=weight) for vm, weight in weights.items()]

@@ -33,6 +33,7 @@ def test_a_command_prints_no_warnings_in_octavias_environment(command: str) -> N
     assert (result.returncode, result.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_a_failed_member_and_a_recovery_are_shown_and_counted(cloud: Cloud, world: World) -> None:
     web = specs.service("web", specs.member(world.web1), specs.member(world.web2), monitored=True)
     lb = cloud.load_balancer(world.front.v4, web)

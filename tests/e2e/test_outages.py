@@ -8,6 +8,7 @@ from tools.client.ovsdb import endpoint
 
 
 @pytest.mark.parametrize("missing", [faults.NB, faults.AGENT])
+@pytest.mark.slow
 def test_the_api_starts_without_a_service_and_works_once_it_is_up(
     cloud: Cloud, world: World, missing: str
 ) -> None:
@@ -20,6 +21,7 @@ def test_the_api_starts_without_a_service_and_works_once_it_is_up(
     reaches(lb.vip, world.web1, source=world.near)
 
 
+@pytest.mark.slow
 def test_the_agent_catches_up_with_what_it_missed(cloud: Cloud, world: World) -> None:
     web = specs.service("web", specs.member(world.web1), specs.member(world.web2), monitored=True)
     lb = cloud.load_balancer(world.front.v4, web)

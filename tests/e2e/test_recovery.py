@@ -1,5 +1,7 @@
 """No load balancer stays pending: not when the API dies, and not under a burst of calls."""
 
+import pytest
+
 from tests.e2e.world import World, backend, reaches
 from tools.client import Cloud, faults, ovsdb, specs
 from tools.client.ovsdb import endpoint
@@ -39,6 +41,7 @@ def test_the_agent_finishes_what_a_killed_api_had_accepted(cloud: Cloud, world: 
     assert deleted.vip_port_id not in cloud.ports(world.front)
 
 
+@pytest.mark.slow
 def test_fifty_single_call_creates_in_a_row_all_become_active(cloud: Cloud, world: World) -> None:
     web = specs.service("web", specs.member(world.web3), monitored=True)
     balancers = [cloud.load_balancer(world.front.v4, web, wait=False) for _ in range(50)]

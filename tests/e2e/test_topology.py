@@ -1,5 +1,7 @@
 """Load balancers follow floating IPs and routers as Neutron changes them."""
 
+import pytest
+
 from tests.e2e.world import World, reaches
 from tools.client import Cloud, LoadBalancer, Network, Router, eventually, ovsdb, specs
 from tools.client.ovsdb import endpoint
@@ -60,6 +62,7 @@ def test_a_network_has_the_load_balancer_while_it_is_on_the_router(
     reaches(lb.vip, world.web1, source=world.far)
 
 
+@pytest.mark.slow
 def test_unplugging_one_of_two_routers_keeps_what_the_other_reaches(cloud: Cloud) -> None:
     home, east, west = (cloud.network(f"net{n}", f"10.1.{n}.0/24") for n in range(3))
     first, second = cloud.router("first", home.v4, east.v4), cloud.router("second", west.v4)
@@ -71,6 +74,7 @@ def test_unplugging_one_of_two_routers_keeps_what_the_other_reaches(cloud: Cloud
     attached(lb, home, west, second)
 
 
+@pytest.mark.slow
 def test_a_gateway_moves_no_load_balancer(admin: Cloud) -> None:
     home, later = admin.network("home", "10.2.0.0/24"), admin.network("later", "10.2.1.0/24")
     router = admin.router("edge", home.v4)
