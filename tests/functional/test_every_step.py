@@ -161,10 +161,14 @@ def _spoil_every_step(cloud, faults, call):
         timeout=15,
     )
 
+    def delete(lb):
+        if not (status := cloud.octavia.status(lb)).startswith(("PENDING", "DELETED")):
+            api.but(wait=False).delete(lb)
+        return status
+
+    # One at a time, and again after an ERROR: on a busy machine the short deadline can run out.
     for lb in balancers():
-        if lb["provisioning_status"] != "DELETED":
-            api.but(wait=False).delete(SimpleNamespace(**lb))
-    wait.becomes(lambda: {lb["provisioning_status"] for lb in balancers()}, {"DELETED"})
+        wait.becomes(partial(delete, SimpleNamespace(**lb)), "DELETED")
     wait.becomes(lambda: (cloud.ovn.rows(), cloud.provider_ports()), ([], []))
     assert cloud.octavia.leaked == [], cloud.octavia.leaked
     return steps
