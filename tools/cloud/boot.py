@@ -67,8 +67,7 @@ def _define_services() -> None:
     keystone = "'keystone.server.wsgi:initialize_public_application()'"
     _define_api("keystone", BASE_VENV, 5000, f"--module {keystone} --threads 4")
     _define_neutron()
-    octavia = f"{OCTAVIA_APPLICATION} --processes {API_WORKERS}"
-    _define_api("octavia-api", VENV, 9876, octavia)
+    _define_api("octavia-api", VENV, 9876, OCTAVIA_APPLICATION, int(API_WORKERS))
     listening = "test $(ss -Hxl | grep -c /run/octavia/) = 3"
     services.define("octavia-driver-agent", f"{VENV}/bin/octavia-driver-agent", listening)
 
@@ -82,12 +81,14 @@ def _define_neutron() -> None:
     services.define("neutron-maintenance", f"{BASE_VENV}/bin/neutron-ovn-maintenance-worker")
 
 
-def _define_api(name: str, venv: Path, port: int, options: str) -> None:
-    uwsgi = f"{venv}/bin/uwsgi --ini {ETC}/uwsgi.ini --virtualenv {venv}"
+def _define_api(name: str, venv: Path, port: int, options: str, workers: int = 1) -> None:
+    uwsgi = f"{venv}/bin/uwsgi --ini {ETC}/uwsgi.ini --virtualenv {venv} --processes {workers}"
+    # One worker answers while another has yet to read its configuration, which tests change.
+    loaded = f"tac {LOGS}/{name}.log | sed '/Starting uWSGI/q' | grep -ac 'WSGI app 0 .* ready'"
     services.define(
         name,
         f"{uwsgi} --http-socket 127.0.0.1:{port} {options}",
-        f"curl --fail --max-time 60 http://127.0.0.1:{port}/",
+        f"curl --fail --max-time 60 http://127.0.0.1:{port}/ && test $({loaded}) -ge {workers}",
     )
 
 
