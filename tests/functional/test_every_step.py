@@ -133,8 +133,8 @@ def _spoil_every_step(cloud, faults, call):
                 break
     assert steps["NB"] and steps["status"], steps
 
+    # The worker is not restarted: it may still have ports to give back, which no agent has seen.
     driver_lib.DRIVER_AGENT_TIMEOUT = wait.PATIENCE
-    cloud.configure()
     cloud.start_agent(operation_timeout=DEADLINE)
     wait.becomes(lambda: {(kind, stories.get(id)) for kind, id in _pending(cloud)}, set())
 
