@@ -42,6 +42,10 @@ class Tenant:
             return False
         if lb is None and len(self._alive) >= _MOST:
             return False
+        for label, status in statuses.items():
+            # ERROR has answered the call, but a call on a listener's pool will overwrite it.
+            if lb and status.provisioning == "ERROR":
+                self.promises[lb].pop(label, None)
         call = self._random.choice(self._calls(lb, statuses)) if lb else Call(self._create, {})
         try:
             call.send()
