@@ -56,7 +56,7 @@ def _probed(pool: Pool) -> list[Member]:
 def _probe_ports(subnet: str) -> Iterator[str]:
     """Which of a network's two comes first, and has a device id, depends on the calls' order."""
     name, address = f"ovn-lb-hm-{subnet}", f"{w.PREFIXES[subnet]}{w.PROBE_SOURCE}"
-    port = {"id": f"probe-{subnet}", "name": name, "project": "admin", "up": 1, "security": 0}
+    port = {"id": f"probe-{subnet}", "name": name, "project": "project", "up": 1, "security": 0}
     port |= {"owner": "ovn-lb-hm:distributed", "subnet": subnet, "address": address}
     for device in (name, "") if f"{subnet[0]}6" in w.PREFIXES else (name,):
         yield spelled({**port, "device": device})

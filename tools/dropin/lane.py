@@ -74,6 +74,8 @@ class Lane:
 
     def _create(self, collection: str, label: str, **fields: object) -> None:
         named = fields if collection == "floatingips" else {"name": label, **fields}
+        if label not in ("net-e", "e4"):  # the operator's
+            named = {"project_id": "@project", **named}
         self.ids[label] = self.neutron.create(collection, **self.localised(named))["id"]
 
     def _build(self) -> None:

@@ -101,6 +101,9 @@ class Recorder:
         """Clear the lane without the provider's help, whatever state it is in."""
         lane, observer = self._lane, self._observer
         observer.forget()
+        # No chassis binds the servers' ports, but they stand for running servers.
+        servers = [id for label, id in lane.ids.items() if label.startswith("vm-")]
+        observer.query("UPDATE neutron.ports SET status = 'ACTIVE' WHERE id IN %s", [servers])
         for name in {row["name"] for row in observer.rows()}:
             transact({"op": "delete", "table": "Load_Balancer", "where": [["name", "==", name]]})
         for port in observer.ports():
