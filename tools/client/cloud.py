@@ -2,6 +2,7 @@
 
 import functools
 from concurrent.futures import ThreadPoolExecutor
+from urllib.parse import urlencode
 
 from tools.client.balancer import LoadBalancer
 from tools.client.topology import FloatingIp, Network, Router, Subnet, Vm
@@ -11,7 +12,10 @@ from tools.cloud.settings import NEUTRON, OCTAVIA
 
 
 class Cloud:
-    """The user is "demo", an ordinary one, or "admin". `neutron` and `octavia` are the raw APIs."""
+    """The user is "admin", or an ordinary one: "demo", "neighbour" or "landlord".
+
+    `neutron` and `octavia` are the raw APIs.
+    """
 
     def __init__(self, user: str = "demo") -> None:
         session = Session(user)
@@ -45,6 +49,14 @@ class Cloud:
             subnets.append(Subnet(body["id"], network_id, cidr))
         return Network(network_id, tuple(subnets))
 
+    def share(self, network: Network, *others: "Cloud") -> None:
+        for other in others:
+            policy = {"object_type": "network", "object_id": network.id}
+            policy |= {"action": "access_as_shared", "target_tenant": other.project_id}
+            url = f"{self.neutron.root}/rbac-policies"
+            if not self.neutron.session.call("GET", f"{url}?{urlencode(policy)}")["rbac_policies"]:
+                self.neutron.session.call("POST", url, {"rbac_policy": policy})
+
     def router(self, name: str, *subnets: Subnet, gateway: bool = False) -> Router:
         uplink = {"external_gateway_info": {"network_id": self.public.id}} if gateway else {}
         router = Router(self.neutron, self.neutron.create("routers", name=name, **uplink)["id"])
@@ -61,12 +73,12 @@ class Cloud:
         """Boot a VM that admits TCP and UDP from anywhere. It replaces any VM of that name."""
         if f"vm-{name}" in services.defined():
             vms.unplug(name)
-        port = self.port(name, network, *addresses, security_groups=[self._open_group])
+        port = self.port(name, network, *addresses, security_groups=[self.open_group])
         return Vm(name, port["id"], network, tuple(vms.plug(port["id"])[1]))
 
     def vms(self, **networks: Network) -> list[Vm]:
         """Boot several VMs at once: NAME=network."""
-        _ = self._open_group  # before the threads race to make it
+        _ = self.open_group  # before the threads race to make it
         with ThreadPoolExecutor() as pool:
             return list(pool.map(self.vm, networks, networks.values()))
 
@@ -123,7 +135,7 @@ class Cloud:
             self.neutron.delete(f"floatingips/{floating_ip.id}")
 
     @functools.cached_property
-    def _open_group(self) -> str:
+    def open_group(self) -> str:
         """Members see the client's own address, so their security group must admit it."""
         if groups := self.neutron.find("security-groups", name="open", project_id=self.project_id):
             return str(groups[0]["id"])

@@ -18,6 +18,7 @@ __all__ = [
     "configured",
     "failing_commits",
     "kill",
+    "lsp_down_ignored",
     "slow_commits",
     "sql",
     "stalled_deletions",
@@ -63,6 +64,17 @@ def failing_commits() -> Iterator[None]:
         yield
     finally:
         _COMMIT_FAILS.unlink()
+
+
+@contextlib.contextmanager
+def lsp_down_ignored() -> Iterator[None]:
+    """Set what Neutron's option ``ignore_lsp_down`` sets."""
+    command = ("ovn-nbctl", "--wait=hv", "set", "NB_Global", ".")
+    output(*command, "options:ignore_lsp_down=true")
+    try:
+        yield
+    finally:
+        output(*command, "options:ignore_lsp_down=false")
 
 
 def sql(statements: str) -> str:

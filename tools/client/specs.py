@@ -38,10 +38,15 @@ def monitor(protocol: str = "TCP", **fields: object) -> Json:
 
 
 def service(
-    name: str, *members: Json, port: int = 80, protocol: str = "TCP", monitored: bool = False
+    name: str,
+    *members: Json,
+    port: int = 80,
+    protocol: str = "TCP",
+    monitored: bool = False,
+    **fields: object,
 ) -> Json:
     """A listener called NAME-listener with a pool called NAME, for a single-call create."""
-    body = pool(name, protocol, members=list(members))
+    body = pool(name, protocol, members=list(members), **fields)
     if monitored:
         body["healthmonitor"] = monitor(protocol)
     return listener(f"{name}-listener", port, protocol, default_pool=body)

@@ -54,6 +54,10 @@ class Router:
     def unplug(self, subnet: Subnet) -> None:
         self.neutron.put(f"routers/{self.id}/remove_router_interface", {"subnet_id": subnet.id})
 
+    def set_routes(self, nexthops: dict[str, str]) -> None:
+        routes = [{"destination": prefix, "nexthop": hop} for prefix, hop in nexthops.items()]
+        self.neutron.update(f"routers/{self.id}", routes=routes)
+
     def set_gateway(self, network: Network | None) -> None:
         gateway = {"network_id": network.id} if network else {}
         self.neutron.update(f"routers/{self.id}", external_gateway_info=gateway)

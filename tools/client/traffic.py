@@ -28,9 +28,11 @@ def who_answers(
 class Flow:
     """One TCP connection or UDP flow, kept open."""
 
-    def __init__(self, address: str, port: int, *, source: Vm, protocol: str = "TCP") -> None:
+    def __init__(
+        self, address: str, port: int, *, source: Vm | None = None, protocol: str = "TCP"
+    ) -> None:
         hold = [*vms.GUEST, "hold", protocol.lower(), address, port]
-        command = ["ip", "netns", "exec", source.name, *map(str, hold)]
+        command = [*(["ip", "netns", "exec", source.name] if source else []), *map(str, hold)]
         self._guest = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )

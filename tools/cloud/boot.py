@@ -23,6 +23,7 @@ from tools.cloud.settings import (
 )
 from tools.cloud.shell import SandboxError, remove, say
 
+TENANTS = ("demo", "neighbour", "landlord")
 STAGED_VENV = VENV.with_suffix(".new")
 OCTAVIA_APPLICATION = f"--import {HERE}/octavia_wsgi_module.py --wsgi-file {HERE}/octavia_wsgi.py"
 
@@ -104,7 +105,8 @@ def _fill_keystone(keystone: Api) -> None:
     if RELEASE <= "2025.1":  # Octavia's default policy asked for a role of its own
         tenant.append("load-balancer_member")
         roles[tenant[-1]] = keystone.create("roles", name=tenant[-1])["id"]
-    for name, grants in ("service", ["admin", "service"]), ("demo", tenant):
+    users = {"service": ["admin", "service"]} | dict.fromkeys(TENANTS, tenant)
+    for name, grants in users.items():
         project = keystone.create("projects", name=name, domain_id="default")["id"]
         user = keystone.create("users", name=name, password=PASSWORD, domain_id="default")["id"]
         for role in grants:

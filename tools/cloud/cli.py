@@ -94,7 +94,7 @@ def parse() -> dict[str, Any]:
     add("--udp", action="store_true")
     add("--count", type=int, default=20)
     add("--from", dest="source", metavar="VM", help="default: the public network's gateway")
-    add = verb("run", run, "run a command inside, with OS_* set for the administrator")
+    add = verb("run", run, "run a command inside, with OS_CLOUD=admin")
     add("command", nargs=argparse.REMAINDER)
     verb("status", status, "list the services")
     each = {"dest": "names", "nargs": "+", "metavar": "SERVICE"}

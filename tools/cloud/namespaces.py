@@ -104,13 +104,7 @@ def set_environment() -> None:
         OVN_NB_DB=settings.NB,
         OVN_SB_DB=settings.SB,
         OS_NEUTRON_CONFIG_FILES="neutron.conf",
-        OS_AUTH_URL=settings.KEYSTONE,
-        OS_USERNAME="admin",
-        OS_PASSWORD=settings.PASSWORD,
-        OS_PROJECT_NAME="admin",
-        OS_USER_DOMAIN_ID="default",
-        OS_PROJECT_DOMAIN_ID="default",
-        OS_REGION_NAME="RegionOne",
+        OS_CLOUD="admin",  # credentials given here would override those of any other cloud
     )
 
 

@@ -7,7 +7,7 @@ TRY_IT = """
 The sandbox is still up. To try it as the user who owns the load balancer:
 
   sudo tools/sandbox run bash
-  export OS_USERNAME=demo OS_PROJECT_NAME=demo
+  export OS_CLOUD=demo
   openstack loadbalancer status show demo
   openstack loadbalancer member set --wait --disable web web1
   sandbox ask {vip} 80 --from client

@@ -14,3 +14,15 @@ clouds:
       <<: *admin
       username: demo
       project_name: demo
+  neighbour:
+    region_name: RegionOne
+    auth:
+      <<: *admin
+      username: neighbour
+      project_name: neighbour
+  landlord:
+    region_name: RegionOne
+    auth:
+      <<: *admin
+      username: landlord
+      project_name: landlord
