@@ -27,6 +27,14 @@ groups:
         annotations:
           summary: The agent could not finish an abandoned operation. Its log says why.
 
+      - alert: OvnPoolHasNoLiveMember
+        expr: ovn_lb_provider_pools_without_live_member > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: A pool serves nobody. Run openstack loadbalancer list --operating-status ERROR.
+
       - alert: OvnProviderIsFallingBehind
         expr: ovn_lb_provider_queue_depth > 100
         for: 10m

@@ -131,6 +131,8 @@ OVN: list[cfg.Opt] = [
             "flush_udp_connections": "Move UDP flows away from a member as soon as it leaves.",
             "failover_as_repair": "Let a failover sync the load balancer, which also brings it "
             "back from ERROR.",
+            "refuse_ineffective": "Answer 501 to vip_sg_ids, vip_qos_policy_id, and a weight or "
+            "backup flag that would be ignored, instead of accepting them without effect.",
         }.items()
     ),
 ]
@@ -246,6 +248,7 @@ class Features:
     reject_without_backends: bool
     flush_udp_connections: bool
     failover_as_repair: bool
+    refuse_ineffective: bool
 
 
 def value(conf: cfg.ConfigOpts, name: str, group: str = "ovn") -> Any:

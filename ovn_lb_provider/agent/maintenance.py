@@ -59,7 +59,7 @@ class Maintenance:
         return True
 
     def _own_vip_ports(self, deadline: Deadline) -> bool:
-        """They had no owner, so Nova would attach them to a server."""
+        """They had no device id, or an owner where that hides the VIP."""
         nb, neutron = self._engine.nb, self._engine.neutron
         owners = {
             port_id: id
@@ -68,7 +68,8 @@ class Maintenance:
             for port_id in keys.vip_port_ids(row.external_ids)
         }
         for port in neutron.ports_by("id", owners, deadline):
-            identity = ports.vip_identity(owners[port.id])
+            owned = nb.owner_is_harmless(port.network_id)
+            identity = ports.vip_identity(owners[port.id], owned=owned)
             if port.vip_of != owners[port.id] or (port.device_owner, port.device_id) == tuple(
                 identity.values()
             ):
@@ -76,10 +77,6 @@ class Maintenance:
             if port.device_id not in ("", identity["device_id"]):
                 LOG.warning("Leaving VIP port %s alone: it belongs to a device", port.id)
                 continue
-            if not nb.is_tenant_network(port.network_id):
-                # Neutron publishes an owned port's MAC address. Other routers on the network would
-                # send the VIP's traffic to it, and not to the router that serves the VIP.
-                continue
             neutron.update_port(port.id, deadline, **identity)
-            LOG.info("Gave VIP port %s the owner %s", port.id, ports.VIP_OWNER)
+            LOG.info("VIP port %s now has the owner %r", port.id, identity["device_owner"])
         return True

@@ -32,6 +32,7 @@ class Memory:
         self._awaiting_port = _BySwitch()
         self._provider_vips = _BySwitch()  # no row records that its VIP is on a provider network
         self._loans: dict[str, Loans] = {}
+        self._unreserved: dict[str, frozenset[tuple[str, str]]] = {}
 
     def note_unplugged(self, interfaces: Mapping[str, Set[tuple[str, str]]]) -> None:
         with self._lock:
@@ -51,22 +52,26 @@ class Memory:
         with self._lock:
             return self._provider_vips.on(switches)
 
+    def has_lost_source(self, id: str, unreserved: frozenset[tuple[str, str]]) -> bool:
+        """True once for each: old releases probed from a DHCP port, which is no loss."""
+        with self._lock:
+            known = self._unreserved.pop(id, frozenset())
+            if unreserved:
+                self._unreserved[id] = unreserved
+        return bool(unreserved - known)
+
     def update(self, id: str, plan: Plan) -> Loans:
         """Returns what the load balancer had at the last look, and needs no longer."""
         topology = plan.facts.around.topology
         members = [m for _, m in plan.after.monitored_members()] if plan.after else []
         subnets = topology.subnets if topology else {}
         portless = {subnets[m.subnet_id] for m in members if not m.probe and m.subnet_id in subnets}
-        public = (
-            topology.provider_switches & {topology.vip.switch}
-            if topology and topology.vip
-            else None
-        )
+        public = topology.provider_switches & topology.vip_switches if topology else frozenset()
         loans = plan.loans
         with self._lock:
             self._awaiting_port.put(id, portless)
             if topology or not plan.after:
-                self._provider_vips.put(id, public or frozenset())
+                self._provider_vips.put(id, public)
                 if self._unplugged.get(id) == plan.change.unplugged:
                     del self._unplugged[id]
             had = self._loans.pop(id, Loans())

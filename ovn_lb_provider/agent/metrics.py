@@ -39,6 +39,11 @@ class _Readings(Collector):
                 "Differences that the last audit found.",
                 meter.audit_differences,
             ),
+            (
+                "pools_without_live_member",
+                "Pools in use that have members, of which none can take a connection.",
+                sum(list(meter.dead_pools.values())),
+            ),
         ]:
             yield GaugeMetricFamily(_PREFIX + name, text, value=value)
 

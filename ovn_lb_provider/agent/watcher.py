@@ -8,6 +8,7 @@ them are looked at. A look is a reconcile with no change:
   rarely for as long as a member has no port or fails its probes.
 """
 
+import math
 from collections.abc import Iterable
 from functools import partial
 
@@ -19,12 +20,13 @@ from ovn_lb_provider.engine import Engine, gather, modes
 from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.engine.reconcile import Damaged, reconcile, releaser
 from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.layout import keys, probes
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.layout.plan import Plan
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import health
 from ovn_lb_provider.model.changes import Change
-from ovn_lb_provider.ovsdb import news
+from ovn_lb_provider.ovsdb import news, topology
 from ovn_lb_provider.ovsdb.replica import Event
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.repair.balancer import MEND, Repair
@@ -91,6 +93,9 @@ class Watcher:
 
         if self._engine.nb.has_lock:
             self._engine.queue.submit("southbound", route)
+            # Nothing announces that a monitor's first "offline" has become its verdict.
+            for delay in {math.ceil(self._sb.undecided_for(event.uuid)) for event in events} - {0}:
+                self._engine.queue.submit(object(), route, delay=delay)
 
     def _probing(self, port_ids: set[str]) -> list[str]:
         return self._engine.nb.probing(port_ids) if self._engine.nb.has_lock else []
@@ -115,10 +120,11 @@ class Watcher:
     def _prefetch(self, ids: list[str]) -> None:
         engine, deadline = self._engine, self._engine.deadline(self._engine.timing.request)
         found = [each for id in ids if (each := decode(id, engine.nb.read(id)).balancer)]
-        engine.neutron.places([each.vips[0] for each in found], deadline)
-        engine.neutron.subnets(
-            gather.subnet_ids(m for each in found for m in each.members()), deadline
-        )
+        places = engine.neutron.places([vip for each in found for vip in each.vips], deadline)
+        subnet_ids = gather.subnet_ids(m for each in found for m in each.members())
+        subnet_ids.update(place.subnet_id for place in places.values() if place)
+        subnet_ids |= topology.subnets_near(engine.nb, (), subnet_ids)
+        engine.neutron.subnets(subnet_ids, deadline)
 
     def _glance_at(self, ids: Iterable[str], delay: float = _BURST) -> None:
         for id in ids:
@@ -155,7 +161,10 @@ class Watcher:
         self._reporter.offer(id, plan.stored.balancer, plan.after)
         self._meter.count_members(id, plan.after)
         if plan.writes:
-            Logger(id).info("brought up to date: %s", "; ".join(plan.differences()))
+            _log(id, plan)
+        # OVN answers for a probe's source whoever has it, and would cut off a server there.
+        if self._memory.has_lost_source(id, engine.nb.unreserved(probes.sources(plan.after))):
+            releaser(engine).remap_soon(id)
         # Whoever changed the rows gives these back, unless it fails or dies.
         releaser(engine).later(id, self._memory.update(id, plan), engine.timing.poll * 2)
         return plan
@@ -178,3 +187,14 @@ class Watcher:
         if id not in self._troubled and self._engine.nb.has_lock:
             Logger(id).failure("cannot be brought up to date for now", error)
         self._troubled.add(id)
+
+
+def _log(id: str, plan: Plan) -> None:
+    logger, others = Logger(id), plan.differences()
+    if plan.before and plan.after:
+        for member, was, why in health.transitions(plan.before, plan.after, plan.facts.verdicts):
+            where = keys.endpoint(member.ip, member.port)
+            logger.info("member %s at %s: %s -> %s: %s", member.id, where, was, member.health, why)
+            others = [each for each in others if f"{member.id} has operating_status" not in each]
+    if others:
+        logger.info("brought up to date: %s", "; ".join(others))

@@ -2,7 +2,7 @@
 
 import ipaddress
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any, Generic, NamedTuple, TypeVar
 
 import cachetools
@@ -12,9 +12,9 @@ from oslo_log import log
 from ovn_lb_provider.clients import auth, rest
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.layout import keys
-from ovn_lb_provider.layout.ports import Port
-from ovn_lb_provider.layout.surroundings import Place
-from ovn_lb_provider.model.balancer import Vip, canonical
+from ovn_lb_provider.layout.ports import Group, Port, Rule
+from ovn_lb_provider.layout.surroundings import Place, Route
+from ovn_lb_provider.model.balancer import Balancer, Vip, canonical
 
 LOG = log.getLogger(__name__)
 
@@ -33,12 +33,19 @@ _PORT_FIELDS = [
     "admin_state_up",
     "created_at",
     "fixed_ips",
+    "status",
+    "port_security_enabled",
+    "security_groups",
+    "qos_policy_id",
 ]
+_SUBNET_FIELDS = ["id", "network_id", "project_id", "cidr", "gateway_ip", "host_routes"]
 
 
 class Subnet(NamedTuple):
     network_id: str
     cidr: str
+    project_id: str
+    routes: tuple[Route, ...]  # of its hosts
 
     def holds(self, address: str) -> bool:
         return ipaddress.ip_address(address) in ipaddress.ip_network(self.cidr, strict=False)
@@ -77,10 +84,11 @@ class Neutron:
         self.service = rest.Service(
             "Neutron", "/v2.0", lambda: auth.neutron(conf, timeout), "Neutron service"
         )
-        # A subnet never changes its network or its range, nor a VIP its subnet, and ids are never
-        # reused.
+        # A subnet never changes its network, range or project, nor a VIP its subnet, and ids are
+        # never reused. A subnet's routes can change: see ``renew``.
         self._subnets: _Answers[str, Subnet] = _Answers()
         self._places: _Answers[Vip, Place] = _Answers()
+        self._projects: _Answers[tuple[str, Vip], str] = _Answers()
 
     def ping(self, deadline: Deadline) -> None:
         self.ports(deadline, name="ovn-lb-")
@@ -128,15 +136,19 @@ class Neutron:
             map(_port, self.service.call("GET", "/ports", deadline.renewed(), **query)["ports"])
         )
 
-    def knows(self, vip: Vip, subnet_ids: Iterable[str]) -> bool:
+    def knows(self, vips: Collection[Vip], subnet_ids: Collection[str]) -> bool:
         """Whether ``places`` and ``subnets`` would answer without asking Neutron."""
-        if not (known := self._places.recall([vip])):
-            return False
-        others = set(subnet_ids) - {(known[vip] or [None])[0]}
-        return len(self._subnets.recall(others)) == len(others)
+        known = {*self._places.recall(vips), *self._subnets.recall(subnet_ids)}
+        return known >= {*vips, *subnet_ids}
 
-    def remember(self, vip: Vip, subnet_id: str, network_id: str) -> None:
-        self._places.keep({vip: Place(subnet_id, keys.NEUTRON_PREFIX + network_id)})
+    def remember(self, id: str, project_id: str, places: Mapping[Vip, Place]) -> None:
+        self._places.keep(places)
+        self._projects.keep({(id, vip): project_id for vip in places})
+
+    def project(self, balancer: Balancer) -> str | None:
+        """Known from ``remember``, or from ``places`` if we made the VIP's port."""
+        key = balancer.id, balancer.vips[0]
+        return self._projects.recall([key]).get(key)
 
     def places(
         self, vips: Collection[Vip], deadline: Deadline, *, afresh: bool = False
@@ -149,6 +161,8 @@ class Neutron:
         }
         for vip in missing:
             port = ports.get(vip.port_id)
+            if port and port.vip_of:
+                self._projects.keep({(port.vip_of, vip): port.project_id})
             subnet_id = port and port.addresses.get(canonical(vip.address))
             found[vip] = (
                 Place(subnet_id, keys.NEUTRON_PREFIX + port.network_id)
@@ -163,24 +177,36 @@ class Neutron:
     ) -> dict[str, Subnet]:
         """Those that exist. ``afresh`` asks again about what was recently not found."""
         found = self._subnets.recall(ids, misses=not afresh)
-        for some in _batches([id for id in ids if id not in found]):
-            listed = self.service.list(
-                "/subnets", deadline, id=some, fields=["id", "network_id", "cidr"]
-            )
-            answer = dict.fromkeys(some) | {
-                s["id"]: Subnet(s["network_id"], s["cidr"]) for s in listed
-            }
-            found |= answer
-            self._subnets.keep(answer)
+        found |= self.renew([id for id in ids if id not in found], deadline)
         return {id: subnet for id, subnet in found.items() if subnet}
+
+    def renew(self, subnet_ids: Collection[str], deadline: Deadline) -> dict[str, Subnet]:
+        found = {
+            each["id"]: _subnet(each)
+            for some in _batches(subnet_ids)
+            for each in self.service.list("/subnets", deadline, id=some, fields=_SUBNET_FIELDS)
+        }
+        self._subnets.keep(dict.fromkeys(subnet_ids) | found)
+        return found
+
+    def security_groups(self, ids: Collection[str], deadline: Deadline) -> dict[str, Group]:
+        """Those that the credentials may see."""
+        return {
+            each["id"]: _group(each)
+            for some in _batches(ids)
+            for each in self.service.list("/security-groups", deadline, id=some)
+        }
 
     def ports(self, deadline: Deadline, **filters: Any) -> list[Port]:
         return list(
             map(_port, self.service.list("/ports", deadline, fields=_PORT_FIELDS, **filters))
         )
 
-    def ports_by(self, field: str, values: Collection[str], deadline: Deadline) -> list[Port]:
-        return [port for some in _batches(values) for port in self.ports(deadline, **{field: some})]
+    def ports_by(
+        self, field: str, values: Collection[str], deadline: Deadline, **filters: Any
+    ) -> list[Port]:
+        batches = ({field: some, **filters} for some in _batches(values))
+        return [port for batch in batches for port in self.ports(deadline, **batch)]
 
     def ports_at(
         self, network_id: str, ips: Collection[str], deadline: Deadline
@@ -238,4 +264,33 @@ def _port(port: dict[str, Any]) -> Port:
         enabled=port.get("admin_state_up", True),
         created_at=port.get("created_at") or "",
         addresses={canonical(ip["ip_address"]): ip["subnet_id"] for ip in port["fixed_ips"]},
+        active=port.get("status") == "ACTIVE",
+        security_groups=tuple(port.get("security_groups") or ())
+        if port.get("port_security_enabled")
+        else None,
+        qos_policy_id=port.get("qos_policy_id"),
     )
+
+
+def _subnet(subnet: dict[str, Any]) -> Subnet:
+    switch, cidr = keys.NEUTRON_PREFIX + subnet["network_id"], subnet["cidr"]
+    hops = [(each["destination"], each["nexthop"]) for each in subnet.get("host_routes") or ()]
+    if gateway := subnet.get("gateway_ip"):
+        hops.append(("::/0" if ":" in cidr else "0.0.0.0/0", gateway))
+    routes = (Route(prefix, canonical(nexthop), switch) for prefix, nexthop in hops)
+    project_id = subnet.get("project_id") or ""
+    return Subnet(subnet["network_id"], cidr, project_id, (Route(cidr, None, switch), *routes))
+
+
+def _group(group: dict[str, Any]) -> Group:
+    rules = (
+        Rule(
+            version=6 if rule["ethertype"] == "IPv6" else 4,
+            protocol=rule.get("protocol"),
+            ports=range(rule.get("port_range_min") or 0, (rule.get("port_range_max") or 65535) + 1),
+            from_group=bool(rule.get("remote_group_id")),
+        )
+        for rule in group["security_group_rules"]
+        if rule["direction"] == "ingress"
+    )
+    return Group(group.get("stateful", True), tuple(rules))

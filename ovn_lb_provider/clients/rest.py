@@ -128,7 +128,7 @@ class Service:
     def _pages(
         self, path: str, deadline: Deadline, query: dict[str, Any]
     ) -> Iterator[dict[str, Any]]:
-        name = path.rpartition("/")[2]
+        name = path.rpartition("/")[2].replace("-", "_")
         for _ in range(_LISTING_ATTEMPTS):
             marker = None
             earlier: set[str] = set()

@@ -23,7 +23,11 @@ _EXIT = {Level.OK: 0, Level.SKIPPED: 0, Level.WARNING: 1, Level.FAILURE: 2}
 def _commands(parsers: "argparse._SubParsersAction[Any]") -> None:
     check = parsers.add_parser("check", help="Check the configuration and the services it names.")
     show = parsers.add_parser("show", help="Show a load balancer as Octavia and OVN see it.")
-    show.add_argument("loadbalancer", metavar="NAME_OR_ID")
+    show.add_argument(
+        "loadbalancer",
+        metavar="NAME_ID_OR_ADDRESS",
+        help="Its name or id, a VIP, or a floating IP.",
+    )
     for parser in check, show:
         parser.add_argument("--format", choices=["text", "json"], default="text")
 

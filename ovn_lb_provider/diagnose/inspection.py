@@ -6,6 +6,7 @@ Octavia must answer. Whatever else is out of reach is named, and the rest is sho
 import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 from oslo_config import cfg
 
@@ -15,13 +16,13 @@ from ovn_lb_provider.clients.octavia import StatusTree
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine, gather, modes
 from ovn_lb_provider.engine.reconcile import reconcile
-from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.layout import keys, reasons
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.layout.plan import Plan
 from ovn_lb_provider.layout.reasons import Evidence
 from ovn_lb_provider.model import status
-from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Pool, Ref
+from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Pool, Ref, canonical
 from ovn_lb_provider.model.changes import Replace
 from ovn_lb_provider.ovsdb.southbound import Southbound
 
@@ -73,19 +74,20 @@ def inspect(conf: cfg.ConfigOpts, name_or_id: str) -> Picture:
 
 
 def _resolve(engine: Engine, text: str, deadline: Deadline) -> str:
-    ids = (
-        list(
-            engine.octavia.balancers(deadline, id=text)
-            or engine.octavia.balancers(deadline, name=text)
-        )
-        if text
-        else []
-    )
+    find = partial(engine.octavia.balancers, deadline)
+    ids, having = list(find(id=text) or find(name=text)) if text else [], "are named"
+    if not ids and keys.is_address(text):
+        # Octavia lists by the main VIP only, and knows no floating IP.
+        ids, having = list(find(vip_address=canonical(text))), "have the address"
+        with contextlib.suppress(Outage) if ids else contextlib.nullcontext():
+            engine.nb.wait_for_dump(engine.timing.request)
+            ids = sorted({*ids, *engine.nb.answering_at(canonical(text))})
     if not ids:
-        raise ProviderError(f"this provider has no load balancer with the name or id {text!r}")
+        what = "name or address" if keys.is_address(text) else "name or id"
+        raise ProviderError(f"this provider has no load balancer with the {what} {text!r}")
     if len(ids) > 1:
         raise ProviderError(
-            f"{len(ids)} load balancers are named {text!r}; give one id: {', '.join(ids)}"
+            f"{len(ids)} load balancers {having} {text!r}; give one id: {', '.join(ids)}"
         )
     return ids[0]
 
@@ -100,6 +102,7 @@ class _Inspector:
         self._unavailable: list[str] = []
         self._evidence = Evidence()
         self._plan: Plan | None = None
+        self._routers: dict[str, str | None] = {}  # by floating IP
         self._stored: dict[Ref, Operating] | None = None
 
     def picture(self) -> Picture:
@@ -127,11 +130,17 @@ class _Inspector:
             engine, graph.id, Replace(graph=graph), mode, self._deadline, snapshot=rows
         )
         self._evidence.topology = self._plan.facts.around.topology
+        self._routers = {
+            ip: engine.nb.router_of(vip, ip)
+            for vip in graph.vips
+            for ip in self._plan.facts.around.floating_ips.get(vip.address, ())
+        }
 
     def _ask_neutron(self) -> None:
-        self._evidence.ports = gather.member_ports(
-            self._engine.neutron, list(self._graph.members()), self._deadline
-        )
+        neutron, evidence = self._engine.neutron, self._evidence
+        evidence.ports = gather.member_ports(neutron, list(self._graph.members()), self._deadline)
+        ids = {id for port in evidence.ports.values() for id in port.security_groups or ()}
+        evidence.groups = neutron.security_groups(ids, self._deadline)
 
     def _ask_southbound(self) -> None:
         if not (port_ids := {port.id for port in (self._evidence.ports or {}).values()}):
@@ -184,7 +193,14 @@ class _Inspector:
                 nb=seen(vip.address, listed),
             )
             node.children += [
-                Node("floating_ip", ip, nb=seen(ip, floating))
+                Node(
+                    "floating_ip",
+                    ip,
+                    nb=seen(ip, floating),
+                    no_traffic_because=reasons.floating(
+                        graph, self._routers.get(ip), self._evidence
+                    ),
+                )
                 for ip in associated.get(vip.address, ())
             ]
             yield node

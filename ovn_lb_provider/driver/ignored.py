@@ -1,11 +1,15 @@
-"""Saying once that a member's weight or backup flag has no effect, since the API cannot."""
+"""Settings that Octavia accepts and that have no effect here: refused, or else logged once."""
 
 import threading
 from collections.abc import Iterable
+from functools import partial
 
 import cachetools
 
 from ovn_lb_provider.clients.graph import Fields
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.driver import refusals
+from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.options import Features
 
@@ -13,16 +17,44 @@ _said: cachetools.LRUCache[tuple[str, str], bool] = cachetools.LRUCache(10_000)
 _lock = threading.Lock()
 
 
-def mention(id: str, members: Iterable[Fields], features: Features, logger: Logger) -> None:
-    for member in members:
+def vip(id: str, asked: Fields, engine: Engine, logger: Logger) -> None:
+    features = engine.features
+    if asked.get("vip_sg_ids"):
+        logger.warning("vip_sg_ids filters nothing; only the members' security groups do")
+        _refuse("vip_sg_ids option; use the members' security groups", features)
+    if asked.get("vip_qos_policy_id"):
+        if features.refuse_ineffective and not _is_inherited(asked, engine):
+            _refuse("vip_qos_policy_id option; give the policy to the members' ports", features)
+        _once(id, "vip_qos_policy_id has no effect", logger)
+
+
+def members(id: str, asked: Iterable[Fields], features: Features, logger: Logger) -> None:
+    for member in asked:
         if not features.member_weights and member.get("weight") not in (None, 1):
-            _once(id, "weight", "member_weights", logger)
+            _refuse("member weights in this cloud", features)
+            _once(id, "a member's weight has no effect while [ovn] member_weights is off", logger)
         if not features.backup_members and member.get("backup"):
-            _once(id, "backup flag", "backup_members", logger)
+            _refuse("backup members in this cloud", features)
+            text = "a member's backup flag has no effect while [ovn] backup_members is off"
+            _once(id, text, logger)
 
 
-def _once(id: str, what: str, option: str, logger: Logger) -> None:
+def _is_inherited(asked: Fields, engine: Engine) -> bool:
+    """Octavia copies the policy of a user's own VIP port into the request."""
+    if not (port_id := asked.get("vip_port_id")):
+        return False
+    read = partial(engine.neutron.port, port_id)
+    port = Deadline(engine.timing.request).enforce("Neutron", read)
+    return bool(port.qos_policy_id == asked["vip_qos_policy_id"])
+
+
+def _refuse(what: str, features: Features) -> None:
+    if features.refuse_ineffective:
+        refusals.refuse(f"OVN provider does not support {what}")
+
+
+def _once(id: str, text: str, logger: Logger) -> None:
     with _lock:
-        said, _said[id, option] = (id, option) in _said, True
+        said, _said[id, text] = (id, text) in _said, True
     if not said:
-        logger.warning("a member's %s has no effect while [ovn] %s is off", what, option)
+        logger.warning("%s", text)

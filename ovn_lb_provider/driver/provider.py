@@ -72,17 +72,18 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def loadbalancer_create(self, loadbalancer: Any) -> None:
         lb = fields(loadbalancer)
         id = lb["loadbalancer_id"]
+        members = [each for pool in children(lb, "pools") for each in children(pool, "members")]
         try:
             self._vet_graph(lb)
+            ignored.vip(id, lb, engine.current(), _logger(id))
+            ignored.members(id, members, engine.current().features, _logger(id))
             balancer = gather.adopt(engine.current().neutron, engine.current().features, lb)
         except Exception:
             count = 1 + len(children(lb, "additional_vips"))
             vips.discard(engine.current(), id, count, _logger(id))
             raise
         pending = frozenset(balancer.refs())
-        members = [each for pool in children(lb, "pools") for each in children(pool, "members")]
-        change = changes.Replace(call=Call.BALANCER_CREATE, graph=balancer, pending=pending)
-        _submit(id, change, members)
+        _submit(id, changes.Replace(call=Call.BALANCER_CREATE, graph=balancer, pending=pending))
 
     def _vet_graph(self, lb: Fields) -> None:
         for listener in children(lb, "listeners"):
@@ -98,6 +99,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def loadbalancer_update(self, old_loadbalancer: Any, new_loadbalancer: Any) -> None:
         lb = fields(old_loadbalancer, new_loadbalancer)
         id = lb["loadbalancer_id"]
+        ignored.vip(id, fields(new_loadbalancer), engine.current(), _logger(id))
         _submit(id, changes.SetEnabled(id=id, enabled=graph.enabled(lb)))
 
     @translated()
@@ -192,7 +194,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         given = fields(old_member, new_member)
         around = PoolContext(engine.current(), given["pool_id"])
         change = changes.PutMember(pool_id=given["pool_id"], member=around.revised(given))
-        _submit(around.balancer_id, change, [given])
+        _submit(around.balancer_id, change, [fields(new_member)])
 
     @translated()
     def member_delete(self, member: Any) -> None:
@@ -272,7 +274,7 @@ def _put_monitor(given: Fields, call: Call) -> None:
 
 def _submit(id: str, change: Change, members: Iterable[Fields] = ()) -> None:
     current, logger = engine.current(), _logger(id)
-    ignored.mention(id, members, current.features, logger)
+    ignored.members(id, members, current.features, logger)
     dispatch.submit(current, id, change, logger)
 
 

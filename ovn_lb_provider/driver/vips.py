@@ -1,6 +1,7 @@
 """The VIP ports of a creation: made while Octavia waits, and taken back if it does not commit."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 from ovn_lb_provider.deadline import Deadline
@@ -13,12 +14,15 @@ from ovn_lb_provider.model.balancer import Operating
 from ovn_lb_provider.ports import vip
 from ovn_lb_provider.retry import retry
 
+_PATIENCE = 0.5  # seconds
+
 
 def create(
     engine: Engine, id: str, project_id: str, requests: Sequence[vip.Request], logger: Logger
 ) -> list[vip.Grant]:
     """All the ports, the main VIP's first, or none."""
-    count = len(requests)
+    count, owned = len(requests), _owner_is_harmless(engine, requests[0].network_id)
+    requests = [replace(request, owned=owned) for request in requests]
     try:
         grants = [
             Deadline(engine.timing.request).enforce(
@@ -37,6 +41,15 @@ def create(
     if not transaction.when_over(lambda: None, delete, check):
         check()
     return grants
+
+
+def _owner_is_harmless(engine: Engine, network_id: str) -> bool:
+    """A port without an owner is never wrong, so a creation does not wait long for OVN."""
+    try:
+        engine.nb.wait(_PATIENCE, stale=True)
+        return engine.nb.owner_is_harmless(network_id, stale=True)
+    except Outage:
+        return False
 
 
 def discard(engine: Engine, id: str, count: int, logger: Logger) -> None:

@@ -19,13 +19,14 @@ from ovn_lb_provider.layout.decode import Decoded
 from ovn_lb_provider.layout.facts import Facts
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.layout.rows import Rows
-from ovn_lb_provider.layout.surroundings import Surroundings, Topology
+from ovn_lb_provider.layout.surroundings import Place, Surroundings, Topology
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import health
-from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Ref
+from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Ref
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.status import Report
 from ovn_lb_provider.options import Features
+from ovn_lb_provider.ovsdb import topology
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.ports import probe
 
@@ -64,7 +65,8 @@ class Gatherer:
             row_options=_row_options(engine.features) if mode.apply_options else None,
         )
         found = verdicts(engine.sb, after) if after and mode.read_probes else None
-        facts = replace(facts, around=around, verdicts=found or {})
+        project_id = engine.neutron.project(views[-1])
+        facts = replace(facts, around=around, verdicts=found, project_id=project_id)
         if not (after and ask):
             return facts
         if mode.ask_neutron is Recheck.NEW:
@@ -73,6 +75,7 @@ class Gatherer:
         elif mode.ask_neutron is Recheck.SUSPECTS:
             ids = health.suspects(after, found)
         else:
+            facts = self._with_vip_ports(facts, after)
             ids = frozenset(member.id for _, member in after.monitored_members())
         return self._with_ports(facts, after, ids) if ids else facts
 
@@ -101,21 +104,62 @@ class Gatherer:
     def _topology(
         self, rows: Rows, balancer: Balancer, members: list[Member], *, ask: bool
     ) -> Topology | None:
-        neutron, vip, ids = self._engine.neutron, balancer.vips[0], subnet_ids(members)
-        if not (ask or neutron.knows(vip, ids)):
+        neutron, deadline, ids = self._engine.neutron, self._deadline, subnet_ids(members)
+        if not (ask or neutron.knows(balancer.vips, ())):
             return None
-        place = neutron.places([vip], self._deadline, afresh=ask)[vip]
-        others = ids - {place.subnet_id} if place else ids
-        subnets = neutron.subnets(others, self._deadline, afresh=ask)
+        found = neutron.places(balancer.vips, deadline, afresh=ask)
+        # A VIP's port may be a user's, or gone.
+        if ask and not (neutron.project(balancer) and all(found.values())) and self.graph():
+            found = neutron.places(balancer.vips, deadline)
+        vips = {vip.address: place for vip, place in found.items() if place}
+        if not ((project_id := neutron.project(balancer)) and all(found.values())):
+            return None
+        nb = self._engine.nb
+        floating = topology.floating_ips(nb, balancer.vips)
+        ids.update(place.subnet_id for place in vips.values())
+        near = ids | topology.subnets_near(nb, rows, ids)
+        near.update(place.subnet_id for place in floating.values() if place.subnet_id)
+        if not (ask or neutron.knows((), near)):
+            return None
+        subnets = neutron.subnets(near, deadline, afresh=ask)
+        foreign = {id for id in near if id not in subnets or subnets[id].project_id != project_id}
         switches = {id: keys.NEUTRON_PREFIX + each.network_id for id, each in subnets.items()}
-        return self._engine.nb.topology(rows, place, switches | dict([place] if place else []))
+        return replace(
+            topology.around(nb, rows, vips, ids, switches | dict(vips.values())),
+            floating_ips=floating,
+            host_routes={id: each.routes for id, each in subnets.items()},
+            foreign=frozenset(foreign),
+        )
+
+    def with_current_routes(self, planned: plan.Plan) -> Facts | None:
+        """Nothing announces that another project has changed a subnet's routes.
+
+        So attachments do not move on what is remembered of them. None: the plan stands.
+        """
+        facts, asking = planned.facts, self._mode.ask_neutron
+        known = facts.around.topology
+        if not (known and known.foreign_switches and (planned.moves or asking is Recheck.ALL)):
+            return None
+        current = None
+        if asking is not Recheck.NOBODY:
+            subnets = self._engine.neutron.renew(known.foreign_switches, self._deadline)
+            routes = {id: subnet.routes for id, subnet in subnets.items()}
+            current = replace(known, host_routes={**known.host_routes, **routes})
+        return replace(facts, around=replace(facts.around, topology=current))
+
+    def _with_vip_ports(self, facts: Facts, after: Balancer) -> Facts:
+        engine = self._engine
+        found = engine.neutron.ports_by("id", [vip.port_id for vip in after.vips], self._deadline)
+        harmless = all(engine.nb.owner_is_harmless(port.network_id) for port in found)
+        return replace(facts, vip_ports={p.id: p for p in found}, owner_is_harmless=harmless)
 
     def _with_ports(self, facts: Facts, after: Balancer, ids: frozenset[str]) -> Facts:
         neutron = self._engine.neutron
         members = [member for member in after.members() if member.id in ids]
         facts = replace(facts, looked_up=ids, ports=member_ports(neutron, members, self._deadline))
         sourceless = probes.probing(after, facts).sourceless
-        return replace(facts, probe_ports=probe.find(neutron, sourceless, self._deadline))
+        found = probe.find(neutron, facts.project_id, sourceless, self._deadline)
+        return replace(facts, probe_ports=found)
 
 
 def fetch_graph(sockets: Sockets, neutron: Neutron, features: Features, id: str) -> Balancer | None:
@@ -124,9 +168,13 @@ def fetch_graph(sockets: Sockets, neutron: Neutron, features: Features, id: str)
 
 
 def adopt(neutron: Neutron, features: Features, fields: graph.Fields) -> Balancer:
-    """Octavia's graph also says where the VIP is, which saves asking Neutron."""
+    """Octavia's graph also says whose it is and where its VIPs are, which saves asking Neutron."""
     balancer = graph.balancer(fields, features)
-    neutron.remember(balancer.vips[0], fields["vip_subnet_id"], fields["vip_network_id"])
+    switch = keys.NEUTRON_PREFIX + fields["vip_network_id"]
+    additional = graph.children(fields, "additional_vips")
+    ids = [fields["vip_subnet_id"], *(each["subnet_id"] for each in additional)]
+    places = {vip: Place(id, switch) for vip, id in zip(balancer.vips, ids, strict=True)}
+    neutron.remember(balancer.id, fields["project_id"], places)
     return balancer
 
 
@@ -134,9 +182,7 @@ def subnet_ids(members: Iterable[Member]) -> set[str]:
     return {member.subnet_id for member in members if member.subnet_id}
 
 
-def verdicts(
-    sb: Southbound | None, balancer: Balancer
-) -> dict[health.Target, Operating | None] | None:
+def verdicts(sb: Southbound | None, balancer: Balancer) -> health.Verdicts | None:
     return sb.verdicts({m.probe.port_id for m in balancer.members() if m.probe}) if sb else None
 
 

@@ -10,7 +10,7 @@ class Recheck(enum.Enum):
     NOBODY = enum.auto()  # and it is asked nothing else, so the replicas must do
     NEW = enum.auto()  # those that the change leaves without a mapping
     SUSPECTS = enum.auto()  # those without a port, or whose probes fail
-    ALL = enum.auto()
+    ALL = enum.auto()  # and it is asked about the VIPs' ports
 
 
 @dataclass(frozen=True)

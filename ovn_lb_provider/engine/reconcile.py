@@ -108,6 +108,9 @@ class _Reconcile:
         try:
             done = self._waiting(self._write)
             if self._mode.write:
+                self._waiting(
+                    partial(vip.disown, self._engine.neutron, done.disown, self._deadline)
+                )
                 self._release(done)
         except Exception as error:
             self._sweep()
@@ -142,6 +145,8 @@ class _Reconcile:
         if change.call.revives and facts.graph:
             vip.require(engine.neutron, facts.graph, self._deadline)
         planned = plan(stored, change, facts)
+        if current := self._gatherer.with_current_routes(planned):
+            planned = plan(stored, change, current)
         if planned.reserve and self._mode.write:
             return plan(stored, change, self._reserve(planned))
         return planned
@@ -151,8 +156,11 @@ class _Reconcile:
         ports, refusals = dict(planned.facts.probe_ports), {}
         for subnet_id, neighbour in planned.reserve.items():
             self._reserved |= Loans(frozenset({subnet_id}))  # first: the answer may be lost
+            project_id = planned.facts.project_id or neighbour.project_id
             try:
-                ports[subnet_id] = probe.create(neutron, nb, subnet_id, neighbour, self._deadline)
+                ports[subnet_id] = probe.create(
+                    neutron, nb, project_id, neighbour.network_id, subnet_id, self._deadline
+                )
             except rest.Refused as refusal:
                 self._reserved -= Loans(frozenset({subnet_id}))
                 refusals[subnet_id] = f"subnet {subnet_id} can get no probe port: {refusal}"

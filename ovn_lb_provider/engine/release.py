@@ -31,8 +31,8 @@ class Releaser:
         """``relied_on`` are probe ports that the load balancer has just started to use."""
         neutron, nb = self._engine.neutron, self._engine.nb
         if not probe.all_exist(neutron, relied_on, deadline):
-            self._queue_remap(id)
-        for port in probe.every(neutron, loans.probe_subnets, deadline):
+            self.remap_soon(id)
+        for port in probe.unused(neutron, nb, loans.probe_subnets, deadline):
             self.probe_port(port, deadline)
         # A refresh interrupts the address for a moment, so none is repeated.
         for nat in filter(nb.is_centralised, loans.nats):
@@ -49,12 +49,12 @@ class Releaser:
 
     def probe_port(self, port: Port, deadline: Deadline) -> bool:
         engine = self._engine
-        return probe.release(engine.neutron, engine.nb, port, deadline, self._queue_remap)
+        return probe.release(engine.neutron, engine.nb, port, deadline, self.remap_soon)
 
     def _briefly(self, id: str, loans: Loans, relied_on: Collection[str]) -> None:
         self.now(id, loans, self._engine.deadline(self._engine.timing.request), relied_on)
 
-    def _queue_remap(self, id: str) -> None:
+    def remap_soon(self, id: str) -> None:
         job = partial(self._persist, id, id, "remap", partial(self._remap, id))
         self._engine.queue.submit(id, job, tag="remap")
 

@@ -1,7 +1,8 @@
 """Which switches and routers a row is attached to, and its ``ls_refs`` and ``lr_ref``.
 
-A row belongs on the tenant switches of its VIP and its members, on every router with an interface
-on one of their subnets, and on those routers' other switches. Gateway ports never count.
+A row belongs on the tenant switches of its VIPs and its members, on every router with an interface
+on one of their subnets or a static route to a VIP, and on those routers' other switches. Gateway
+ports never count. It is never where it would capture another project's traffic.
 
 Deployed rows are often attached more widely, by accidents of history, and traffic may depend on
 that. Such a router stays until the member or the interface that justified it is seen to go, or
@@ -14,6 +15,7 @@ from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
 from ovn_lb_provider.layout import keys
+from ovn_lb_provider.layout.reach import Reach
 from ovn_lb_provider.layout.rows import Row
 from ovn_lb_provider.layout.surroundings import Place, Topology
 from ovn_lb_provider.model.balancer import Balancer, family
@@ -33,7 +35,8 @@ def attach(
     topology: Topology,
     unplugged: Set[tuple[str, str]],
 ) -> Row:
-    was, now = _needs(before, topology), _needs(after, topology)
+    reach = Reach(topology)
+    was, now = (_needs(each, topology, reach.peers()) for each in (before, after))
     stored_counts = keys.json_object(row.external_ids.get(keys.SWITCH_REFS))
     stored_refs = keys.split(row.external_ids.get(keys.ROUTER_REFS))
 
@@ -49,12 +52,14 @@ def attach(
     lapsed = was.routers | {router for router, switch in unplugged if switch in homes}
     candidates = ({*row.routers, *stored_refs} & topology.routers) - lapsed | now.routers
     justified = _with_a_path(candidates, homes, counts.keys(), topology)
-    routers = now.routers | (row.routers & justified)
+    barred = reach.barred(list(after.members()))
+    justified -= barred
+    routers = (now.routers - barred) | (row.routers & justified)
     refs = [r for r in stored_refs if r in justified | routers] + sorted(routers - row.routers)
 
     inside = [i for i in topology.interfaces if i.router in routers and not i.gateway]
-    main_family = family(after.vips[0].address)
-    switches = {i.switch for i in inside if i.family == main_family and not i.pinned}
+    families = {family(vip.address) for vip in after.vips}
+    switches = {i.switch for i in inside if families & {*map(family, i.networks)} and not i.pinned}
     kept = {*counts, *(i.switch for i in inside if i.switch not in was.counts)}
     switches |= now.counts.keys() | (row.switches & kept)
 
@@ -68,15 +73,15 @@ def attach(
     return replace(
         row,
         external_ids=ids,
-        switches=frozenset(switches & topology.switches) | _foreign(row.switches),
-        routers=routers | _foreign(row.routers),
+        switches=frozenset(switches & topology.switches - barred) | _unmanaged(row.switches),
+        routers=routers | _unmanaged(row.routers),
     )
 
 
-def _needs(part: Balancer | None, topology: Topology) -> _Needs:
+def _needs(part: Balancer | None, topology: Topology, peers: Set[str]) -> _Needs:
     places: list[Place] = []
     if part:
-        places += [topology.vip] * len(part.vips) if topology.vip else []
+        places += filter(None, (topology.vips.get(vip.address) for vip in part.vips))
         places += [
             Place(member.subnet_id, switch)
             for member in part.members()
@@ -89,7 +94,7 @@ def _needs(part: Balancer | None, topology: Topology) -> _Needs:
         counts={s: n for s, n in homes.items() if s not in topology.provider_switches},
         routers=frozenset(
             i.router for i in topology.interfaces if not i.gateway and i.subnet_ids & subnet_ids
-        ),
+        ).union(peers if part else ()),
     )
 
 
@@ -111,5 +116,5 @@ def _with_a_path(
         found |= more
 
 
-def _foreign(names: frozenset[str]) -> frozenset[str]:
+def _unmanaged(names: frozenset[str]) -> frozenset[str]:
     return frozenset(name for name in names if not name.startswith(keys.NEUTRON_PREFIX))

@@ -4,27 +4,33 @@ OVN has no weights, but gives each entry of a list the same share, and an entry 
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 
 from ovn_lb_provider.layout import keys
-from ovn_lb_provider.model.balancer import Listener, Pool
+from ovn_lb_provider.layout.rows import Row
+from ovn_lb_provider.model.balancer import Listener, Member
 
 # ovs-vswitchd can abort when it dumps a group of about 1,000 backends.
 CROWDED = 500
 
 
-def of(pool: Pool, version: int) -> list[str]:
+def of(members: Sequence[Member]) -> list[str]:
     """Each member once, then the repeats: OVN's hash picks a position, so those stay put."""
-    members = pool.carriers(version)
     endpoints = [keys.endpoint(member.address, member.port) for member in members]
     counts = repeats([member.weight or 1 for member in members])
     again = (each for each, count in zip(endpoints, counts, strict=True) for _ in range(count - 1))
     return [*endpoints, *again]
 
 
-def listed(vips: Mapping[str, str], listeners: Iterable[Listener]) -> set[str]:
+def listed(rows: Iterable[Row], listeners: Iterable[Listener], *, parked: bool = False) -> set[str]:
     ports = tuple(f":{listener.port}" for listener in listeners)
-    return {each for key, text in vips.items() if key.endswith(ports) for each in keys.split(text)}
+    return {
+        each
+        for row in rows
+        for key, text in row.vips.items()
+        if key.endswith(ports) and keys.is_parking(key) == parked
+        for each in keys.split(text)
+    }
 
 
 def repeats(weights: Sequence[int]) -> list[int]:

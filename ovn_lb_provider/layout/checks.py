@@ -5,7 +5,7 @@ of its pool. A check with an empty ``vip`` probes nothing; it keeps the settings
 is disabled or has no listener.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from ovn_lb_provider.layout import keys
@@ -55,13 +55,19 @@ def _settings(check: Check) -> tuple[int, int, int, int] | None:
     return interval, timeout, successes, failures
 
 
-def render(part: Balancer, addresses: Sequence[str], old: Row) -> tuple[Check, ...]:
-    """Existing checks are reused, so that probing goes on and foreign keys stay."""
+def render(
+    part: Balancer, addresses: Sequence[str], parked: Mapping[str, str], old: Row
+) -> tuple[Check, ...]:
+    """Existing checks are reused, so that probing goes on and foreign keys stay.
+
+    ``parked`` has the keys of parked backends that are to be probed, each with the id of its pool.
+    """
     found = [check for check in old.checks if keys.CHECK_MONITOR not in check.external_ids]
     for pool in part.pools.values():
         if pool.monitor:
             ports = sorted({each.port for each in part.listeners_of(pool.id) if pool.monitored})
             wanted = [(a, keys.endpoint(a, port)) for a in addresses for port in ports]
+            wanted += [(keys.address_of(key), key) for key, id in parked.items() if id == pool.id]
             wanted = wanted or [(address, "") for address in addresses]
             mine = [
                 check
@@ -72,13 +78,22 @@ def render(part: Balancer, addresses: Sequence[str], old: Row) -> tuple[Check, .
                 _filled(check, pool.id, pool.monitor, address, vip)
                 for (address, vip), check in zip(wanted, _matched(wanted, mine), strict=True)
             ]
+    return ordered(found)
+
+
+def ordered(found: Iterable[Check]) -> tuple[Check, ...]:
     return tuple(sorted(found, key=lambda check: (check.uuid is None, check.uuid)))
+
+
+def options(monitor: Monitor) -> dict[str, str]:
+    settings = (monitor.interval, monitor.timeout, monitor.successes, monitor.failures)
+    return dict(zip(_OPTIONS, map(str, settings), strict=True))
 
 
 def _matched(wanted: list[tuple[str, str]], existing: list[Check]) -> list[Check]:
     exact: dict[tuple[str, str], Check] = {}
     for check in existing:
-        address = check.vip.rpartition(":")[0].strip("[]")
+        address = keys.address_of(check.vip)
         exact.setdefault(
             (address or check.external_ids.get(keys.CHECK_ADDRESS, ""), check.vip), check
         )
@@ -88,10 +103,8 @@ def _matched(wanted: list[tuple[str, str]], existing: list[Check]) -> list[Check
 
 
 def _filled(check: Check, pool_id: str, monitor: Monitor, address: str, vip: str) -> Check:
-    settings = (monitor.interval, monitor.timeout, monitor.successes, monitor.failures)
     ids = {key: value for key, value in check.external_ids.items() if key != keys.CHECK_DISABLED}
     ids |= {keys.CHECK_MONITOR: monitor.id, keys.CHECK_POOL: pool_id, keys.CHECK_ADDRESS: address}
     if not monitor.enabled:
         ids[keys.CHECK_DISABLED] = "True"
-    options = {**check.options, **dict(zip(_OPTIONS, map(str, settings), strict=True))}
-    return replace(check, vip=vip, options=options, external_ids=ids)
+    return replace(check, vip=vip, options={**check.options, **options(monitor)}, external_ids=ids)

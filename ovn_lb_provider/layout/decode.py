@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from ovn_lb_provider.layout import backends, checks, keys
+from ovn_lb_provider.layout import backends, checks, keys, parking
 from ovn_lb_provider.layout.rows import Row, Rows
 from ovn_lb_provider.model.balancer import (
     Balancer,
@@ -32,18 +32,19 @@ class Decoded:
 
 def decode(id: str, rows: Rows) -> Decoded:
     damage: list[str] = []
-    heads = [head for row in rows if (head := _head(id, row, damage))]
+    main = [row for row in rows if not row.annex]
+    heads = [head for row in main if (head := _head(id, row, damage))]
     if not heads:
         return Decoded(id, rows, None, tuple(damage))
     if any(head != heads[0] for head in heads):
         damage.append("the rows disagree about the VIPs or the admin state")
-    if len({row.protocol for row in rows}) < len(rows):
+    if len({row.protocol for row in main}) < len(main):
         damage.append("two rows have the same protocol")
 
     listeners: dict[str, Listener] = {}
     pools: dict[str, Pool] = {}
     doubts: set[str] = set()
-    for row in rows:
+    for row in main:
         if row.protocol is None:
             if any(key.startswith((keys.LISTENER, keys.POOL)) for key in row.external_ids):
                 damage.append("a row without a protocol has listeners or pools")
@@ -53,7 +54,7 @@ def decode(id: str, rows: Rows) -> Decoded:
             damage.append("a listener or a pool is on two rows")
         listeners |= part.listeners
         pools |= part.pools
-        doubts.update(_doubts(part, row))
+        doubts.update(_doubts(part, row, [each for each in rows if each.protocol == row.protocol]))
     balancer = replace(heads[0], listeners=listeners, pools=pools)
     return Decoded(id, rows, balancer, tuple(dict.fromkeys(damage)), frozenset(doubts))
 
@@ -102,6 +103,7 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
     stored = keys.json_object(row.external_ids.get(keys.WEIGHTS))
     weights = {id: weight for id, weight in stored.items() if type(weight) is int and weight >= 0}
     backups = set(keys.json_list(row.external_ids.get(keys.BACKUPS)))
+    silent = set(keys.json_list(row.external_ids.get(keys.SILENT)))
     for id, enabled, value in keys.children(row.external_ids, keys.POOL):
         members = {}
         for member in map(keys.parse_member, keys.split(value)):
@@ -116,11 +118,13 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
                 backup=member.id in backups,
                 health=_HEALTH.get(status, Operating.NO_MONITOR),
                 probe=probes.get(member.ip),
+                # The mark lapses when somebody else has given the member another status.
+                silent=member.id in silent and status == Operating.ERROR,
             )
         yield id, enabled, members
 
 
-def _doubts(part: Balancer, row: Row) -> Iterator[str]:
+def _doubts(part: Balancer, row: Row, with_annex: list[Row]) -> Iterator[str]:
     """ovn-octavia-provider can lose a disabled member's OFFLINE, and give one to an enabled member.
 
     Either shows as a status that the backends or the mappings contradict.
@@ -128,16 +132,18 @@ def _doubts(part: Balancer, row: Row) -> Iterator[str]:
     mapped = {member.ip for _, member in part.monitored_members()}
     families = {family(vip.address) for vip in part.vips}
     for pool in part.pools.values():
-        listed, served = backends.listed(row.vips, part.listeners_of(pool.id)), part.serves(pool)
-        carriers = {member.id for version in families for member in pool.carriers(version)}
+        listeners, served = part.listeners_of(pool.id), part.serves(pool)
+        listed = backends.listed([row], listeners)
+        known = listed | backends.listed(with_annex, listeners, parked=True)
+        carriers = {m.id for v in families for m in parking.placed(pool, v, sticky=False).serving}
         if _has_lost_ranks(part, pool, row):
             yield from pool.members
         for member in pool.members.values():
-            is_backend = keys.endpoint(member.address, member.port) in listed
+            backend = keys.endpoint(member.address, member.port)
             if member.enabled:
-                contradicted = served and not is_backend and member.id in carriers
+                contradicted = served and backend not in known and member.id in carriers
             else:
-                contradicted = is_backend or bool(member.probe and member.ip not in mapped)
+                contradicted = backend in listed or bool(member.probe and member.ip not in mapped)
             if contradicted or not member.subnet_id:
                 yield member.id
 
@@ -146,8 +152,10 @@ def _has_lost_ranks(part: Balancer, pool: Pool, row: Row) -> bool:
     """ovn-octavia-provider rewrites the backends, and leaves our weights and backups to age."""
     if not any(member.weight is not None or member.backup for member in pool.members.values()):
         return False
+    sticky = parking.is_sticky(row.options)
     return any(
-        sorted(keys.split(row.vips[key])) != sorted(backends.of(pool, family(vip.address)))
+        sorted(keys.split(row.vips[key]))
+        != sorted(backends.of(parking.placed(pool, family(vip.address), sticky=sticky).serving))
         for vip in part.vips
         for listener in part.listeners_of(pool.id)
         if row.vips.get(key := keys.endpoint(vip.address, listener.port))

@@ -20,7 +20,9 @@ _WORDS = {
     "weight": "relative weight",
 }
 # Children are compared one by one, and the rest is compared on the rows.
-_SKIPPED = {"listeners", "pools", "members", "monitor", "algorithm", "affinity", "probe", "vips"}
+_CHILDREN = {"listeners", "pools", "members", "monitor"}
+_SKIPPED = _CHILDREN | {"algorithm", "affinity", "probe", "silent", "vips"}
+_PARKED = "the parked members are wrong"
 _OPTIONS = {spread.REJECT: "reject_without_backends", spread.FLUSH: "flush_udp_connections"}
 
 
@@ -29,7 +31,7 @@ def describe(stored: Decoded, wanted: Rows, after: Balancer | None) -> list[str]
     rows = stored.rows
     if rows == wanted:
         return []
-    if not rows:
+    if after and all(row.annex for row in rows):
         return ["the load balancer is missing from OVN"]
     if not after:
         return ["the load balancer is still in OVN"]
@@ -37,11 +39,13 @@ def describe(stored: Decoded, wanted: Rows, after: Balancer | None) -> list[str]
     if stored.balancer:
         found += _objects(stored.balancer, after)
     explained = bool(found)
-    old = {row.uuid: row for row in rows}
+    old = {row.uuid: row for row in rows if not row.annex}
     for row in wanted:
         if row.uuid in old:
             found += _surroundings(old[row.uuid], row, after)
             found += () if explained else _forwarding(old[row.uuid], row)
+    if not found and [row for row in rows if row.annex] != [row for row in wanted if row.annex]:
+        found.append(_PARKED)
     return list(dict.fromkeys(found)) or ["the rows' bookkeeping is out of date"]
 
 
@@ -104,7 +108,7 @@ def _surroundings(old: Row, new: Row, after: Balancer) -> Iterator[str]:
 def _forwarding(old: Row, new: Row) -> Iterator[str]:
     for key in sorted({*old.vips, *new.vips}):
         if old.vips.get(key) != new.vips.get(key):
-            yield f"the members behind {key} are wrong"
+            yield _PARKED if keys.is_parking(key) else f"the members behind {key} are wrong"
     for check in (*old.checks, *new.checks):
         if (check in old.checks) != (check in new.checks):
             yield f"the health checks of monitor {check.external_ids[keys.CHECK_MONITOR]} are wrong"

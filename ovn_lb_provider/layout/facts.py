@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.layout.surroundings import Surroundings
-from ovn_lb_provider.model.balancer import Balancer, Operating
-from ovn_lb_provider.model.health import Target
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.health import Verdicts
 from ovn_lb_provider.model.status import Report
 
 
@@ -18,10 +18,13 @@ class Facts:
     statuses: Report = field(default_factory=dict)
 
     around: Surroundings = field(default_factory=Surroundings)
-    verdicts: Mapping[Target, Operating | None] = field(default_factory=dict)
+    verdicts: Verdicts | None = None
+    project_id: str | None = None  # the load balancer's
 
     # From Neutron. Other members' stored mappings are believed.
     looked_up: frozenset[str] = frozenset()  # member ids
     ports: Mapping[tuple[str, str], Port] = field(default_factory=dict)  # by subnet and address
     probe_ports: Mapping[str, Port] = field(default_factory=dict)  # by subnet
     refusals: Mapping[str, str] = field(default_factory=dict)  # why a subnet gets no probe port
+    vip_ports: Mapping[str, Port] | None = None  # by id; None: they were not looked up
+    owner_is_harmless: bool = True  # on the VIPs' network

@@ -27,6 +27,7 @@ LISTENER = "listener_"
 POOL = "pool_"
 WEIGHTS = "ovn-lb-provider:weights"
 BACKUPS = "ovn-lb-provider:backups"
+SILENT = "ovn-lb-provider:silent"
 OWN_OPTIONS = "ovn-lb-provider:options"
 
 CHECK_MONITOR = "octavia:healthmonitor"
@@ -35,16 +36,21 @@ CHECK_ADDRESS = "octavia:vip"
 CHECK_DISABLED = "ovn-lb-provider:disabled"
 
 NEUTRON_PREFIX = "neutron-"
+ANNEX_PREFIX = "ovn-lb-parked-"
+# By IP version. Neither address can be routed to (RFC 1122 and RFC 6666).
+PARKING = {4: "0.0.0.1", 6: "100::1"}
 
 _DISABLED = ":D"
 _MEMBER = re.compile(r"member_(?P<id>[^_]+)_(?P<address>[^_]+):(?P<port>\d+)(_(?P<subnet>[^_]*))?")
 
 
-def is_ours(external_ids: Mapping[str, str]) -> bool:
-    """Neutron's port forwardings, among others, live in the same table."""
+def owner(name: str, external_ids: Mapping[str, str]) -> str | None:
+    """A row's load balancer. Neutron's port forwardings, among others, live in the same table."""
+    if name.startswith(ANNEX_PREFIX):
+        return name.removeprefix(ANNEX_PREFIX)
     if external_ids.get("neutron:device_owner") == "port_forwarding_plugin":
-        return False
-    return VIP in external_ids or VIP_PORT in external_ids
+        return None
+    return name if VIP in external_ids or VIP_PORT in external_ids else None
 
 
 def split(value: str | None) -> list[str]:
@@ -80,6 +86,14 @@ def bracketed(address: str) -> str:
 
 def endpoint(address: str, port: int) -> str:
     return f"{bracketed(address)}:{port}"
+
+
+def address_of(key: str) -> str:
+    return key.rpartition(":")[0].strip("[]")
+
+
+def is_parking(key: str) -> bool:
+    return address_of(key) in PARKING.values()
 
 
 def children(external_ids: Mapping[str, str], prefix: str) -> Iterator[tuple[str, bool, str]]:
@@ -135,6 +149,11 @@ def parse_mappings(mappings: Mapping[str, str]) -> dict[str, Probe]:
 def floating_ips(external_ids: Mapping[str, str]) -> list[str]:
     listed = split(external_ids.get(FLOATING_IP)) + split(external_ids.get(ADDITIONAL_FLOATING_IPS))
     return list(dict.fromkeys(listed))
+
+
+def vip_addresses(external_ids: Mapping[str, str]) -> list[str]:
+    listed = split(external_ids.get(VIP)) + split(external_ids.get(ADDITIONAL_VIPS))
+    return [canonical(each) for each in listed if is_address(each)]
 
 
 def vip_port_ids(external_ids: Mapping[str, str]) -> list[str]:

@@ -12,7 +12,7 @@ from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.layout import differences, member_nats, probes
 from ovn_lb_provider.layout.decode import Decoded
 from ovn_lb_provider.layout.facts import Facts
-from ovn_lb_provider.layout.ports import Port
+from ovn_lb_provider.layout.ports import VIP_OWNER, Port
 from ovn_lb_provider.layout.render import render
 from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.layout.surroundings import Nat
@@ -58,6 +58,12 @@ class Plan:
         return self.rows != self.stored.rows or bool(self.centralise)
 
     @property
+    def moves(self) -> bool:
+        """Whether a row is attached or detached anywhere."""
+        old = {row.uuid: (row.switches, row.routers) for row in self.stored.rows}
+        return any(old.get(x.uuid) != (x.switches, x.routers) for x in self.rows if not x.annex)
+
+    @property
     def statuses(self) -> status.Report:
         graph = self.facts.graph
         return status.success(self.stored.id, self.change, self.before, self.after, graph)
@@ -67,15 +73,32 @@ class Plan:
         nats = member_nats.to_hand_back(self.after, None, self.facts.around)
         return Loans(frozenset(probes.probed_subnets(self.after)), frozenset(nats))
 
+    @property
+    def disown(self) -> list[Port]:
+        """Our VIP ports whose owner keeps clients from the VIP."""
+        found = (self.facts.vip_ports or {}).values() if not self.facts.owner_is_harmless else ()
+        return [p for p in found if p.vip_of == self.stored.id and p.device_owner == VIP_OWNER]
+
+    def beyond_repair(self) -> list[str]:
+        """Octavia cannot be given another VIP port."""
+        found, vips = self.facts.vip_ports, self.after.vips if self.after else ()
+        return [
+            f"VIP port {vip.port_id} has been deleted, so a server can be given {vip.address}"
+            for vip in vips
+            if found is not None and vip.port_id not in found
+        ]
+
     def following(self, unanswered: "Plan") -> "Plan":
         """An earlier plan whose write got no answer may be the one that took effect."""
         release = (self.release | unanswered.release) - self.loans
         return replace(self, before=unanswered.before, release=release)
 
     def differences(self) -> list[str]:
-        found = differences.describe(self.stored, self.rows, self.after)
-        return found + [
-            f"floating IP {nat.address} of a member is distributed" for nat in self.centralise
+        return [
+            *differences.describe(self.stored, self.rows, self.after),
+            *(f"floating IP {nat.address} of a member is distributed" for nat in self.centralise),
+            *(f"VIP port {port.id} has an owner, which hides the VIP" for port in self.disown),
+            *self.beyond_repair(),
         ]
 
 

@@ -3,10 +3,12 @@
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import NamedTuple
 
 VIP_OWNER = "ovn-lb:vip"
 PROBE_OWNER = "ovn-lb-hm:distributed"
 LEGACY_PROBE_OWNER = "network:distributed"
+PROBE_OWNERS = (PROBE_OWNER, LEGACY_PROBE_OWNER)
 
 _VIP_NAME = re.compile(r"ovn-lb-vip-(additional-\d+-)?(?P<id>.+)")
 _PROBE_PREFIX = "ovn-lb-hm-"
@@ -17,18 +19,41 @@ def vip_name(balancer_id: str, position: int) -> str:
     return f"ovn-lb-vip-{f'additional-{position}-' if position else ''}{balancer_id}"
 
 
-def vip_identity(balancer_id: str) -> dict[str, str]:
-    """These keep Nova from attaching the port to a server."""
-    return {"device_owner": VIP_OWNER, "device_id": f"lb-{balancer_id}"}
+def vip_identity(balancer_id: str, *, owned: bool = True) -> dict[str, str]:
+    """The device id keeps Nova from attaching the port to a server.
+
+    Neutron tells OVN the addresses of a port that is ``owned``. Where OVN believes them, it sends
+    the VIP's traffic to that port, which leads nowhere, and not to the router that serves the VIP.
+    """
+    return {"device_owner": VIP_OWNER if owned else "", "device_id": f"lb-{balancer_id}"}
 
 
-def probe_name(subnet_id: str) -> str:
-    return _PROBE_PREFIX + subnet_id
+def probe_name(subnet_id: str, project_id: str | None = None) -> str:
+    """ovn-octavia-provider expects one port of the plain name, so further ones add a project."""
+    return _PROBE_PREFIX + subnet_id + (f"_{project_id}" if project_id else "")
+
+
+def probed_subnet(name: str) -> str | None:
+    return name[len(_PROBE_PREFIX) :].partition("_")[0] if name.startswith(_PROBE_PREFIX) else None
 
 
 def probe_identity(subnet_id: str) -> dict[str, str]:
     """These make Neutron write the port as a localport."""
     return {"device_owner": PROBE_OWNER, "device_id": probe_name(subnet_id)}
+
+
+class Rule(NamedTuple):
+    """Of a security group, for incoming traffic."""
+
+    version: int
+    protocol: str | None  # a name or a number
+    ports: range
+    from_group: bool  # it admits only the ports of some group
+
+
+class Group(NamedTuple):
+    stateful: bool
+    rules: tuple[Rule, ...]
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,6 +67,14 @@ class Port:
     enabled: bool
     created_at: str
     addresses: Mapping[str, str]  # each with the id of its subnet
+    active: bool = True  # a server is behind it
+    security_groups: tuple[str, ...] | None = None  # None: port security is off
+    qos_policy_id: str | None = None
+
+    @property
+    def is_neutrons(self) -> bool:
+        """It is a router's, a floating IP's or DHCP's, and no server can be behind it."""
+        return self.device_owner.startswith("network:")
 
     @property
     def vip_of(self) -> str | None:
@@ -52,9 +85,7 @@ class Port:
     @property
     def probes(self) -> str | None:
         """The subnet that we made this port to probe."""
-        subnet_id = self.name.removeprefix(_PROBE_PREFIX)
-        ours = subnet_id != self.name and self.device_owner in (PROBE_OWNER, LEGACY_PROBE_OWNER)
-        return subnet_id if ours else None
+        return probed_subnet(self.name) if self.device_owner in PROBE_OWNERS else None
 
     def address_on(self, subnet_id: str) -> str | None:
         return next((ip for ip, subnet in self.addresses.items() if subnet == subnet_id), None)

@@ -33,7 +33,11 @@ def unmapped(stored: Balancer | None, after: Balancer, subjects: Set[str]) -> se
 def probing(balancer: Balancer, facts: Facts) -> Probing:
     monitored = [member for _, member in balancer.monitored_members()]
     members = [m for m in monitored if m.id in facts.looked_up]
-    held = {m.id: port for m in members if (port := facts.ports.get((m.subnet_id, m.ip)))}
+    held = {
+        m.id: port
+        for m in members
+        if (port := facts.ports.get((m.subnet_id, m.ip))) and not port.is_neutrons
+    }
 
     # A source that is in use stays, even if it is the DHCP port that old releases borrowed.
     in_use = {
@@ -61,12 +65,19 @@ def probing(balancer: Balancer, facts: Facts) -> Probing:
 
     probes = {member.id: probe(member) for member in members}
     disabled = frozenset(port.id for port in held.values() if not port.enabled)
+    idle = frozenset(port.id for port in held.values() if not port.active)
     refused = frozenset(id for id in held if not probes[id])
-    return Probing(Findings(probes, disabled, facts.verdicts), sourceless, refused)
+    return Probing(Findings(probes, disabled, idle, facts.verdicts), sourceless, refused)
 
 
 def probed_subnets(balancer: Balancer | None) -> set[str]:
-    return {m.subnet_id for m in balancer.members() if m.probe} - {""} if balancer else set()
+    return {subnet_id for subnet_id, _ in sources(balancer)}
+
+
+def sources(balancer: Balancer | None) -> set[tuple[str, str]]:
+    """The addresses that its probes come from, each after the id of its subnet."""
+    members = balancer.members() if balancer else ()
+    return {(m.subnet_id, m.probe.source) for m in members if m.probe and m.subnet_id}
 
 
 def monitored_subnets(balancer: Balancer | None) -> set[str]:
@@ -75,4 +86,4 @@ def monitored_subnets(balancer: Balancer | None) -> set[str]:
 
 def _lends(port: Port | None) -> bool:
     """Whether probes may come from the port's address. A server's would lose its traffic."""
-    return bool(port and (port.probes or port.device_owner.startswith("network:")))
+    return bool(port and (port.probes or port.is_neutrons))

@@ -1,14 +1,17 @@
 """Why a member gets no traffic, in plain words."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ovn_lb_provider.layout import backends, keys
-from ovn_lb_provider.layout.ports import Port
+from ovn_lb_provider.layout.ports import Group, Port
+from ovn_lb_provider.layout.reach import Fate, Reach
 from ovn_lb_provider.layout.rows import Rows
-from ovn_lb_provider.layout.surroundings import Topology
-from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Pool, family
-from ovn_lb_provider.model.health import Target
+from ovn_lb_provider.layout.surroundings import Place, Topology
+from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Pool, Protocol, family
+from ovn_lb_provider.model.health import Target, Verdicts
+
+_NUMBERS = {Protocol.TCP: "6", Protocol.UDP: "17", Protocol.SCTP: "132"}
 
 
 @dataclass
@@ -19,7 +22,8 @@ class Evidence:
     topology: Topology | None = None
     ports: Mapping[tuple[str, str], Port] | None = None  # by subnet and address
     bound: frozenset[str] | None = None
-    verdicts: Mapping[Target, Operating | None] | None = None
+    verdicts: Verdicts | None = None
+    groups: Mapping[str, Group] = field(default_factory=dict)  # those that could be read
 
     def port(self, member: Member) -> Port | None:
         return (self.ports or {}).get((member.subnet_id, member.ip))
@@ -33,8 +37,19 @@ def no_traffic(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) 
     """What the user chose hides the rest, which may only follow from it."""
     return list(_chosen(graph, pool, member)) or [
         *_in_ovn(graph, pool, member, evidence),
+        *_on_the_way(graph, member, evidence),
         *_at_the_port(pool, member, evidence),
+        *_filtered(pool, member, evidence),
     ]
+
+
+def floating(graph: Balancer, router: str | None, evidence: Evidence) -> list[str]:
+    """Of a subnet's routers, Neutron gives a floating IP to the one that is its gateway."""
+    if not (router and (topology := evidence.topology)):
+        return []
+    barred = Reach(topology).barred(list(graph.members()))
+    why = f"it is on router {_id(router)}, which leads to no member, or routes a VIP elsewhere"
+    return [why] if router in barred else []
 
 
 def _chosen(graph: Balancer, pool: Pool, member: Member) -> Iterator[str]:
@@ -60,30 +75,79 @@ def _in_ovn(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> 
     if evidence.rows is None:
         return
     rows = [row for row in evidence.rows if row.protocol == pool.protocol]
-    listeners = graph.listeners_of(pool.id)
-    listed = {each for row in rows for each in backends.listed(row.vips, listeners)}
-    if keys.endpoint(member.address, member.port) not in listed:
-        yield "OVN does not list it as a backend"
+    listeners, backend = graph.listeners_of(pool.id), keys.endpoint(member.address, member.port)
+    if backend not in backends.listed(rows, listeners):
+        if backend not in backends.listed(rows, listeners, parked=True):
+            yield "OVN does not list it as a backend"
+        elif pool.monitored and member.health is Operating.ERROR:
+            yield "it is parked until it answers a probe"
+        else:
+            yield "it is still parked"
     if not (rows and (topology := evidence.topology)):
         return
-    routers = {
-        i.router for i in topology.interfaces if member.subnet_id in i.subnet_ids and not i.gateway
-    }
-    for router in sorted(routers - rows[0].routers):
-        id = router.removeprefix(keys.NEUTRON_PREFIX)
-        yield f"the load balancer is not attached to its router {id}"
-    switch = topology.subnets.get(member.subnet_id)
-    if (
-        not routers
-        and topology.vip
-        and switch not in (topology.vip.switch, *topology.provider_switches)
-    ):
-        yield "its subnet is on no router, and not on the VIP's network"
+    routers, attached = topology.routers_on(member.subnet_id), rows[0].routers
+    barred = Reach(topology).barred(list(graph.part(pool.protocol).members()))
+    for router in sorted(routers - attached - barred):
+        yield f"the load balancer is not attached to its router {_id(router)}"
+    if routers and routers <= barred:
+        yield f"its router {_ids(routers)} serves another project, and routes a VIP elsewhere"
+
+
+def _on_the_way(graph: Balancer, member: Member, evidence: Evidence) -> Iterator[str]:
+    """Nothing, if it can be reached through any one VIP."""
+    if not (topology := evidence.topology) or member.subnet_id not in topology.subnets:
+        return
+    carriers = {r for id in {m.subnet_id for m in graph.members()} for r in topology.routers_on(id)}
+    obstacles = [
+        _obstacle(topology, carriers, member, address, place)
+        for address, place in topology.vips.items()
+        if family(address) == family(member.ip)
+    ]
+    if all(obstacles):
+        yield from filter(None, dict.fromkeys(obstacles))
+
+
+def _obstacle(
+    topology: Topology, carriers: set[str], member: Member, vip: str, place: Place
+) -> str | None:
+    """Only a router answers a client that asks for a VIP's MAC address."""
+    reach, rivals = Reach(topology), set()
+    fronts, backs = topology.routers_on(place.subnet_id), topology.routers_on(member.subnet_id)
+    if place.switch in topology.provider_switches:
+        outside = {i.router for i in topology.interfaces if i.gateway and i.switch == place.switch}
+        fronts |= (rivals := outside & carriers)
+        if not fronts and backs:
+            return f"its router {_ids(backs)} has no gateway on the VIP's network"
+    elif not fronts:
+        return f"the VIP's subnet {place.subnet_id} is on no router"
+    if not (home := reach.home_of(member)):
+        return None if fronts else "its subnet is on no router"
+    if not backs:
+        return "its subnet is on no router"
+    leading = {r for r in fronts if reach.from_router(r, member.ip, home) is Fate.ARRIVES}
+    if not leading:
+        return f"it is behind router {_ids(backs)}, and the VIP behind router {_ids(fronts)}"
+    if lost := rivals - leading:
+        return f"router {_ids(lost)} answers for the VIP too, and does not lead to it"
+    if reach.from_subnet(home.subnet_id, vip, place) is not Fate.ARRIVES:
+        return f"its subnet's gateway has no route back to the VIP's subnet {place.subnet_id}"
+    return None
+
+
+def _id(name: str) -> str:
+    return name.removeprefix(keys.NEUTRON_PREFIX)
+
+
+def _ids(names: set[str]) -> str:
+    return " and ".join(map(_id, sorted(names)))
 
 
 def _at_the_port(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
     port, target = evidence.port(member), evidence.target(pool, member)
-    if not port or not target:
+    if port and port.is_neutrons:
+        if pool.monitored:
+            yield "its address is a floating IP or a router's, which OVN cannot probe"
+    elif not port or not target:
         if evidence.ports is not None:
             # Only under a monitor does OVN insist on a port.
             unless = "" if pool.monitored else " (unless it is reached some other way)"
@@ -94,3 +158,32 @@ def _at_the_port(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str
         yield f"its port {port.id} is not bound to a host"
     elif pool.monitored and (evidence.verdicts or {}).get(target) is Operating.ERROR:
         yield "its probe is failing"
+
+
+def _filtered(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
+    """Probes pass every security group, so a member that admits no client is ONLINE."""
+    ids = port.security_groups if (port := evidence.port(member)) else None
+    if ids is None or not evidence.groups.keys() >= set(ids):
+        return
+    groups = [evidence.groups[id] for id in ids]
+    admitting = [
+        rule
+        for group in groups
+        for rule in group.rules
+        if rule.version == family(member.ip)
+        and rule.protocol in (None, "0", pool.protocol, _NUMBERS[pool.protocol])
+        and member.port in rule.ports
+    ]
+    where = f"{pool.protocol.upper()} port {member.port}"
+    if not admitting:
+        yield f"its security groups admit nobody on {where}"
+    elif all(rule.from_group for rule in admitting) and _is_public(evidence):
+        yield f"its security groups admit only other groups' ports on {where}, so no outside client"
+    if not all(group.stateful for group in groups):
+        yield "its security groups are stateless, and OVN balances only tracked connections"
+
+
+def _is_public(evidence: Evidence) -> bool:
+    floating = any(keys.floating_ips(row.external_ids) for row in evidence.rows or ())
+    topology = evidence.topology
+    return floating or bool(topology and topology.vip_switches & topology.provider_switches)

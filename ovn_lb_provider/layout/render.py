@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterator, Mapping, Set
 from dataclasses import replace
 
-from ovn_lb_provider.layout import attachments, backends, checks, keys, spread
+from ovn_lb_provider.layout import attachments, backends, checks, keys, parking, spread
 from ovn_lb_provider.layout.rows import Row, Rows
 from ovn_lb_provider.layout.surroundings import Surroundings
 from ovn_lb_provider.model.balancer import Balancer, Operating, Protocol, family
@@ -25,15 +25,17 @@ def render(
     """``before`` is what ``rows`` decode to. Rows that stay keep their order; new ones follow."""
     if after is None:
         return ()
-    rendered = []
-    for protocol, old in _assigned(rows, after.protocols):
+    rendered, annexes = [], []
+    for protocol, old in _assigned(tuple(row for row in rows if not row.annex), after.protocols):
         part = after.part(protocol)
         row = _row(replace(old, protocol=protocol), part, around)
         if around.topology:
             was = before.part(old.protocol) if before and old.uuid else None
             row = attachments.attach(row, was, part, around.topology, unplugged)
         rendered.append(row)
-    return tuple(rendered)
+        if annex := parking.annex(row, part, rows):
+            annexes.append(annex)
+    return (*rendered, *sorted(annexes, key=lambda row: (row.uuid is None, row.uuid)))
 
 
 def _assigned(rows: Rows, protocols: list[Protocol]) -> Iterator[tuple[Protocol | None, Row]]:
@@ -55,18 +57,22 @@ def _row(old: Row, part: Balancer, around: Surroundings) -> Row:
     own = spread.own_options(old, around.row_options)
     ids = _external_ids(old.external_ids, part, around.floating_ips, own)
     addresses = [vip.address for vip in part.vips] + keys.floating_ips(ids)
+    options = spread.options(part, old, own)
+    sticky = parking.is_sticky(options)
+    lots = [] if sticky else list(parking.lots(part, sticky=False))
+    vips = _vips(old.vips, part, addresses, sticky=sticky, rejecting=spread.REJECT in own)
     return replace(
         old,
         external_ids=ids,
-        vips=_vips(old.vips, part, addresses, rejecting=spread.REJECT in own),
-        options=spread.options(part, old, own),
+        vips=vips | {lot.key: lot.backends for lot in lots},
+        options=options,
         selection_fields=spread.selection_fields(part, old, around.hashes_ipv6),
         ip_port_mappings=dict(
             keys.mapping_entry(member.ip, member.probe)
             for member in reversed(list(part.members()))  # of two with one address, the first wins
             if member.probe
         ),
-        checks=checks.render(part, addresses, old),
+        checks=checks.render(part, addresses, {x.key: x.pool.id for x in lots if x.probed}, old),
     )
 
 
@@ -116,6 +122,8 @@ def _external_ids(
     put(keys.WEIGHTS, json.dumps(weights, sort_keys=True) if weights else "")
     backups = sorted(member.id for member in part.members() if member.backup)
     put(keys.BACKUPS, json.dumps(backups) if backups else "")
+    silent = sorted(member.id for member in part.members() if member.silent)
+    put(keys.SILENT, json.dumps(silent) if silent else "")
     put(keys.OWN_OPTIONS, ",".join(sorted(own_options)))
     return ids
 
@@ -126,7 +134,7 @@ def _joined(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
 
 
 def _vips(
-    old: Mapping[str, str], part: Balancer, addresses: list[str], *, rejecting: bool
+    old: Mapping[str, str], part: Balancer, addresses: list[str], *, sticky: bool, rejecting: bool
 ) -> dict[str, str]:
     vips = {}
     for listener in part.listeners.values():
@@ -134,9 +142,14 @@ def _vips(
             continue
         pool = part.pools.get(listener.pool_id or "")
         for address in addresses:
-            wanted = backends.of(pool, family(address)) if pool and pool.enabled else []
-            # OVN rejects only for a key that is there.
-            if wanted or rejecting:
+            serving, parked = (
+                parking.placed(pool, family(address), sticky=sticky)
+                if pool and pool.enabled
+                else ([], [])
+            )
+            wanted = backends.of(serving)
+            # OVN rejects, and tracks open connections, only for a key that is there.
+            if wanted or parked or rejecting:
                 key = keys.endpoint(address, listener.port)
                 same = key in old and sorted(keys.split(old[key])) == sorted(wanted)
                 vips[key] = old[key] if same else ",".join(wanted)

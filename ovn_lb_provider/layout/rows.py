@@ -30,6 +30,7 @@ class Row:
     checks: tuple[Check, ...] = ()
     switches: frozenset[str] = frozenset()
     routers: frozenset[str] = frozenset()
+    annex: bool = False  # it holds only the parked backends of the row of its protocol
 
 
-Rows = tuple[Row, ...]
+Rows = tuple[Row, ...]  # annexes last

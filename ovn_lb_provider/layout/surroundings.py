@@ -10,6 +10,13 @@ class Place(NamedTuple):
     switch: str
 
 
+class Route(NamedTuple):
+    prefix: str
+    nexthop: str | None = None  # None: the prefix is on the switch itself
+    switch: str | None = None
+    external: bool = False  # the default route of a router's gateway
+
+
 @dataclass(frozen=True, slots=True)
 class Interface:
     """A router's port on a switch."""
@@ -17,21 +24,43 @@ class Interface:
     router: str
     switch: str
     subnet_ids: frozenset[str]
-    family: int | None  # of its first address
+    networks: tuple[str, ...]  # its addresses, with their prefix lengths
     gateway: bool = False
     pinned: bool = False  # to gateway chassis
+
+    @property
+    def addresses(self) -> list[str]:
+        return [network.partition("/")[0] for network in self.networks]
 
 
 @dataclass(frozen=True)
 class Topology:
     """The part of the cloud near one load balancer. What is not listed no longer exists."""
 
-    vip: Place | None = None
+    vips: Mapping[str, Place] = field(default_factory=dict)  # by address
+    floating_ips: Mapping[str, Place] = field(default_factory=dict)  # on their external networks
     subnets: Mapping[str, str] = field(default_factory=dict)  # id to switch
     switches: frozenset[str] = frozenset()
     provider_switches: frozenset[str] = frozenset()
     routers: frozenset[str] = frozenset()
     interfaces: tuple[Interface, ...] = ()
+    static_routes: Mapping[str, tuple[Route, ...]] = field(default_factory=dict)  # by router
+    host_routes: Mapping[str, tuple[Route, ...]] = field(default_factory=dict)  # by subnet
+    foreign: frozenset[str] = frozenset()  # the subnets of other projects
+
+    @property
+    def vip_switches(self) -> set[str]:
+        return {place.switch for place in self.vips.values()}
+
+    @property
+    def foreign_switches(self) -> dict[str, str]:
+        """By subnet. Not those on which Neutron has given us an address."""
+        own = {place.switch for place in (*self.vips.values(), *self.floating_ips.values())}
+        found = {id: self.subnets[id] for id in self.foreign & self.subnets.keys()}
+        return {id: switch for id, switch in found.items() if switch not in own}
+
+    def routers_on(self, subnet_id: str) -> set[str]:
+        return {i.router for i in self.interfaces if not i.gateway and subnet_id in i.subnet_ids}
 
 
 @dataclass(frozen=True, slots=True)

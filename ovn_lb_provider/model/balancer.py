@@ -88,6 +88,7 @@ class Member:
     # Known to OVN only, so they outlive whatever Octavia says about the member.
     health: Operating = Operating.NO_MONITOR
     probe: Probe | None = None
+    silent: bool = False  # no server was behind its port, and no probe has had a result since
 
     @property
     def ip(self) -> str:
@@ -107,7 +108,7 @@ class Member:
     def succeeding(self, old: "Member | None") -> "Member":
         if old is None or (old.ip, old.subnet_id) != (self.ip, self.subnet_id):
             return self
-        return replace(self, health=old.health, probe=old.probe)
+        return replace(self, health=old.health, probe=old.probe, silent=old.silent)
 
 
 @dataclass(frozen=True, slots=True)
@@ -156,15 +157,6 @@ class Pool:
             return frozenset()
         up = {family(m.address) for m in eligible if not m.backup and m.health != Operating.ERROR}
         return frozenset(member.id for member in backups if family(member.address) in up)
-
-    def carriers(self, version: int) -> list[Member]:
-        """Failing members stay: OVN leaves them out itself, and probes only what it is given."""
-        standby = self.standby
-        return [
-            member
-            for member in self.members.values()
-            if member.eligible and family(member.address) == version and member.id not in standby
-        ]
 
     def reduced(self) -> "Pool":
         """With weights as rows record them, so that two pools can be compared."""

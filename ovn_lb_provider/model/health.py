@@ -7,14 +7,14 @@ disabled                                OFFLINE
 of weight 0                             DRAINING
 in a pool without an enabled monitor    NO_MONITOR
 without a port                          ERROR
-a backup that is not needed             NO_MONITOR
 on a disabled port                      ERROR
 judged by OVN's probes                  ONLINE or ERROR
+not judged, on a port without a server  ERROR, and it is silent
 not judged yet                          its last one, else ONLINE
 ======================================  ========================
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -30,65 +30,85 @@ class Target(NamedTuple):
     protocol: Protocol
 
 
+# None: OVN probes the target, but has no result yet.
+Verdicts = Mapping[Target, Operating | None]
+
+
 @dataclass(frozen=True)
 class Findings:
     # By member id, for the members that were looked up. None: no port has the address.
     probes: Mapping[str, Probe | None] = field(default_factory=dict)
     disabled_ports: frozenset[str] = frozenset()
-    # None: OVN probes the target, but has no result yet.
-    verdicts: Mapping[Target, Operating | None] = field(default_factory=dict)
+    idle_ports: frozenset[str] = frozenset()  # no server is behind them
+    verdicts: Verdicts | None = None  # None: they were not read
 
 
 def assess(balancer: Balancer, findings: Findings) -> Balancer:
-    return balancer.with_pools(*(_assess_pool(p, findings) for p in balancer.pools.values()))
+    def assessed(pool: Pool) -> Pool:
+        probed = _is_probed(balancer, pool)
+        members = {id: _assess(pool, m, findings, probed=probed) for id, m in pool.members.items()}
+        return replace(pool, members=members)
+
+    return balancer.with_pools(*map(assessed, balancer.pools.values()))
 
 
-def _assess_pool(pool: Pool, findings: Findings) -> Pool:
-    members = {id: _assess(pool, member, findings) for id, member in pool.members.items()}
-    # Only now is it known which backups are needed. OVN does not probe the others.
-    resting = {
-        id: replace(members[id], health=Operating.NO_MONITOR)
-        for id in replace(pool, members=members).standby
-        if members[id].probe
-    }
-    return replace(pool, members=members | resting)
-
-
-def _assess(pool: Pool, member: Member, findings: Findings) -> Member:
-    probe, health = None, Operating.NO_MONITOR
+def _assess(pool: Pool, member: Member, findings: Findings, *, probed: bool) -> Member:
+    probe, health, silent = None, Operating.NO_MONITOR, False
     if pool.monitored and member.eligible:
         probe = findings.probes.get(member.id, member.probe)
         if probe is None:
             health = Operating.ERROR if member.id in findings.probes else member.health
         elif probe.port_id in findings.disabled_ports:
-            health = Operating.ERROR
-        elif verdict := findings.verdicts.get(_target(pool, member, probe)):
+            health, silent = Operating.ERROR, member.silent
+        elif verdict := (findings.verdicts or {}).get(_target(pool, member, probe)):
             health = verdict
         else:
-            health = Operating.ERROR if member.health is Operating.ERROR else Operating.ONLINE
-    if (probe, health) == (member.probe, member.health):
+            # Nobody probes a port without a server, and OVN takes no result for a good one.
+            unjudged = findings.verdicts is not None or probe != member.probe
+            silent = member.silent or (probed and unjudged and probe.port_id in findings.idle_ports)
+            failing = silent or member.health is Operating.ERROR
+            health = Operating.ERROR if failing else Operating.ONLINE
+    if (probe, health, silent) == (member.probe, member.health, member.silent):
         return member
-    return replace(member, probe=probe, health=health)
+    return replace(member, probe=probe, health=health, silent=silent)
 
 
-def suspects(
-    balancer: Balancer, verdicts: Mapping[Target, Operating | None] | None
-) -> frozenset[str]:
+def suspects(balancer: Balancer, verdicts: Verdicts | None) -> frozenset[str]:
     """The members whose port may have gone, come or changed. ``verdicts`` is None if unknown."""
-    probing = {
-        pool.id
-        for pool in balancer.pools.values()
-        if balancer.serves(pool) and pool.protocol is not Protocol.SCTP  # OVN cannot probe SCTP
-    }
-    standby = {id for pool in balancer.pools.values() for id in pool.standby}
+    probed = {pool.id for pool in balancer.pools.values() if _is_probed(balancer, pool)}
 
     def is_suspect(pool: Pool, member: Member) -> bool:
-        if member.probe is None or member.id in standby:
-            return member.probe is None
-        unprobed = verdicts is not None and _target(pool, member, member.probe) not in verdicts
-        return member.health is not Operating.ONLINE or (unprobed and pool.id in probing)
+        if member.probe is None or member.health is not Operating.ONLINE:
+            return True
+        unjudged = verdicts is not None and not verdicts.get(_target(pool, member, member.probe))
+        return unjudged and pool.id in probed
 
     return frozenset(m.id for pool, m in balancer.monitored_members() if is_suspect(pool, m))
+
+
+def transitions(
+    before: Balancer, after: Balancer, verdicts: Verdicts | None
+) -> Iterator[tuple[Member, Operating, str]]:
+    """Each monitored member whose health has changed, with what it was, and why."""
+    was = {member.id: member.health for member in before.members()}
+    for pool, member in after.monitored_members():
+        if (old := was.get(member.id, member.health)) is member.health:
+            continue
+        if not member.probe:
+            why = "no port has its address, or its subnet has no probe port"
+        elif member.silent:
+            why = f"no server is behind its port {member.probe.port_id}"
+        elif (verdicts or {}).get(_target(pool, member, member.probe)) is member.health:
+            why = "it answers" if member.health is Operating.ONLINE else "it fails its probes"
+        elif member.health is Operating.ERROR:
+            why = f"its port {member.probe.port_id} is disabled"
+        else:
+            why = "its first probe is on the way"
+        yield member, old, why
+
+
+def _is_probed(balancer: Balancer, pool: Pool) -> bool:
+    return balancer.serves(pool) and pool.protocol is not Protocol.SCTP  # OVN cannot probe SCTP
 
 
 def _target(pool: Pool, member: Member, probe: Probe) -> Target:

@@ -70,9 +70,9 @@ def _of_pool(pool: Pool) -> Operating:
     if not pool.enabled or not pool.members:
         return Operating.OFFLINE
     failing = [m.health is Operating.ERROR for m in pool.members.values() if m.eligible]
-    if not any(failing):
-        return Operating.ONLINE
-    return Operating.ERROR if all(failing) else Operating.DEGRADED
+    if all(failing):  # also if every member is disabled or draining, as with an amphora
+        return Operating.ERROR
+    return Operating.DEGRADED if any(failing) else Operating.ONLINE
 
 
 def _worst(enabled: bool, children: Iterable[Operating | None]) -> Operating:

@@ -2,13 +2,13 @@
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
-from ovn_lb_provider.layout import keys
-from ovn_lb_provider.ovsdb.northbound import Northbound
+from ovn_lb_provider.ovsdb import tables
+from ovn_lb_provider.ovsdb.northbound import Northbound, owners
 from ovn_lb_provider.ovsdb.operations import BALANCERS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Event
-from ovn_lb_provider.ovsdb.tables import INTERFACES, NATS
+from ovn_lb_provider.ovsdb.tables import INTERFACES, NATS, PORTS
 
 
 @dataclass
@@ -45,6 +45,11 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
             news.switches.update(map(str, either["name"]))
         elif event.table == ROUTERS:
             news.changed |= _named(nb, (either if moved["ports"] else moved)["balancers"])
+            if moved["ports"] or moved["routes"]:
+                news.changed |= _beside(nb, event.uuid)
+        elif event.table == PORTS:
+            lost = cast("set[tuple[str, str]]", gone["source"])
+            news.changed |= _mentioning(nb, {subnet_id for subnet_id, _ in lost})
         elif event.table == NATS:
             concerned = _mentioning(nb, either["port"] | either["address"])
             (news.lost_floating_ip if gone["port"] else news.changed).update(concerned)
@@ -57,6 +62,7 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
             if moved["switch"] or moved["subnets"]:
                 news.rewired.update(str(name) for name in either["switch"] if name)
             for router in routers:
+                news.changed |= _beside(nb, router.uuid)
                 for id in _named(nb, router.load_balancer):
                     news.changed.add(id)
                     for switch in either["switch"] if gone["subnets"] else gone["switch"]:
@@ -66,11 +72,11 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
 
 def _named(nb: Northbound, uuids: Iterable[Any]) -> set[str]:
     rows = nb.rows(BALANCERS)
-    return _ours(rows[uuid] for uuid in uuids if uuid in rows)
+    return owners(rows[uuid] for uuid in uuids if uuid in rows)
 
 
 def _mentioning(nb: Northbound, mentions: Iterable[Hashable]) -> set[str]:
-    return _ours(row for key in mentions for row in nb.find(BALANCERS, "mentions", key))
+    return owners(row for key in mentions for row in nb.find(BALANCERS, "mentions", key))
 
 
 def _on_switches(nb: Northbound, names: Iterable[Hashable]) -> set[str]:
@@ -78,5 +84,13 @@ def _on_switches(nb: Northbound, names: Iterable[Hashable]) -> set[str]:
     return _named(nb, (uuid for switch in switches for uuid in switch.load_balancer))
 
 
-def _ours(rows: Iterable[Any]) -> set[str]:
-    return {row.name for row in rows if keys.is_ours(row.external_ids)}
+def _beside(nb: Northbound, router_uuid: Any) -> set[str]:
+    """Those on a router, its networks and their routers: its routes decide where they belong."""
+    router, ports = nb.rows(ROUTERS).get(router_uuid), nb.rows(INTERFACES)
+    own = [ports[uuid] for uuid in router.ports if uuid in ports] if router else []
+    inside = [port for port in own if not tables.is_gateway(port)]
+    switches = [tables.switch_of(port) for port in inside]
+    subnet_ids = [id for port in inside for id in tables.subnets_of(port)]
+    near = [router, *(x for id in subnet_ids for x in nb.routers_on(id))] if router else []
+    carried = _named(nb, (uuid for each in near for uuid in each.load_balancer))
+    return carried | _mentioning(nb, [*switches, *subnet_ids]) | _on_switches(nb, switches)

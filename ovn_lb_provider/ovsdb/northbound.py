@@ -13,8 +13,8 @@ from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.layout import keys, spread
 from ovn_lb_provider.layout.rows import Check, Row, Rows
-from ovn_lb_provider.layout.surroundings import Interface, Nat, Place, Topology
-from ovn_lb_provider.model.balancer import Member, Protocol, Vip, family
+from ovn_lb_provider.layout.surroundings import Nat
+from ovn_lb_provider.model.balancer import Member, Protocol, Vip
 from ovn_lb_provider.options import Database
 from ovn_lb_provider.ovsdb import operations, tables
 from ovn_lb_provider.ovsdb.localnets import Localnets
@@ -54,20 +54,27 @@ class Northbound(Replica):
 
     def _complete(self, session: Session) -> bool:
         if not (self._localnets_placed and self.connected):
-            self._localnets_placed = self._localnets.follow(session, set(self.rows(PORTS)))
+            ports = {port.uuid for port in self.find(PORTS, "localnet", True)}
+            self._localnets_placed = self._localnets.follow(session, ports)
         return self._localnets_placed
 
     def is_provider(self, switch: Any) -> bool:
         """Call with the replica locked."""
         return self._localnets.is_provider(switch)
 
-    def is_tenant_network(self, network_id: str) -> bool:
-        """It has a switch, no physical segment, and no router's gateway."""
+    def owner_is_harmless(self, network_id: str, *, stale: bool = False) -> bool:
+        """Whether clients would find a VIP on the network although its port had an owner.
+
+        Routers with a gateway there believe such a port's addresses, and with ``ignore_lsp_down``
+        everybody does.
+        """
         name = keys.NEUTRON_PREFIX + network_id
-        with self.reading():
-            switches = self.find(SWITCHES, "name", name)
-            gateways = self.find(INTERFACES, "outside", name)
-            return bool(switches) and not gateways and not any(map(self.is_provider, switches))
+        with self.reading(stale=stale):
+            return not (
+                self._option("ignore_lsp_down") != "false"
+                or self.find(INTERFACES, "outside", name)
+                or any(map(self.is_provider, self.find(SWITCHES, "name", name)))
+            )
 
     @property
     def _columns(self) -> Mapping[str, Any]:
@@ -87,26 +94,47 @@ class Northbound(Replica):
     def probe_mac(self) -> str | None:
         """The MAC address that OVN's probes come from."""
         with self.reading():
-            found = (row.options.get("svc_monitor_mac") for row in self.rows(GLOBAL).values())
-            return next(found, None)
+            return self._option("svc_monitor_mac")
+
+    def _option(self, name: str) -> str | None:
+        return next((row.options.get(name) for row in self.rows(GLOBAL).values()), None)
+
+    def unreserved(self, sources: Iterable[tuple[str, str]]) -> frozenset[tuple[str, str]]:
+        """Of these subnets and addresses, those that no probe port has. Only an agent knows."""
+        with self.reading():
+            return frozenset(each for each in sources if not self.find(PORTS, "source", each))
 
     def balancer_ids(self) -> list[str]:
         with self.reading():
-            return _ids(self.rows(BALANCERS).values())
+            return sorted(owners(self.rows(BALANCERS).values()))
 
     def mentioning(self, key: str, *, stale: bool = False) -> list[str]:
         """The load balancers with this pool, subnet or VIP port."""
         with self.reading(stale=stale):
-            return _ids(self.find(BALANCERS, "mentions", key))
+            return sorted(owners(self.find(BALANCERS, "mentions", key)))
 
     def probing(self, port_ids: Iterable[str]) -> list[str]:
         with self.reading():
-            return _ids(row for id in port_ids for row in self.find(BALANCERS, "probed", id))
+            return sorted(owners(r for id in port_ids for r in self.find(BALANCERS, "probed", id)))
+
+    def answering_at(self, address: str) -> list[str]:
+        """The load balancers with this VIP or floating IP. It goes through every row."""
+        with self.reading():
+            nats = [nat for nat in self.rows(NATS).values() if nat.external_ip == address]
+            port_ids = {id for nat in nats for id in tables.floating_port(nat)}
+            return sorted(
+                owners(
+                    row
+                    for row in self.rows(BALANCERS).values()
+                    if address in keys.vip_addresses(row.external_ids)
+                    or port_ids.intersection(keys.vip_port_ids(row.external_ids))
+                )
+            )
 
     def read(self, id: str, *, stale: bool = False) -> Rows:
         with self.reading(stale=stale):
-            found = sorted(self.find(BALANCERS, "name", id), key=lambda row: str(row.uuid))
-            return tuple(map(self._row, found))
+            found = map(self._row, self.find(BALANCERS, "name", id))
+            return tuple(sorted(found, key=lambda row: (row.annex, row.uuid)))
 
     def _row(self, row: Any) -> Row:
         checks = self.rows(CHECKS)
@@ -124,48 +152,13 @@ class Northbound(Replica):
             ),
             switches=frozenset(each.name for each in self.find(SWITCHES, "balancers", row.uuid)),
             routers=frozenset(each.name for each in self.find(ROUTERS, "balancers", row.uuid)),
+            annex=row.name.startswith(keys.ANNEX_PREFIX),
         )
 
-    def topology(self, rows: Rows, vip: Place | None, subnets: Mapping[str, str]) -> Topology:
-        routers = {name for row in rows for name in row.routers}
-        switches = {*subnets.values(), *([vip.switch] if vip else [])}
-        for row in rows:
-            routers.update(keys.split(row.external_ids.get(keys.ROUTER_REFS)))
-            switches.update(row.switches, keys.json_object(row.external_ids.get(keys.SWITCH_REFS)))
-        with self.reading():
-            for subnet_id in [*subnets, *([vip.subnet_id] if vip else [])]:
-                routers.update(router.name for router in self._routers_on(subnet_id))
-            found = [router for name in routers for router in self.find(ROUTERS, "name", name)]
-            interfaces = tuple(each for router in found for each in self._interfaces(router))
-            switches.update(each.switch for each in interfaces)
-            existing = [each for name in switches for each in self.find(SWITCHES, "name", name)]
-            return Topology(
-                vip=vip,
-                subnets=subnets,
-                switches=frozenset(each.name for each in existing),
-                provider_switches=frozenset(e.name for e in existing if self.is_provider(e)),
-                routers=frozenset(router.name for router in found),
-                interfaces=interfaces,
-            )
-
-    def _routers_on(self, subnet_id: str) -> list[Any]:
+    def routers_on(self, subnet_id: str) -> list[Any]:
+        """Call with the replica locked."""
         ports = self.find(INTERFACES, "subnets", subnet_id)
         return [router for port in ports for router in self.find(ROUTERS, "ports", port.uuid)]
-
-    def _interfaces(self, router: Any) -> list[Interface]:
-        ports = self.rows(INTERFACES)
-        return [
-            Interface(
-                router=router.name,
-                switch=tables.switch_of(port),
-                subnet_ids=frozenset(tables.subnets_of(port)),
-                family=next(map(family, port.networks), None),
-                gateway=tables.is_gateway(port),
-                pinned=tables.is_pinned(port),
-            )
-            for port in (ports[uuid] for uuid in router.ports if uuid in ports)
-            if tables.switch_of(port)
-        ]
 
     def floating_ips(self, vips: Iterable[Vip]) -> dict[str, tuple[str, ...]]:
         with self.reading():
@@ -178,6 +171,13 @@ class Northbound(Replica):
                 for vip in vips
             }
 
+    def router_of(self, vip: Vip, floating_ip: str) -> str | None:
+        with self.reading():
+            nats = [x for x in self.find(NATS, "port", vip.port_id) if x.external_ip == floating_ip]
+            return next(
+                (r.name for nat in nats for r in self.find(ROUTERS, "nats", nat.uuid)), None
+            )
+
     def member_nats(self, members: Iterable[Member]) -> dict[tuple[str, str], Nat]:
         """Tenants reuse addresses, but not behind one router."""
         found = {}
@@ -185,7 +185,7 @@ class Northbound(Replica):
             for subnet_id, address in {(member.subnet_id, member.address) for member in members}:
                 if not (candidates := self.find(NATS, "address", address)):
                     continue
-                routers = {router.uuid for router in self._routers_on(subnet_id)}
+                routers = {router.uuid for router in self.routers_on(subnet_id)}
                 for nat in candidates:
                     id = nat.external_ids.get("neutron:fip_id")
                     if id and any(r.uuid in routers for r in self.find(ROUTERS, "nats", nat.uuid)):
@@ -227,5 +227,5 @@ class Northbound(Replica):
         return self.transact([test], deadline)
 
 
-def _ids(rows: Iterable[Any]) -> list[str]:
-    return sorted({row.name for row in rows if keys.is_ours(row.external_ids)})
+def owners(rows: Iterable[Any]) -> set[str]:
+    return {id for row in rows if (id := keys.owner(row.name, row.external_ids))}

@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
+from ovn_lb_provider.layout import keys
 from ovn_lb_provider.layout.rows import Check, Row, Rows
 from ovn_lb_provider.layout.surroundings import Nat
 from ovn_lb_provider.ovsdb.session import Operation
@@ -22,11 +23,13 @@ _Reference = list[str]
 
 
 def guard(id: str, rows: Rows, columns: Collection[str]) -> Iterator[Operation]:
-    stored = [_balancer(row, [_uuid(c.uuid) for c in row.checks], columns) for row in rows]
-    identified = [
-        {**each, "_uuid": _uuid(row.uuid)} for each, row in zip(stored, rows, strict=True)
-    ]
-    yield wait(BALANCERS, [["name", "==", id]], identified)
+    # A twin annex is harmless, and goes with the next plan, so its absence is not worth a scan.
+    named: dict[str, list[dict[str, Any]]] = {id: []}
+    for row in rows:
+        stored = _balancer(row, [_uuid(check.uuid) for check in row.checks], columns)
+        named.setdefault(_name(id, row), []).append(stored | {"_uuid": _uuid(row.uuid)})
+    for name, expected in named.items():
+        yield wait(BALANCERS, [["name", "==", name]], expected)
     for check in (check for row in rows for check in row.checks):
         yield wait(CHECKS, _where(check.uuid), [_check(check)])
 
@@ -60,8 +63,9 @@ def writes(id: str, old: Rows, new: Rows, columns: Collection[str]) -> Iterator[
             )
             checks.append(reference)
             yield from write
-        stored = _balancer(was, [_uuid(uuid) for uuid in old_checks], columns) | {"name": id}
-        wanted = _balancer(row, checks, columns) | {"name": id}
+        name = {"name": _name(id, row)}
+        stored = _balancer(was, [_uuid(uuid) for uuid in old_checks], columns) | name
+        wanted = _balancer(row, checks, columns) | name
         reference, write = _put(BALANCERS, row.uuid, stored, wanted, names)
         yield from write
         yield from _attach(SWITCHES, was.switches, row.switches, reference)
@@ -102,6 +106,10 @@ def _attach(
             "where": [["name", "==", name]],
             "mutations": [mutation],
         }
+
+
+def _name(id: str, row: Row) -> str:
+    return keys.ANNEX_PREFIX + id if row.annex else id
 
 
 def _balancer(row: Row, checks: list[_Reference], columns: Collection[str]) -> dict[str, Any]:

@@ -33,7 +33,7 @@ _LONGEST_RETRY = 4  # seconds; operations are waiting
 class Table:
     columns: Sequence[str]
     indexes: Mapping[str, Keys] = field(default_factory=dict)
-    where: list[list[str]] | None = None
+    where: Sequence[Sequence[Any]] | None = None
 
 
 class Event(NamedTuple):

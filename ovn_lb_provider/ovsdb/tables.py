@@ -1,20 +1,25 @@
 """The Northbound columns that are replicated, and their indexes.
 
-``Logical_Switch_Port`` is by far the largest table, and only its ``localnet`` rows are copied.
-Router ports give the topology, NAT rows the floating IPs, and Neutron the few other ports needed.
+``Logical_Switch_Port`` is by far the largest table. Only its ``localnet`` rows are copied, and in
+an agent the probe ports. Router ports and routes give the topology, NAT rows the floating IPs, and
+Neutron the few other ports needed.
 """
 
 from collections.abc import Iterator
 from typing import Any
 
-from ovn_lb_provider.layout import keys
+from ovn_lb_provider.layout import keys, ports
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Table
 
 INTERFACES = "Logical_Router_Port"
 NATS = "NAT"
 PORTS = "Logical_Switch_Port"
+ROUTES = "Logical_Router_Static_Route"
 GLOBAL = "NB_Global"
+
+_LOCALNET = ["type", "==", "localnet"]
+_PROBE = ["external_ids", "includes", ["map", [["neutron:device_owner", ports.PROBE_OWNER]]]]
 
 
 def northbound(*, watching: bool) -> dict[str, Table]:
@@ -32,7 +37,7 @@ def northbound(*, watching: bool) -> dict[str, Table]:
                 "ip_port_mappings",
                 "health_check",
             ],
-            {"name": _name, "mentions": lambda row: keys.mentions(row.external_ids)}
+            {"name": _balancer_id, "mentions": lambda row: keys.mentions(row.external_ids)}
             | ({"probed": _probed_ports} if watching else {}),
         ),
         CHECKS: Table(["vip", "options", "external_ids"]),
@@ -40,23 +45,29 @@ def northbound(*, watching: bool) -> dict[str, Table]:
             ["name", "external_ids", "load_balancer"] + (["ports"] if watching else []),
             {"name": _name, "balancers": lambda row: row.load_balancer},
         ),
-        PORTS: Table(["type"], where=[["type", "==", "localnet"]]),
+        PORTS: Table(
+            ["type", "external_ids"],
+            {"localnet": lambda row: [True] if row.type == "localnet" else [], "source": _sources},
+            where=[_LOCALNET, _PROBE] if watching else [_LOCALNET],  # any one of them
+        ),
         ROUTERS: Table(
-            ["name", "ports", "nat", "load_balancer"],
+            ["name", "ports", "nat", "static_routes", "load_balancer"],
             {
                 "name": _name,
                 "balancers": lambda row: row.load_balancer,
                 "ports": lambda row: row.ports,
                 "nats": lambda row: row.nat,
+                "routes": lambda row: row.static_routes,
             },
         ),
+        ROUTES: Table(["ip_prefix", "nexthop", "external_ids"]),
         INTERFACES: Table(
             ["networks", "external_ids", "gateway_chassis", "ha_chassis_group"],
             {"subnets": _inner_subnets, "switch": _inner_switch, "outside": _outer_switch},
         ),
         NATS: Table(
             ["external_ip", "logical_ip", "external_mac", "logical_port", "external_ids"],
-            {"port": _floating_port, "address": lambda row: [row.logical_ip]},
+            {"port": floating_port, "address": lambda row: [row.logical_ip]},
             where=[["type", "==", "dnat_and_snat"]],
         ),
     }
@@ -84,6 +95,17 @@ def _name(row: Any) -> list[str]:
     return [row.name]
 
 
+def _balancer_id(row: Any) -> list[str]:
+    return [row.name.removeprefix(keys.ANNEX_PREFIX)]
+
+
+def _sources(port: Any) -> list[tuple[str, str]]:
+    """A probe port's addresses, each after the id of its subnet."""
+    subnet_id = ports.probed_subnet(port.external_ids.get("neutron:port_name", ""))
+    cidrs = port.external_ids.get("neutron:cidrs", "").split()
+    return [(subnet_id, cidr.partition("/")[0]) for cidr in cidrs] if subnet_id else []
+
+
 def _inner_subnets(interface: Any) -> list[str]:
     return [] if is_gateway(interface) else subnets_of(interface)
 
@@ -96,7 +118,7 @@ def _outer_switch(interface: Any) -> list[str]:
     return [switch_of(interface)] if is_gateway(interface) else []
 
 
-def _floating_port(nat: Any) -> list[str]:
+def floating_port(nat: Any) -> list[str]:
     return keys.split(nat.external_ids.get("neutron:fip_port_id"))
 
 

@@ -1,8 +1,9 @@
 """The whole life of the port that a subnet's probes come from.
 
-One port serves every load balancer with a monitored member on the subnet, and no transaction spans
-Neutron and OVN. So both sides look twice: whoever commits a mapping then checks that the port is
-still there, and whoever deletes the port then checks that nobody has started to use it.
+A project has one port on a subnet, for all its load balancers with a monitored member there. No
+transaction spans Neutron and OVN, so both sides look twice: whoever commits a mapping then checks
+that the port is still there, and whoever deletes the port then checks that nobody has started to
+use it.
 """
 
 from collections.abc import Callable, Collection
@@ -16,19 +17,28 @@ from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.ovsdb.northbound import Northbound
 
 
-def find(neutron: Neutron, subnet_ids: Collection[str], deadline: Deadline) -> dict[str, Port]:
-    """By subnet. Of several, the oldest, so that all agree on one."""
-    return {str(port.probes): port for port in reversed(every(neutron, subnet_ids, deadline))}
+def find(
+    neutron: Neutron, project_id: str | None, subnet_ids: Collection[str], deadline: Deadline
+) -> dict[str, Port]:
+    """The project's own, by subnet. Of several, the oldest, so that all agree on one."""
+    found = reversed(every(neutron, subnet_ids, deadline))
+    return {str(port.probes): port for port in found if project_id in (None, port.project_id)}
 
 
 def every(neutron: Neutron, subnet_ids: Collection[str], deadline: Deadline) -> list[Port]:
-    named = neutron.ports_by("name", [ports.probe_name(id) for id in subnet_ids], deadline)
-    ours = [port for port in named if port.probes and port.address_on(port.probes)]
+    on = [f"subnet_id={id}" for id in subnet_ids]
+    found = neutron.ports_by("fixed_ips", on, deadline, device_owner=list(ports.PROBE_OWNERS))
+    ours = [p for p in found if p.probes and p.probes in subnet_ids and p.address_on(p.probes)]
     return sorted(ours, key=lambda port: (port.created_at, port.id))
 
 
 def create(
-    neutron: Neutron, nb: Northbound, subnet_id: str, neighbour: Port, deadline: Deadline
+    neutron: Neutron,
+    nb: Northbound,
+    project_id: str,
+    network_id: str,
+    subnet_id: str,
+    deadline: Deadline,
 ) -> Port:
     """Make the port with the MAC address of OVN's probes, if the network has no such port yet.
 
@@ -36,10 +46,12 @@ def create(
     the port's own MAC address. If that is another, it sends its answers there and is marked down.
     So a network's further ports get no device id: OVN then does not answer for them at all.
     """
+    name = ports.probe_name(subnet_id)
+    taken = any(port.name == name for port in every(neutron, [subnet_id], deadline))
     fields = {
-        "name": ports.probe_name(subnet_id),
-        "network_id": neighbour.network_id,
-        "project_id": neighbour.project_id,
+        "name": ports.probe_name(subnet_id, project_id) if taken else name,
+        "network_id": network_id,
+        "project_id": project_id,
         "fixed_ips": [{"subnet_id": subnet_id}],
         "admin_state_up": True,
         "port_security_enabled": False,
@@ -49,7 +61,7 @@ def create(
         try:
             return neutron.create_port(deadline, **fields, mac_address=mac)
         except rest.Refused:
-            if made_meanwhile := find(neutron, [subnet_id], deadline):
+            if made_meanwhile := find(neutron, project_id, [subnet_id], deadline):
                 return made_meanwhile[subnet_id]
             fields["device_id"] = ""
     return neutron.create_port(deadline, **fields)
@@ -78,16 +90,32 @@ def release(
     return True
 
 
+def unused(
+    neutron: Neutron, nb: Northbound, subnet_ids: Collection[str], deadline: Deadline
+) -> list[Port]:
+    """In one pass over the rows, since a shared subnet has a port for each of many projects."""
+    if not (found := every(neutron, subnet_ids, deadline)):
+        return []
+    nb.catch_up(deadline)
+    used = {
+        (subnet_id, source)
+        for subnet_id in subnet_ids
+        for id in nb.mentioning(subnet_id)
+        for source in _sources(nb, id, subnet_id)
+    }
+    return [port for port in found if used.isdisjoint((port.probes, x) for x in port.addresses)]
+
+
 def users(nb: Northbound, port: Port) -> list[str]:
-    return [id for id in nb.mentioning(port.probes or "") if _uses(nb, id, port)]
+    subnet_id = port.probes or ""
+    ids = nb.mentioning(subnet_id)
+    return [id for id in ids if _sources(nb, id, subnet_id) & port.addresses.keys()]
 
 
-def _uses(nb: Northbound, id: str, port: Port) -> bool:
+def _sources(nb: Northbound, id: str, subnet_id: str) -> set[str]:
     rows = nb.read(id)
     decoded = decode(id, rows)
     if decoded.balancer and not decoded.damage:
-        members = [m for m in decoded.balancer.members() if m.subnet_id == port.probes]
-        probes = [member.probe for member in members if member.probe]
-    else:
-        probes = [p for row in rows for p in keys.parse_mappings(row.ip_port_mappings).values()]
-    return any(probe.source in port.addresses for probe in probes)
+        members = decoded.balancer.members()
+        return {m.probe.source for m in members if m.probe and m.subnet_id == subnet_id}
+    return {p.source for row in rows for p in keys.parse_mappings(row.ip_port_mappings).values()}

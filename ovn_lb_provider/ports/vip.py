@@ -1,5 +1,6 @@
 """Making and deleting VIP ports. A user's own port is only ever read."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ovn_lb_provider.clients import rest
@@ -17,6 +18,7 @@ class Request:
     subnet_id: str
     address: str | None = None
     port_id: str | None = None  # the user's own
+    owned: bool = True  # see ``ports.vip_identity``
 
 
 @dataclass(frozen=True)
@@ -45,7 +47,7 @@ def obtain(
             fixed_ips=[fixed_ip],
             admin_state_up=True,
             project_id=project_id,
-            **ports.vip_identity(id),
+            **ports.vip_identity(id, owned=request.owned),
         )
     except rest.Refused as error:
         # A proxy may have repeated the request, whose first copy made the port.
@@ -73,6 +75,11 @@ def require(neutron: Neutron, balancer: Balancer, deadline: Deadline) -> None:
     ids = {vip.port_id for vip in balancer.vips}
     if missing := ids - {port.id for port in neutron.ports_by("id", ids, deadline)}:
         raise ProviderError(f"its VIP port {min(missing)} is gone: delete it")
+
+
+def disown(neutron: Neutron, found: Iterable[Port], deadline: Deadline) -> None:
+    for port in found:
+        neutron.update_port(port.id, deadline, device_owner="")
 
 
 def delete(neutron: Neutron, balancer: Balancer, deadline: Deadline) -> None:

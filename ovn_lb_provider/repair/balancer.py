@@ -39,6 +39,7 @@ from ovn_lb_provider.retry import retry
 
 T = TypeVar("T")
 
+_LOST = "a VIP port cannot be replaced: delete the load balancer, and create it again"
 _ROUNDS = 6
 _SETTLE = 2  # seconds that a dry run, which may send no barrier, gives a call to commit
 
@@ -109,6 +110,9 @@ class Repair:
             if not seen.differences or seen.change.pending != earlier.change.pending:
                 continue
             if self._policy.mode.write:
+                if list(seen.differences) == (lost := seen.plan.beyond_repair()):
+                    self._report_health(seen)
+                    return Finding(self._id, Result.FAILED, tuple(self._mended + lost), _LOST)
                 with contextlib.suppress(Overtaken):
                     self._mend(seen, rows)
                     self._deadline = self._deadline.renewed()
@@ -155,7 +159,8 @@ class Repair:
         engine, id, change = self._engine, self._id, seen.change
         self._recreated = self._recreated if rows else change.graph
         plan = reconcile(engine, id, change, self._policy.mode, self._deadline, snapshot=rows)
-        self._mended += [each for each in seen.differences if each not in self._mended]
+        known = {*self._mended, *plan.beyond_repair()}
+        self._mended += [each for each in seen.differences if each not in known]
         # No call has locked anything for us, so no provisioning status but a stuck one is touched.
         stuck = change.pending | change.removes()
         health = status.measured(plan.after) if plan.writes and plan.after else {}

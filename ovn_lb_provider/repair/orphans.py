@@ -55,14 +55,19 @@ def find(
     neutron = engine.neutron
     row_ids = set(engine.nb.balancer_ids()) - owned
     if only is None:
-        owners = [ports.VIP_OWNER, ports.PROBE_OWNER]
-        found = neutron.ports(deadline, device_owner=owners, project_id=project_id)
+        owners = [ports.VIP_OWNER, ports.PROBE_OWNER, ""]
+        found = [
+            port
+            for port in neutron.ports(deadline, device_owner=owners, project_id=project_id)
+            if port.device_owner
+            or port.device_id == ports.vip_identity(port.vip_of or "")["device_id"]
+        ]
     else:
         row_ids &= only
         found = neutron.ports_by(
             "device_id", [ports.vip_identity(id)["device_id"] for id in only - owned], deadline
         )
-    # Older releases set no owner, so their ports are found through the rows.
+    # Older releases set no device id, so their ports are found through the rows.
     row_ports = {id: _vip_port_ids(engine, id) for id in row_ids}
     unlisted = {port_id for ids in row_ports.values() for port_id in ids} - {
         port.id for port in found

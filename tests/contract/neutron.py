@@ -57,7 +57,17 @@ class TestNeutron:
 
     def test_an_unknown_subnet_is_left_out(self, site):
         found = _client(site).subnets([site.subnet.id, str(uuid.uuid4())], _soon())
-        assert found == {site.subnet.id: (site.subnet.network_id, "10.0.0.0/24")}
+        ((id, subnet),) = found.items()
+        assert (id, *subnet[:3]) == (
+            site.subnet.id,
+            site.subnet.network_id,
+            "10.0.0.0/24",
+            site.project_id,
+        )
+        assert [route[:2] for route in subnet.routes] == [
+            ("10.0.0.0/24", None),
+            ("0.0.0.0/0", "10.0.0.1"),
+        ]
 
     def test_pages_go_by_id_and_need_their_marker_to_exist(self, site):
         neutron, tag = _client(site), uuid.uuid4().hex

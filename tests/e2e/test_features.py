@@ -1,5 +1,6 @@
 """The optional features, with real packets."""
 
+import contextlib
 from collections.abc import Iterator
 
 import pytest
@@ -41,25 +42,41 @@ def test_traffic_follows_the_weights(cloud: Cloud, world: World, monitored: bool
     assert percent == pytest.approx({"web1": 60, "web2": 30, "web3": 10}, abs=5)
 
 
-def test_a_draining_member_keeps_its_connections_and_gets_no_new_one(
-    cloud: Cloud, world: World
-) -> None:
-    lb = cloud.load_balancer(world.front.v4, specs.service("web", specs.member(world.web1)))
-    reaches(lb.vip, world.web1, source=world.near)
-    with Flow(lb.vip, 80, source=world.near) as connection:
-        assert connection.ask() == "web1"
-        lb.add_member("web", specs.member(world.web2))
-        lb.update("web/web1", weight=0)
+@pytest.mark.parametrize(
+    "fields",
+    [
+        pytest.param({}, id="plain"),
+        pytest.param({"monitored": True}, id="monitored", marks=pytest.mark.slow),
+        pytest.param({"session_persistence": {"type": "SOURCE_IP"}}, id="persistent"),
+    ],
+)
+def test_a_draining_member_keeps_its_connections_and_gets_no_new_one(cloud, world, fields):
+    lb = cloud.load_balancer(
+        world.front.v4, specs.service("web", specs.member(world.web1), **fields)
+    )
+    routes = [(lb.vip, world.near), (cloud.floating_ip(lb.vip_port_id).address, None)]
+    with contextlib.ExitStack() as stack:
+        for address, source in routes:
+            reaches(address, world.web1, source=source)
+        connections = [stack.enter_context(Flow(address, 80, source=x)) for address, x in routes]
+        assert [each.ask() for each in connections] == ["web1", "web1"]
 
-        reaches(lb.vip, world.web2, source=world.near)
-        assert connection.ask() == "web1"
+        lb.update("web/web1", weight=0)
+        for address, source in routes:
+            reaches(address, source=source)
+        assert [each.ask() for each in connections] == ["web1", "web1"]
+
+        lb.add_member("web", specs.member(world.web2))
+        for address, source in routes:
+            reaches(address, world.web2, source=source)
+        assert [each.ask() for each in connections] == ["web1", "web1"]
     assert lb.operating("web/web1", "web") == {"web/web1": "DRAINING", "web": "ONLINE"}
 
 
 def test_a_backup_takes_over_and_hands_back(cloud: Cloud, world: World) -> None:
     members = specs.member(world.web1), specs.member(world.web3, backup=True)
     lb = cloud.load_balancer(world.front.v4, specs.service("web", *members, monitored=True))
-    probed(world.web1)
+    probed(world.web1, world.web3)
     reaches(lb.vip, world.web1, source=world.near)
 
     world.web1.stop()
@@ -68,7 +85,7 @@ def test_a_backup_takes_over_and_hands_back(cloud: Cloud, world: World) -> None:
 
     world.web1.start()
     reaches(lb.vip, world.web1, source=world.near)
-    shows(lb, {"lb": "ONLINE", "web/web1": "ONLINE", "web/web3": "NO_MONITOR"})
+    shows(lb, {"lb": "ONLINE", "web/web1": "ONLINE", "web/web3": "ONLINE"})
 
 
 @pytest.mark.parametrize("protocol", ["TCP", "UDP"])

@@ -5,14 +5,10 @@ import urllib.request
 
 import pytest
 
-from tests.e2e.world import World, probed, shows
+from tests.e2e.world import World, probed, shows, status
 from tools.client import Cloud, eventually, faults, specs
 
 METRICS_PORT = 9878
-
-
-def status(*words: str) -> subprocess.CompletedProcess[str]:
-    return subprocess.run(["octavia-ovn-status", *words], capture_output=True, text=True)
 
 
 def scrape(*names: str) -> list[float]:

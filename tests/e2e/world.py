@@ -1,6 +1,7 @@
 """The topology that the tests share, and what they say about it."""
 
 import re
+import subprocess
 from dataclasses import dataclass
 
 import pytest
@@ -94,6 +95,10 @@ def backend(vm: Vm, version: int = 4) -> str:
 
 def probe_ports(cloud: Cloud, network: Network) -> list[str]:
     return sorted(name for name in cloud.ports(network).values() if name.startswith("ovn-lb-hm-"))
+
+
+def status(*words: str, program: str = "octavia-ovn-status") -> subprocess.CompletedProcess[str]:
+    return subprocess.run([program, *words], capture_output=True, text=True)
 
 
 def unsupported(reason: str) -> pytest.RaisesExc[ApiError]:

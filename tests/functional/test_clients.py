@@ -92,9 +92,9 @@ def test_a_miss_is_known_for_a_while_and_then_forgotten(cloud, neutron, front, b
     with _absent(neutron.ports, server.id), _absent(neutron.subnets, back.id):
         assert look(patient) == look(forgetful) == (None, set())
 
-    wait.until(lambda: not forgetful.knows(vip, [back.id]))
+    wait.until(lambda: not forgetful.knows([vip], [back.id]))
     wait.becomes(lambda: look(forgetful), (front.id, {back.id}))
-    assert patient.knows(vip, [back.id])
+    assert patient.knows([vip], [back.id])
     assert look(patient) == (None, set())
     assert look(patient, afresh=True) == look(patient) == (front.id, {back.id})
 

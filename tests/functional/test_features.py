@@ -92,13 +92,13 @@ def test_a_backup_takes_over_and_hands_back(cloud, api, ovn, octavia, front, ser
         assert shares(ovn, lb, servers) == listed
 
     ovn.set_health("offline", servers[0])
-    settles([1, 1, 0], "DEGRADED", "ERROR", "ONLINE", "NO_MONITOR")
+    settles([1, 1, 0], "DEGRADED", "ERROR", "ONLINE", "ONLINE")
     ovn.set_health("offline", servers[1])
     settles([1, 1, 1], "DEGRADED", "ERROR", "ERROR", "ONLINE")
     ovn.set_health("offline", servers[2])
     settles([1, 1, 1], "ERROR", "ERROR", "ERROR", "ERROR")
     ovn.set_health("online", servers[0])
-    settles([1, 1, 0], "DEGRADED", "ONLINE", "ERROR", "NO_MONITOR")
+    settles([1, 1, 0], "DEGRADED", "ONLINE", "ERROR", "ERROR")
     assert cloud.sync("--dry-run", backup_members=True).code == 0
 
 

@@ -57,6 +57,7 @@ def test_a_scrape_shows_the_agents_state_and_work(cloud, api, ovn, front, port):
         'database_connected{database="sb"}': 1,
         'members{status="ERROR"}': 1,
         'members{status="ONLINE"}': 2,
+        "pools_without_live_member": 0,
         'recoveries_total{outcome="done"}': 1,
         'work_seconds_count{kind="recovery",outcome="done"}': 1,
         "oldest_pending_seconds": 0,
@@ -69,6 +70,8 @@ def test_a_scrape_shows_the_agents_state_and_work(cloud, api, ovn, front, port):
 
     rules = (Path(__file__).parents[2] / "etc/prometheus-alerts.yaml").read_text()
     assert set(re.findall(PREFIX + r"(\w+)", rules)) <= {name.partition("{")[0] for name in scraped}
+    ovn.set_health("offline", *servers)
+    wait.becomes(lambda: scrape(port)["pools_without_live_member"], 1)
     agent.stop()
     assert (listening(agent), agent.leftover_threads()) == ([], [])
 

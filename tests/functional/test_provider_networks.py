@@ -2,6 +2,7 @@
 
 import pytest
 
+from ovn_lb_provider.ovsdb import topology
 from ovn_lb_provider.ovsdb.northbound import Northbound
 
 from .harness import ovsdb, wait
@@ -49,7 +50,7 @@ def test_segments_are_followed_and_no_other_port_is_copied(cloud, ovn, front):
     with opened(Northbound, ovn.nb.remote) as nb:
 
         def providers():
-            return nb.topology((), None, {front.id: front.nb_name}).provider_switches
+            return topology.around(nb, (), {}, (), {front.id: front.nb_name}).provider_switches
 
         assert providers() == set()
         ovn.nb.transact(*_segment(front.nb_name, 0))
@@ -69,9 +70,9 @@ def test_old_vip_port_among_gateways_gets_no_owner(cloud, api, ovn, front, route
     outside, inside = (api.create_lb(each).vip_port_id for each in (public, front))
     for port_id in (outside, inside):
         neutron.update_port(port_id, device_owner="", device_id="")
-    before = dict(neutron.port(outside))
 
     cloud.start_agent()
 
     wait.becomes(lambda: neutron.port(inside)["device_owner"], "ovn-lb:vip")
-    wait.stays(lambda: neutron.port(outside), before)
+    wait.until(lambda: neutron.port(outside)["device_id"])
+    assert neutron.port(outside)["device_owner"] == ""

@@ -120,9 +120,10 @@ def test_member_without_subnet_outside_the_vip_subnet(api, lb, refused):
         api.set_members(lb.pools[0], [*lb.members, STRANGER])
 
 
-def test_member_without_subnet_when_the_vip_subnet_is_gone(api, neutron, front, lb, refused):
+def test_member_without_subnet_when_the_vip_subnet_is_gone(cloud, api, neutron, front, lb, refused):
     server = neutron.server(front)
     del neutron.subnets[front.id]
+    cloud.configure()  # a worker that has never seen it
 
     with refused(SUBNET.format("creation")):
         api.create_member(lb.pools[0], server, subnet_id=None)

@@ -3,6 +3,7 @@
 import pytest
 
 from .harness import ovsdb, wait
+from .harness.neutron import OPERATOR
 from .harness.octavia_models import member, service
 from .harness.status import Status
 
@@ -71,6 +72,7 @@ def test_a_healthy_load_balancer_is_shown_whole(cloud, api, ovn, front, back, ro
 
 
 def test_why_each_member_gets_no_traffic(cloud, api, ovn, neutron, front, back, bind):
+    cloud.routing.router(front)
     good, disabled, deleted, down, unbound, failing = servers = neutron.servers(front, 6)
     cut_off = neutron.server(back)
     members = [member(each, admin_state_up=each is not disabled) for each in (*servers, cut_off)]
@@ -87,7 +89,7 @@ def test_why_each_member_gets_no_traffic(cloud, api, ovn, neutron, front, back, 
         [f"its port {down.id} is disabled"],
         [f"its port {unbound.id} is not bound to a host"],
         ["its probe is failing"],
-        ["its subnet is on no router, and not on the VIP's network"],
+        ["its subnet is on no router"],
     ]
 
 
@@ -110,7 +112,7 @@ def test_reasons_that_lie_with_a_parent(cloud, api, front):
     ]
 
 
-def test_a_draining_member_and_a_backup_that_is_not_needed(cloud, api, front, bind):
+def test_a_draining_member_and_a_backup_that_is_not_needed(cloud, api, front, router, bind):
     options = {"member_weights": True, "backup_members": True}
     cloud.configure(**options)
     bind(*(servers := cloud.neutron.servers(front, 3)))
@@ -144,7 +146,7 @@ def test_a_router_that_the_rows_are_not_on(cloud, api, routing, front, back, bin
     assert nodes(run)[router.id]["disagreements"] == [f"it is not attached to router {router.id}"]
 
 
-def test_each_disagreement_is_marked_on_its_object(cloud, api, ovn, front, bind):
+def test_each_disagreement_is_marked_on_its_object(cloud, api, ovn, front, router, bind):
     bind(*(servers := cloud.neutron.servers(front, 4)))
     lb = api.create_lb(front, service(*servers, monitor={}))
     right, unreported, stale, missing = lb.members
@@ -185,3 +187,97 @@ def test_an_unknown_or_ambiguous_name_is_one_line(cloud, api, front):
         (2, "", 1)
     ] * 2
     assert all(lb.id in ambiguous.err for lb in twins)
+
+
+def test_a_load_balancer_is_found_by_any_of_its_addresses(cloud, api, front, front6, router):
+    api.create_lb(front)
+    lb = api.create_lb(front, additional=[front6])
+    fip = cloud.routing.associate(router, lb.vip_port_id)  # and no agent runs
+    spelled_out = lb.additional_vips[0]["ip_address"].upper().replace("::", ":0::")
+    for address in lb.vip_address, spelled_out, fip.address:
+        assert (
+            Status(cloud, "show", address, "--format", "json").json["loadbalancer"]["id"] == lb.id
+        )
+    assert Status(cloud, "show", "10.9.9.9").code == 2
+
+
+def test_a_deleted_vip_port_is_marked_on_its_vip(cloud, api, front):
+    lb = api.create_lb(front)
+    cloud.neutron.delete_port(lb.vip_port_id)
+    run = show(cloud, lb)
+    assert (run.code, "has been deleted" in nodes(run)[lb.vip_port_id]["disagreements"][0]) == (
+        1,
+        True,
+    )
+
+
+def test_reasons_that_lie_with_the_routers(cloud, api, neutron, routing, front, back, bind):
+    bind(near := neutron.server(front), far := neutron.server(back))
+    public = neutron.network("172.24.4.0/24", physical="public")
+    lb, exposed = (api.create_lb(each, service(near, far)) for each in (front, public))
+    assert reasons(cloud, lb) == [[f"the VIP's subnet {front.id} is on no router"]] * 2
+
+    first, second = routing.router(front), routing.router(back)
+    cloud.sync()
+    behind = f"it is behind router {second.id}, and the VIP behind router {first.id}"
+    assert reasons(cloud, lb) == [[], [behind]]
+    assert reasons(cloud, exposed)[0] == [
+        f"its router {first.id} has no gateway on the VIP's network"
+    ]
+
+    for router in first, second:
+        routing.set_gateway(router, public)
+    assert all("answers for the VIP too" in each for (each,) in reasons(cloud, exposed))
+
+
+def test_reasons_that_lie_with_security_groups(cloud, api, neutron, front, router, bind):
+    group = neutron.security_group
+    web = {"protocol": "tcp", "port_range_min": 8000, "port_range_max": 8080}
+    nobody = ["its security groups admit nobody on TCP port 8080"]
+    cases = [
+        ([group(), group(web)], []),
+        ([group({"protocol": "6"})], []),
+        ([group({"remote_group_id": "peers"})], []),
+        (["hidden from us"], []),
+        ([], nobody),
+        ([group(web | {"port_range_max": 8079}, {"protocol": "udp"})], nobody),
+        ([group({"ethertype": "IPv6"}, {"direction": "egress"})], nobody),
+        (
+            [group(web, stateful=False)],
+            ["its security groups are stateless, and OVN balances only tracked connections"],
+        ),
+    ]
+    bind(*(servers := [neutron.server(front, security_groups=groups) for groups, _ in cases]))
+    bind(unfiltered := neutron.server(front, security_groups=[], port_security_enabled=False))
+    lb = api.create_lb(front, service(*servers, unfiltered))
+    assert reasons(cloud, lb) == [*(expected for _, expected in cases), []]
+
+    cloud.expose(lb, router)
+    assert "so no outside client" in reasons(cloud, lb)[2][0]
+
+
+def test_another_projects_router_on_a_members_subnet_is_no_reason(
+    cloud, api, neutron, routing, front, bind
+):
+    shared, public = (
+        neutron.network("10.5.0.0/24"),
+        neutron.network("172.24.4.0/24", physical="public"),
+    )
+    theirs = neutron.network("10.6.0.0/24", project_id=OPERATOR)
+    for router in routing.router(shared, front), routing.router(shared, theirs):
+        routing.set_gateway(router, public)
+    bind(server := neutron.server(shared))
+    for subnet in front, public:
+        assert reasons(cloud, api.create_lb(subnet, service(server))) == [[]]
+
+
+def test_a_floating_ip_on_a_router_that_leads_to_no_member(cloud, api, neutron, routing, back):
+    shared = neutron.network("10.5.0.0/24", project_id=OPERATOR)
+    theirs, ours = routing.router(shared), routing.router(shared, back)
+    lb = api.create_lb(shared, service(neutron.server(back)))
+    dead, live = (routing.associate(each, lb.vip_port_id) for each in (theirs, ours))
+
+    found = nodes(show(cloud, lb))
+
+    assert f"it is on router {theirs.id}" in found[dead.address]["no_traffic_because"][0]
+    assert found[live.address]["no_traffic_because"] == []

@@ -31,14 +31,16 @@ SOURCES = {"a": "10.0.0.2", "a6": "fd00::2", "b": "10.1.0.2", "c": "10.2.0.2", "
 
 
 def plug(router, subnet, **how):
-    version = 6 if subnet.endswith("6") else 4
-    return Interface(f"neutron-{router}", SUBNETS[subnet], frozenset({subnet}), version, **how)
+    """R1 has the subnet's first address, and R2 its third."""
+    address = SOURCES[subnet][:-1] + {"R1": "1", "R2": "3"}[router]
+    networks = (f"{address}/{64 if ':' in address else 24}",)
+    return Interface(f"neutron-{router}", SUBNETS[subnet], frozenset({subnet}), networks, **how)
 
 
 def cloud(*interfaces, vip="a", **facts):
     """Network P is a provider network."""
     topology = Topology(
-        vip=Place(vip, SUBNETS[vip]),
+        vips={VIP4.address: Place(vip, SUBNETS[vip]), VIP6.address: Place("a6", SUBNETS[vip])},
         subnets=SUBNETS,
         switches=frozenset(SUBNETS.values()),
         provider_switches=frozenset({"neutron-P"}),

@@ -31,7 +31,7 @@ def histories(draw):
         call, fields = draw(st.sampled_from(_admissible(draw, lb, n, weighted)))
         lb = oracle.after(lb, call, fields)
         calls.append((call, fields, lb))
-    return Features(False, weighted, True, False, False, False), start, calls
+    return Features(False, weighted, True, False, False, False, False), start, calls
 
 
 def _admissible(draw, lb, n, weighted):

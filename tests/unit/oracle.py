@@ -107,29 +107,47 @@ def _has_port(member):
     return not member["address"].endswith("99")
 
 
-def _shares(pool, address):
+def _backend(member):
+    return _at(member["address"], member["protocol_port"])
+
+
+def _enabled(pool, address):
+    same_version = (m for m in pool["members"] if (":" in m["address"]) == (":" in address))
+    return [member for member in same_version if member["admin_state_up"]]
+
+
+def _shares(pool, address, sticky):
     """By backend, the smallest whole numbers in the ratio of the weights."""
-    members = [m for m in _wanted(pool) if (":" in m["address"]) == (":" in address)]
-    if any(not m["backup"] and (_has_port(m) or not _monitored(pool)) for m in members):
+    members = [m for m in _enabled(pool, address) if m["weight"]]
+    alive = [m for m in members if _has_port(m) or not _monitored(pool)]
+    if any(not m["backup"] for m in alive):
         members = [m for m in members if not m["backup"]]
+    if sticky and alive:
+        members = [m for m in members if m in alive]
     unit = math.gcd(*(m["weight"] for m in members))
-    return {_at(m["address"], m["protocol_port"]): m["weight"] // unit for m in members}
+    return {_backend(m): m["weight"] // unit for m in members}
 
 
 def expected(lb, protocol, floating_ips):
-    """Where a protocol's packets go, which of its keys are checked, and whom OVN probes."""
+    """Where a protocol's packets go, who is parked, which keys are checked, and who is probed."""
     addresses = [lb["vip_address"], *(x["ip_address"] for x in lb["additional_vips"])]
+    sticky = any(x["session_persistence"] for x in lb["pools"] if x["protocol"] == protocol)
     backends, checked = {}, {}
     for listener in (each for each in lb["listeners"] if each["protocol"] == protocol):
         if not (pool := find(lb, listener["default_pool_id"])):
             continue
+        is_up = lb["admin_state_up"] and listener["admin_state_up"] and pool["admin_state_up"]
         for address in (*addresses, *floating_ips):
-            key = _at(address, listener["protocol_port"])
-            is_up = lb["admin_state_up"] and listener["admin_state_up"] and pool["admin_state_up"]
-            if is_up and (shares := _shares(pool, address)):
-                backends[key] = shares
+            keys = [_at(address, listener["protocol_port"])]
+            if is_up and (enabled := _enabled(pool, address)):
+                shares = backends[keys[0]] = _shares(pool, address, sticky)
+                idle = [m for m in enabled if _backend(m) not in shares]
+                if idle and address in addresses:
+                    lot = _at("100::1" if ":" in address else "0.0.0.1", listener["protocol_port"])
+                    backends[lot] = dict.fromkeys(map(_backend, idle), 1)
+                    keys += [lot] * any(m["weight"] and _has_port(m) for m in idle)
             if _monitored(pool):
-                checked[key] = str(pool["healthmonitor"]["delay"])
+                checked |= dict.fromkeys(keys, str(pool["healthmonitor"]["delay"]))
     probed = {
         ipaddress.ip_address(member["address"])
         for pool in lb["pools"]

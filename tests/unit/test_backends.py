@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ovn_lb_provider.layout import backends
+from ovn_lb_provider.layout import backends, parking
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.model.balancer import Operating
 
@@ -18,7 +18,11 @@ def weighted(*weights):
 
 
 def ports(of, version=4):
-    return [int(each.rpartition(":")[2]) for each in backends.of(of, version)]
+    return [int(each.rpartition(":")[2]) for each in serving(of, version)]
+
+
+def serving(of, version):
+    return backends.of(parking.placed(of, version, sticky=False).serving)
 
 
 @pytest.mark.parametrize(

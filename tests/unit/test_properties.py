@@ -65,7 +65,7 @@ def meaning(rows):
         keys.ROUTER_REFS: lambda v: set(v.split(",")),
     }
     return {
-        row.protocol: (
+        (row.protocol, row.annex): (
             {key: parsed.get(key, str)(value) for key, value in row.external_ids.items()},
             {key: sorted(value.split(",")) for key, value in row.vips.items()},
             row.ip_port_mappings,
@@ -85,11 +85,11 @@ def meaning(rows):
 def test_after_every_call_the_rows_do_what_octavia_says(history):
     for _, lb, _, rows in play(*history):
         for protocol in "TCP", "UDP":
-            row = next((each for each in rows if each.protocol == protocol.lower()), Row())
+            own = [each for each in rows if each.protocol == protocol.lower()]
             assert (
-                {key: Counter(value.split(",")) for key, value in row.vips.items()},
-                {check.vip: check.options["interval"] for check in row.checks if check.vip},
-                {ipaddress.ip_address(key.strip("[]")) for key in row.ip_port_mappings},
+                {key: Counter(keys.split(text)) for row in own for key, text in row.vips.items()},
+                {x.vip: x.options["interval"] for row in own for x in row.checks if x.vip},
+                {ipaddress.ip_address(x.strip("[]")) for row in own for x in row.ip_port_mappings},
             ) == oracle.expected(lb, protocol, FLOATING_IPS)
 
 

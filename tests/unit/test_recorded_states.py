@@ -5,6 +5,7 @@ A subnet's label is its network's and its IP version; network e is a provider ne
 
 import copy
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -28,6 +29,7 @@ from ovn_lb_provider.model.balancer import (
 from ovn_lb_provider.model.changes import Change, Replace
 from tests.unit.builders import written
 from tools.dropin import compare, manual, sequences
+from tools.dropin.world import PREFIXES
 
 LINES = Path(__file__).with_name("recorded_states.jsonl").read_text().splitlines()
 STATES = [json.loads(line) for line in LINES]
@@ -60,14 +62,15 @@ def graph_of(state):
 
 def surroundings_of(state):
     vips = state["graph"]["vips"]
-    subnet = next(iter(vips))
-    gateway = Interface("neutron-r1", SWITCHES["e4"], frozenset({"e4"}), 4, True, True)
-    interfaces = [
-        Interface(f"neutron-{router}", SWITCHES[label], frozenset({label}), int(label[1]))
-        for router, label in state["interfaces"]
-    ]
+
+    def interface(router, label, *how):
+        networks = (f"{PREFIXES[label]}1/{24 if label[1] == '4' else 64}",)
+        return Interface(f"neutron-{router}", SWITCHES[label], frozenset({label}), networks, *how)
+
+    gateway = interface("r1", "e4", True, True)
+    interfaces = [interface(*each) for each in state["interfaces"]]
     topology = Topology(
-        vip=Place(subnet, SWITCHES[subnet]),
+        vips={address: Place(label, SWITCHES[label]) for label, address in vips.items()},
         subnets=SWITCHES,
         switches=frozenset(SWITCHES.values()),
         provider_switches=frozenset({SWITCHES["e4"]}),
@@ -126,6 +129,16 @@ def essence(rows):
     return {row.protocol: (unordered(row.vips), unordered(row.external_ids)) for row in rows}
 
 
+def unattached(rows, state):
+    """The reference attaches nothing for an additional VIP, so there we may attach more."""
+    if len(state["graph"]["vips"]) == 1:
+        return rows
+    return tuple(
+        replace(row, switches=None, routers=None, external_ids={**row.external_ids, "lr_ref": ""})
+        for row in rows
+    )
+
+
 def test_there_are_enough_different_states():
     assert len({json.dumps(state["rows"]) for state in STATES}) >= 60
 
@@ -133,14 +146,17 @@ def test_there_are_enough_different_states():
 @each_state
 def test_the_same_graph_gives_the_same_vips_and_external_ids(state):
     ours = planned((), Replace(graph=graph_of(state)), state).rows
-    assert essence(ours) == essence(rows_of(state))
+    assert essence(unattached(ours, state)) == essence(unattached(rows_of(state), state))
 
 
 @each_state
 def test_adopting_the_rows_writes_nothing(state):
     rows = rows_of(state)
     adoption = planned(rows, Change(), state)
-    assert (adoption.stored.damage, adoption.rows) == ((), rows)
+    assert adoption.stored.damage == ()
+    assert unattached(adoption.rows, state) == unattached(rows, state)
+    for old, new in zip(rows, adoption.rows, strict=True):
+        assert old.switches | old.routers <= new.switches | new.routers
 
 
 def test_the_manual_lists_the_allow_list():

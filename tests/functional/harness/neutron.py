@@ -10,6 +10,8 @@ from . import ovsdb
 from .web import HttpError
 
 PROJECT = "7e4a4700000000000000000000000000"
+OPERATOR = "ad310000000000000000000000000000"
+NEIGHBOUR = "0e160000000000000000000000000000"
 _PORT_DEFAULTS = {
     "name": "",
     "description": "",
@@ -18,6 +20,8 @@ _PORT_DEFAULTS = {
     "project_id": PROJECT,
     "admin_state_up": True,
     "port_security_enabled": True,
+    "security_groups": ["open"],
+    "qos_policy_id": None,
     "status": "DOWN",
     "created_at": "2020-01-01T00:00:00Z",
 }
@@ -38,12 +42,14 @@ class Neutron:
         self.lock = threading.RLock()
         self.subnets = {}
         self.ports = {}
+        self.security_groups = {}
+        self.security_group({}, {"ethertype": "IPv6"}, id="open")
         self.knows_probe_port_owner = True
         # By project. Negative or absent is unlimited; administrators are not exempt.
         self.port_quota = {}
         self._macs = itertools.count(1)
 
-    def network(self, cidr, physical=None):
+    def network(self, cidr, physical=None, project_id=None):
         """Make a network and return its first subnet."""
         network_id = new_id()
         external_ids = {
@@ -56,7 +62,8 @@ class Neutron:
             external_ids["neutron:provnet-physical-network"] = physical
         row = {"name": f"neutron-{network_id}", "external_ids": external_ids}
         self._nb.transact(ovsdb.insert("Logical_Switch", row))
-        return self.subnet(SimpleNamespace(network_id=network_id), cidr)
+        project_id = project_id or (OPERATOR if physical else PROJECT)
+        return self.subnet(SimpleNamespace(network_id=network_id, project_id=project_id), cidr)
 
     def subnet(self, sibling, cidr):
         """Make a further subnet on the network of ``sibling``."""
@@ -65,7 +72,9 @@ class Neutron:
             id=new_id(),
             network_id=sibling.network_id,
             nb_name=f"neutron-{sibling.network_id}",
+            project_id=sibling.project_id,
             block=block,
+            host_routes=[],
             gateway=str(block[1 if block.version == 4 else 0]),
         )
         self.subnets[subnet.id] = subnet
@@ -84,9 +93,18 @@ class Neutron:
         """Make a port as Nova or a user would."""
         fixed_ip = {"subnet_id": subnet.id} | ({"ip_address": address} if address else {})
         wanted = {"device_owner": "compute:nova", "device_id": new_id(), "fixed_ips": [fixed_ip]}
-        port = self.create_port({"network_id": subnet.network_id} | wanted | fields)
+        wanted |= {"network_id": subnet.network_id, "status": "ACTIVE"}
+        port = self.create_port(wanted | fields)
         address = port["fixed_ips"][0]["ip_address"]
         return SimpleNamespace(id=port["id"], address=address, subnet_id=subnet.id)
+
+    def security_group(self, *rules, **fields):
+        """Each rule has what differs from one that admits all of IPv4."""
+        usual = {"direction": "ingress", "ethertype": "IPv4", "protocol": None}
+        group = {"id": new_id(), "project_id": PROJECT, "stateful": True} | fields
+        group["security_group_rules"] = [usual | rule for rule in rules]
+        self.security_groups[group["id"]] = group
+        return group["id"]
 
     def servers(self, subnet, count):
         return [self.server(subnet) for _ in range(count)]

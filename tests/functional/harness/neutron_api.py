@@ -40,6 +40,7 @@ class NeutronApi(keystone.CatalogService):
         ("DELETE", "/v2.0/ports/([^/]+)", "_delete_port"),
         ("GET", "/v2.0/subnets", "_list_subnets"),
         ("GET", "/v2.0/subnets/([^/]+)", "_get_subnet"),
+        ("GET", "/v2.0/security-groups", "_list_security_groups"),
         ("GET", "/v2.0/floatingips", "_list_floating_ips"),
         ("GET", "/v2.0/floatingips/([^/]+)", "_get_floating_ip"),
         ("PUT", "/v2.0/floatingips/([^/]+)", "_update_floating_ip"),
@@ -55,6 +56,7 @@ class NeutronApi(keystone.CatalogService):
                 rule: {"admin", "service"}
                 for rule in ("get_port", "create_port", "update_port", "delete_port", "get_subnet")
             },
+            "get_security_group": {"admin"},
             "get_floatingip": {"admin"},
             "update_floatingip": {"admin"},
         }
@@ -145,7 +147,8 @@ class NeutronApi(keystone.CatalogService):
             subnet.id: {
                 "id": subnet.id,
                 "network_id": subnet.network_id,
-                "project_id": PROJECT,
+                "project_id": subnet.project_id,
+                "host_routes": subnet.host_routes,
                 "cidr": str(subnet.block),
                 "ip_version": subnet.block.version,
                 "gateway_ip": subnet.gateway,
@@ -162,6 +165,12 @@ class NeutronApi(keystone.CatalogService):
             raise web.HttpError(404, f"Subnet {subnet_id} could not be found.", "SubnetNotFound")
         self._enforce(request, "get", "subnet", PROJECT)
         return 200, {"subnet": web.only_fields(subnet, request)}
+
+    def _list_security_groups(self, request):
+        known = self._neutron.security_groups
+        return self._page(
+            request, "security_group", _matching(known.values(), request, ["id"]), known
+        )
 
     def _list_floating_ips(self, request):
         known = dict(self._routing.floating_ips)

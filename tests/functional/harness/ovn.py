@@ -6,6 +6,7 @@ import json
 from . import ovsdb, wait
 
 AGENT_LOCK = "neutron_ovn_octavia_event_lock"
+PARKING = ("0.0.0.1:", "[100::1]:")
 _ROOT_TABLES = ("Logical_Switch", "Logical_Router", "Load_Balancer")
 
 
@@ -24,6 +25,7 @@ class Ovn:
             f"--ovnsb-db={self.sb.remote}",
         )
         wait.until(lambda: self.probe_mac)
+        self.ignore_lsp_down(False)
 
     def close(self):
         self._northd.kill()
@@ -34,7 +36,15 @@ class Ovn:
     def wipe(self):
         self.nb.transact(*(ovsdb.delete(table) for table in _ROOT_TABLES))
         self.nb.transact(ovsdb.delete("HA_Chassis_Group"))
+        self.ignore_lsp_down(False)
         self.nb.compact()
+
+    def ignore_lsp_down(self, value):
+        """Neutron writes this option when it starts."""
+        self.nb.transact(
+            ovsdb.remove("NB_Global", "options", ["ignore_lsp_down"]),
+            ovsdb.add("NB_Global", "options", {"ignore_lsp_down": str(value).lower()}),
+        )
 
     @contextlib.contextmanager
     def northd_paused(self):
@@ -65,7 +75,21 @@ class Ovn:
     def vips(self, lb, protocol=None):
         """Return ``vips`` of one row, or of all the rows together, with the backends split."""
         rows = [row for row in self.rows(lb) if protocol in (None, row.protocol)]
-        return {key: value.split(",") for row in rows for key, value in row.vips.items()}
+        found = {key: value.split(",") for row in rows for key, value in row.vips.items()}
+        return {key: value for key, value in found.items() if not key.startswith(PARKING)}
+
+    def annexes(self, lb):
+        return self.nb.find("Load_Balancer", name=f"ovn-lb-parked-{lb.id}")
+
+    def parked(self, lb):
+        """Return the backends that are listed under a key that no client uses."""
+        return sorted(
+            backend
+            for row in self.rows(lb) + self.annexes(lb)
+            for key, value in row.vips.items()
+            if key.startswith(PARKING)
+            for backend in value.split(",")
+        )
 
     def json_key(self, lb, key, protocol=None):
         return json.loads(self.row(lb, protocol).external_ids.get(key, "null"))

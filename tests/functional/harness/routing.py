@@ -59,6 +59,20 @@ class Routing:
             ovsdb.insert("NAT", snat),
             ovsdb.add("Logical_Router", "nat", [ovsdb.new("row")], name=router.nb_name),
         )
+        everything = "0.0.0.0/0" if subnet.block.version == 4 else "::/0"
+        self.add_route(router, everything, subnet.gateway, {"neutron:is_ext_gw": "true"})
+
+    def add_route(self, router, prefix, nexthop, marks=None):
+        marks = marks or {"neutron:is_static_route": "true"}
+        row = {"ip_prefix": prefix, "nexthop": nexthop, "external_ids": marks}
+        self._nb.transact(
+            ovsdb.insert("Logical_Router_Static_Route", row),
+            ovsdb.add("Logical_Router", "static_routes", [ovsdb.new("row")], name=router.nb_name),
+        )
+
+    def address(self, router, subnet):
+        fixed_ips = self._neutron.port(router.ports[subnet.id])["fixed_ips"]
+        return next(each["ip_address"] for each in fixed_ips if each["subnet_id"] == subnet.id)
 
     def _add_port(self, router, subnets, owner, columns, *operations):
         port = self._neutron.create_port(
@@ -66,7 +80,12 @@ class Routing:
                 "network_id": subnets[0].network_id,
                 "device_owner": owner,
                 "device_id": router.id,
-                "fixed_ips": [self._interface_address(subnet) for subnet in subnets],
+                "fixed_ips": [
+                    {"subnet_id": subnet.id}
+                    if owner == "network:router_gateway"
+                    else self._interface_address(subnet)
+                    for subnet in subnets
+                ],
             }
         )
         self._nb.transact(
