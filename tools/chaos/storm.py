@@ -111,6 +111,10 @@ class Storm:
                 outcome.problems += verdict.broken_promises(lb, promises)
 
         findings = {each["id"]: each for each in verdict.dry_run()["loadbalancers"]}
+        ports = [
+            p for x in self._networks for p in self._cloud.neutron.find("ports", network_id=x.id)
+        ]
+        serverless = {port["fixed_ips"][0]["ip_address"] for port in ports}
         failed = compared = 0
         for lb in balancers:
             if not (statuses := lb.statuses()):
@@ -119,7 +123,7 @@ class Storm:
                 failed += 1
             elif findings[lb.id]["result"] == "right":
                 compared += 1
-                outcome.problems += verdict.wrong_backends(lb)
+                outcome.problems += verdict.wrong_backends(lb, serverless)
             else:
                 outcome.problems.append(f"the dry run found {findings[lb.id]}")
         outcome.figures["load balancers found right"] = compared

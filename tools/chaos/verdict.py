@@ -28,8 +28,11 @@ def broken_promises(lb: LoadBalancer, promises: Promises) -> Iterator[str]:
             yield f"{label} of {lb.id}: admin_state_up is {state}, not {enabled} (None: gone)"
 
 
-def wrong_backends(lb: LoadBalancer) -> Iterator[str]:
-    """Worked out from the REST API alone, so that the provider is not its own judge."""
+def wrong_backends(lb: LoadBalancer, serverless: set[str]) -> Iterator[str]:
+    """Worked out from the REST API alone, so that the provider is not its own judge.
+
+    ``serverless`` are the addresses of ports without a server, which a monitor has parked.
+    """
     api = lb.octavia
     expected: dict[str, set[str]] = {}
     listeners = (
@@ -45,9 +48,14 @@ def wrong_backends(lb: LoadBalancer) -> Iterator[str]:
             and api.get(pool)["admin_state_up"]
         ):
             members = [each for each in api.find(f"{pool}/members") if each["admin_state_up"]]
-            if members:
-                key = ovsdb.endpoint(lb.vip, listener["protocol_port"])
-                expected[key] = {ovsdb.endpoint(m["address"], m["protocol_port"]) for m in members}
+            monitor = api.get(pool)["healthmonitor_id"]
+            monitored = monitor and api.get(f"healthmonitors/{monitor}")["admin_state_up"]
+            for member in members:
+                parked = monitored and member["address"] in serverless
+                key = ovsdb.endpoint("0.0.0.1" if parked else lb.vip, listener["protocol_port"])
+                expected.setdefault(ovsdb.endpoint(lb.vip, listener["protocol_port"]), set())
+                backend = ovsdb.endpoint(member["address"], member["protocol_port"])
+                expected.setdefault(key, set()).add(backend)
     if (found := ovsdb.backends(lb.id, "tcp") | ovsdb.backends(lb.id, "udp")) != expected:
         yield f"{lb.id} balances {found}, not {expected}"
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from tools.dropin import expected
 from tools.dropin.entry import Entry, Excuse
 from tools.dropin.sequences import Step
+from tools.dropin.world import Pool
 
 Trigger = Callable[[Step], object]
 
@@ -50,14 +51,20 @@ def _empty_pool_beside_members(step: Step) -> bool:
     )
 
 
+def _pools(step: Step) -> list[Pool]:
+    return [pool for lb in (step.before.lb, step.after.lb) if lb for pool in lb.pools.values()]
+
+
+def _all_disabled(step: Step) -> bool:
+    return any(x.members and not any(m.enabled for m in x.members.values()) for x in _pools(step))
+
+
+def _dead_and_persistent(step: Step) -> bool:
+    return any(pool.affinity for pool in _pools(step)) and "ERROR" in _health_of_members(step)
+
+
 def _health_of_members(step: Step) -> set[str]:
-    balancers = filter(None, (step.before.lb, step.after.lb))
-    return {
-        expected.health(pool, member)
-        for lb in balancers
-        for pool in lb.pools.values()
-        for member in pool.members.values()
-    }
+    return {expected.health(pool, each) for pool in _pools(step) for each in pool.members.values()}
 
 
 ENTRIES = (
@@ -191,6 +198,20 @@ ENTRIES = (
         (Excuse(r"operating (lb|l|p)\d+", lambda step: "ERROR" in _health_of_members(step)),),
     ),
     Entry(
+        "disabled-members",
+        "Shows a pool whose members are all disabled as ``ONLINE``.",
+        "Shows it, its listeners and its load balancer as ``ERROR``.",
+        "It serves nobody, and Octavia's amphora driver says ``ERROR`` too.",
+        (Excuse(r"operating (lb|l|p)\d+", _all_disabled, ours="ERROR"),),
+    ),
+    Entry(
+        "parking",
+        "Leaves a dead member of a persistent pool among the backends.",
+        "Parks it until it answers again.",
+        "OVN kept its clients on it for as long as they tried.",
+        (Excuse(_VIPS, _dead_and_persistent),),
+    ),
+    Entry(
         "empty-pool",
         "Shows a pool without members as ``ONLINE`` if another pool of its protocol has some.",
         "Shows it as if it were the only pool.",
@@ -209,6 +230,13 @@ ENTRIES = (
             Excuse("port probe-.*", lambda step: "OFFLINE" in _health_of_members(step), ours="-"),
             Excuse("port probe-.*", lambda step: True, ".* device=ovn-lb-hm-.*", ".* device= .*"),
         ),
+    ),
+    Entry(
+        "vip-owner",
+        "Gives every VIP port the owner ``ovn-lb:vip``.",
+        "Gives it none on a provider network, or under Neutron's ``ignore_lsp_down``.",
+        "With an owner, the VIP is dead from behind other routers, or from its own subnet.",
+        (Excuse(r"port vip\d", lambda step: True, ".*owner=ovn-lb:vip.*", ".*owner= .*"),),
     ),
     Entry(
         "health-checks",
@@ -256,12 +284,14 @@ ENTRIES = (
         "attachments",
         "Attachments depend on history: a member that leaves takes its switch along although a "
         "router still reaches it, and leaves its router behind; a router interface that comes "
-        "or goes moves every load balancer on the network, whatever its subnet.",
-        "A row is on the networks of its VIP and members, on the routers of their subnets, and "
+        "or goes moves every load balancer on the network, whatever its subnet. Additional VIPs "
+        "do not count.",
+        "A row is on the networks of its VIPs and members, on the routers of their subnets, and "
         "on those routers' other networks.",
         "Clients on a network that was wrongly dropped cannot reach the VIP.",
         (
             Excuse(_PLACES, _members_leave),
+            Excuse(_PLACES, lambda step: step.after.lb and len(step.after.lb.vips) > 1, "-"),
             Excuse(_PLACES, _call("router plug", "router unplug")),
         ),
     ),

@@ -1,6 +1,7 @@
 """Compare this checkout with ovn-octavia-provider, in the sandbox."""
 
 import argparse
+from pathlib import Path
 
 from tools.cloud import settings
 from tools.cloud.releases import NEWEST
@@ -17,13 +18,15 @@ verbs:
   compare   compare the transcripts that exist; needs no sandbox
   show      print the steps, and what each changed for --provider
   takeover  swap providers under traffic: over, back, and side by side
+  parked    the same while members are parked; also with an earlier release, by --against
   states    rewrite the unit tests' recorded states from the reference's transcripts
   manual    rewrite the tables of doc/differences.rst
 
-takeover starts from the provider of SANDBOX_RELEASE; the other verbs need {NEWEST.name}.
+takeover and parked start from the provider of SANDBOX_RELEASE;
+the other verbs need {NEWEST.name}.
 Transcripts are kept in {transcripts.DIRECTORY}.
 """
-VERBS = ("run", "record", "compare", "show", "takeover", "states", "manual")
+VERBS = ("run", "record", "compare", "show", "takeover", "parked", "states", "manual")
 _RECORD = "tools.dropin.record"
 
 
@@ -47,6 +50,7 @@ def parse() -> argparse.Namespace:
     add("--steps", type=positive, default=30, help="of each sequence (default: %(default)s)")
     add("--lanes", type=positive, default=8, help="sequences at a time (default: %(default)s)")
     add("--provider", choices=(REFERENCE, OURS), default=REFERENCE, help="for record and show")
+    add("--against", type=Path, metavar="PATH", help="for parked: a checkout, not the reference")
     add("--again", action="store_true", help="record even where there is a transcript")
     add("--keep", action="store_true", help="leave the sandbox up; use it if --keep left it so")
     return parser.parse_args()
@@ -94,6 +98,10 @@ def main() -> int:
         case "takeover":
             with sandbox(REQUIREMENTS, keep=options.keep):
                 return inside("tools.dropin.takeover.story")
+        case "parked":
+            older = {"earlier": str(options.against.resolve())} if options.against else {}
+            with sandbox(REQUIREMENTS | older, keep=options.keep):
+                return inside("tools.dropin.takeover.parked", next(iter(older), REFERENCE))
         case "show":
             for sequence in chosen:
                 show(options.provider, sequence)

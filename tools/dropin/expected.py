@@ -72,6 +72,8 @@ def _operating(lb: Balancer) -> Pairs:
         members = {name: health(pool, member) for name, member in pool.members.items()}
         seen = set(members.values()) - {"OFFLINE"}
         partly = "ERROR" in seen and len(seen) > 1
+        if members and not seen:
+            seen = {"ERROR"}
         pools[label] = worst(pool.enabled, ["DEGRADED"] if partly else list(seen))
         yield from (*members.items(), (label, pools[label]))
         if pool.monitor:
@@ -113,11 +115,14 @@ def _traffic(lb: Balancer, protocol: str) -> Pairs:
             source = bracketed(f"{w.PREFIXES[member.subnet]}{w.PROBE_SOURCE}")
             yield f"mapping {bracketed(member.address)}", f"{member.server}:{source}"
         for address in addresses:
-            backends = sorted(
-                f"{bracketed(member.address)}:{member.port}"
+            members = [
+                member
                 for member in pool.members.values()
                 if member.enabled and version(member.address) == version(address)
-            )
+            ]
+            if any(each.affinity for each in lb.pools_of(protocol).values()):
+                members = [each for each in members if health(pool, each) != "ERROR"] or members
+            backends = sorted(f"{bracketed(each.address)}:{each.port}" for each in members)
             fronts = {
                 f"{bracketed(address)}:{each.port}": each.enabled
                 for each in lb.listeners_of(label).values()
@@ -145,11 +150,11 @@ def _checks(pool: str, monitor: w.Monitor, address: str, fronts: list[str]) -> P
 
 
 def _places(world: World, lb: Balancer, protocol: str) -> Pairs:
-    subnets = [lb.subnet] * len(lb.vips)
+    subnets, families = list(lb.vips), {subnet[1] for subnet in lb.vips}
     subnets += [m.subnet for pool in lb.pools_of(protocol).values() for m in pool.members.values()]
     counts = Counter(subnet[0] for subnet in subnets if subnet[0] != "e")
     routers = {router for router, subnet in world.plugged if subnet in subnets}
-    beyond = {s[0] for router, s in world.plugged if router in routers and s[1] == lb.subnet[1]}
+    beyond = {s[0] for router, s in world.plugged if router in routers and s[1] in families}
     for network, count in counts.items():
         yield from (("key ls_refs", PRESENT), (f"ls_refs neutron-net-{network}", str(count)))
     yield from ((f"switch neutron-net-{network}", PRESENT) for network in {*counts, *beyond})

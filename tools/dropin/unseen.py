@@ -53,6 +53,26 @@ ENTRIES = (
         "``OFFLINE`` means disabled.",
     ),
     Entry(
+        "unprobed-member",
+        "Shows a monitored member whose port has no server as ``ONLINE``, and gives it traffic.",
+        "Shows it as ``ERROR``, and parks it until it answers.",
+        "No chassis probes such a port, so no verdict would come.",
+    ),
+    Entry(
+        "other-projects",
+        "Attaches a load balancer to every router of its members' subnets, and to all their "
+        "networks.",
+        "Keeps it off other projects' routers and networks where a VIP's address leads elsewhere. "
+        "Attaches it to routers with a static route to a VIP.",
+        "A tenant could capture another's traffic by its choice of VIP.",
+    ),
+    Entry(
+        "shared-probe-port",
+        "Has one probe port on a subnet for all projects, and does not notice its deletion.",
+        "Has one for each project, and replaces it.",
+        "It used a bystander's quota, and a server that got its address was cut off.",
+    ),
+    Entry(
         "ipv6-hashing",
         "Hashes on IPv4 fields only.",
         "Adds ``ipv6_src`` and ``ipv6_dst`` where OVN has them (25.03 and later).",

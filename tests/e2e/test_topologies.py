@@ -1,0 +1,17 @@
+"""A few of the random topologies; ``tools/topologies`` tries a hundred."""
+
+import contextlib
+
+from tools.terrain.ground import Ground
+from tools.terrain.trial import Trial
+from tools.terrain.wiring import Wiring
+
+
+def test_the_vip_serves_wherever_routing_reaches():
+    with contextlib.closing(Ground()) as ground:
+        wiring, served = Wiring(ground), 0
+        for seed in 1, 2, 3:
+            trial = Trial(ground, wiring, seed)
+            assert trial.run() == [], trial.story
+            served += trial.figures["clients served"]
+    assert served
