@@ -3,6 +3,7 @@
 run.py RUNS SLOW_RUNS PROVIDER[,PROVIDER...] PART...
 """
 
+import itertools
 import statistics
 import sys
 
@@ -12,8 +13,13 @@ from tools.cloud.shell import run_main, say
 from tools.dropin.hosts import OURS, REFERENCE
 
 _CROWDS = {"crowded": 5000, "huge": 50_000}
-# The reference would take hours, and the floor does not see the crowd.
-_LEFT_OUT = {"large": (REFERENCE,), "huge": (REFERENCE, FLOOR), "busy": (REFERENCE,)}
+# The reference would take hours. The floor does not see the crowd, and has no sync.
+_LEFT_OUT = {
+    "usual": (FLOOR,),
+    "large": (REFERENCE,),
+    "huge": (REFERENCE, FLOOR),
+    "busy": (REFERENCE,),
+}
 # How near the floor's time ours should be: within this ratio, or within these seconds.
 _TARGETS = {"usual": (1.2, 0.15), "busy": (2, 0)}
 
@@ -22,13 +28,18 @@ def measure(stage: Stage, part: str, providers: list[str], runs: int, slow_runs:
     if part in _CROWDS:
         say(f"{part}: filling a Northbound database")
         crowd.start(stage, _CROWDS[part])
+    # In turns, because a machine's speed drifts by more than the providers differ.
+    for run, provider in itertools.product(range(runs if part == "usual" else 0), providers):
+        say(f"{part}: measuring {provider}, run {run + 1} of {runs}")
+        stage.switch_to(provider)
+        usual.measure(stage, slow=run < slow_runs)
     for provider in providers:
-        if provider in _LEFT_OUT.get(part, ()):
+        if provider in _LEFT_OUT.get(part, ()) or (part == "usual" and not slow_runs):
             continue
         say(f"{part}: measuring {provider}")
         stage.switch_to(provider)
         if part == "usual":
-            usual.measure(stage, runs, slow_runs)
+            usual.measure_sync(stage, slow_runs)
         elif part == "busy":
             busy.measure(stage, runs)
         elif part == "large":

@@ -62,6 +62,10 @@ class Stage:
         left = "SELECT id FROM neutron.ports WHERE name LIKE 'ovn-lb-%%' AND network_id IN %s"
         for (id,) in self.query(left, [[self.front.id, self.back.id]]):
             admin.delete(f"ports/{id}")
+        # No chassis binds the servers' ports, but they stand for running servers.
+        self.query(
+            "UPDATE neutron.ports SET status = 'ACTIVE' WHERE network_id = %s", [self.back.id]
+        )
         FIRST.run(provider, launcher=COUNTING_AGENT)
 
     def runs(self, work: str) -> list[meters.Figures]:

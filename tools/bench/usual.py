@@ -11,33 +11,27 @@ from tools.dropin import hosts
 _FAILING = 10
 
 
-def measure(stage: Stage, runs: int, slow_runs: int) -> None:
-    _sync(stage, slow_runs)
+def measure(stage: Stage, *, slow: bool) -> None:
+    """Each work once."""
     stage.add_member(stage.create(1), 1)  # a worker's first calls are slower
-    for _ in range(runs):
-        with stage.measuring("create a load balancer"):
-            stage.create()
-        lb = stage.create(1)
-        with stage.measuring("add a member to a pool of 1"):
-            stage.add_member(lb, 1)
-    for _ in range(runs):
-        lb = stage.create(0)
-        with stage.measuring("batch of 200 new members"):
-            stage.set_members(lb, 200)
-        with stage.measuring("the same batch again"):
-            stage.set_members(lb, 200)
-        with stage.measuring("add a member to a pool of 200"):
-            stage.add_member(lb, 200)
-    for run in range(runs):
-        with stage.measuring("single-call create, 5 x 50 monitored members"):
-            lb = stage.create(*[50] * 5, monitored=True)
-        _fail(stage, lb)
-        if run < slow_runs:
-            with stage.measuring("its cascade delete"):
-                stage.delete(lb)
-        elif run + 1 < runs:  # far quicker than having Octavia delete it
-            stage.switch_to(stage.provider)
-            stage.add_member(stage.create(1), 1)
+    with stage.measuring("create a load balancer"):
+        stage.create()
+    lb = stage.create(1)
+    with stage.measuring("add a member to a pool of 1"):
+        stage.add_member(lb, 1)
+    lb = stage.create(0)
+    with stage.measuring("batch of 200 new members"):
+        stage.set_members(lb, 200)
+    with stage.measuring("the same batch again"):
+        stage.set_members(lb, 200)
+    with stage.measuring("add a member to a pool of 200"):
+        stage.add_member(lb, 200)
+    with stage.measuring("single-call create, 5 x 50 monitored members"):
+        lb = stage.create(*[50] * 5, monitored=True)
+    _fail(stage, lb)
+    if slow:
+        with stage.measuring("its cascade delete"):
+            stage.delete(lb)
 
 
 def measure_large(stage: Stage) -> None:
@@ -56,17 +50,13 @@ def measure_large(stage: Stage) -> None:
         )
 
 
-def _sync(stage: Stage, runs: int) -> None:
-    if stage.provider == FLOOR or not runs:
-        return
+def measure_sync(stage: Stage, runs: int) -> None:
     for number in range(26):
         stage.create(4, monitored=number % 2 == 0)
     command = hosts.venv(stage.provider) / "bin/octavia-ovn-db-sync-util"
     for _ in range(runs):
         with stage.measuring("sync of 26 healthy load balancers"):
             sh(command, capture_output=True, cwd="/")
-    # Whatever a sync may have done to them must not weigh on the other work.
-    stage.switch_to(stage.provider)
 
 
 def _fail(stage: Stage, lb: Json) -> None:
