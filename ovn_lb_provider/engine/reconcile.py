@@ -108,9 +108,9 @@ class _Reconcile:
         try:
             done = self._waiting(self._write)
             if self._mode.write:
-                self._waiting(
-                    partial(vip.disown, self._engine.neutron, done.disown, self._deadline)
-                )
+                # The write may have used up the deadline, and has succeeded all the same.
+                if ports := done.disown:
+                    self._waiting(partial(vip.disown, self._engine.neutron, ports, self._deadline))
                 self._release(done)
         except Exception as error:
             self._sweep()
