@@ -71,6 +71,17 @@ class Idl(connection.OvsdbIdl):  # type: ignore[misc]
         self.link = Link(self._session, dial, read, self._intercept)
         self._session: Any = self.link
         self._askers: dict[Hashable, Callable[[Any], None]] = {}
+        self.cluster: Hashable = None  # the id of the Raft cluster that last served
+        self._reached: dict[Hashable, int] = {}
+
+    def _Idl__check_server_db(self) -> bool:
+        """A cluster rebuilt from a backup counts from 1 again, and would be refused as stale."""
+        databases = self.server_tables["Database"].rows.values()
+        cluster = next((id for x in databases if x.name == self._db.name for id in x.cid), None)
+        self._min_index = self._reached.get(cluster, 0)
+        if usable := super()._Idl__check_server_db():
+            self.cluster, self._reached[cluster] = cluster, self._min_index
+        return bool(usable)
 
     @property
     def oldest_unanswered(self) -> Hashable:

@@ -22,6 +22,7 @@ _DURATIONS = {
     "operation_timeout",
     "request_timeout",
     "audit_interval",
+    "dead_host_timeout",
     "timeout",
 }
 _LONGEST = 10**9  # seconds; Python's waits overflow at nine times as much
@@ -106,6 +107,19 @@ OVN: list[cfg.Opt] = [
         default=3600,
         min=1,
         help="Seconds between the starts of two audits.",
+    ),
+    cfg.BoolOpt(
+        "detect_dead_hosts",
+        default=False,
+        help="Take the monitored members of a crashed compute host out of their pools. The agent "
+        "then raises nb_cfg regularly, and every chassis answers.",
+    ),
+    cfg.FloatOpt(
+        "dead_host_timeout",
+        default=75,
+        min=1,
+        help="Seconds for which a chassis may leave nb_cfg unanswered, as Neutron's "
+        "agent_down_time. A crash is noticed within 1.5 times as long.",
     ),
     cfg.PortOpt(
         "metrics_port",

@@ -1,4 +1,4 @@
-"""The agent's life. Of all the agents, only the one that holds the lock does anything."""
+"""The agent's life. Of all the agents, only the one that holds the lock writes or reports."""
 
 import contextlib
 from collections.abc import Iterator
@@ -8,6 +8,8 @@ from oslo_config import cfg
 from oslo_log import log
 
 from ovn_lb_provider import options
+from ovn_lb_provider.agent.duty import Duty
+from ovn_lb_provider.agent.hosts import Hosts
 from ovn_lb_provider.agent.maintenance import Maintenance
 from ovn_lb_provider.agent.reporter import Reporter
 from ovn_lb_provider.agent.tasks import every
@@ -59,11 +61,16 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
 
     engine.nb.on_state = on_northbound_state
     engine.nb.want_lock(LOCK)
+    every(timing.poll, engine, "the test of the status socket", Duty(engine).poll, standby=True)
+    if sb.host_timeout:
+        hosts = Hosts(engine, sb, sb.host_timeout)
+        every(hosts.interval, engine, "the search for dead hosts", hosts.poll, standby=True)
     if options.value(conf, "recovery"):
         every(timing.poll, engine, "recovery", recovery.poll)
-        every(
-            timing.poll * 6, engine, "the recovery of listeners and pools", recovery.poll_children
-        )
+        slowly = timing.poll * 6
+        every(slowly, engine, "the recovery of listeners and pools", recovery.poll_children)
+        every(slowly, engine, "the recovery of members and monitors", recovery.poll_members)
+    every(timing.poll, engine, "the audit of a rebuilt database", audit.after_rebuild)
     if audit.enabled:
         every(audit.interval, engine, "the audit", audit.run)
     Maintenance(engine).schedule()

@@ -1,12 +1,17 @@
 """Telling Octavia about health: operating statuses only, and many load balancers to a message.
 
-Statuses are read from the rows just before they are sent, and what is sent is what differs from
-Octavia's last acknowledgement to this agent. Having none yet, a new lock holder sends the statuses
-of everything monitored, but only when no news is waiting.
+Statuses are read from the rows just before they are sent. *News* is what the agent itself has
+changed, and goes at once. A *routine* report has all that differs from what Octavia is known to
+show, so a new lock holder's has everything monitored. It is sent only when no news is waiting.
+
+Whoever changes rows reports the result. With several Galera writers, saying it again could abort
+the tenant's next call. So after a change the routine report waits, and first asks what is shown.
 """
 
 import threading
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
 
 from oslo_log import log
 
@@ -40,6 +45,7 @@ class Reporter:
         # By load balancer, in order of arrival: what to send even if it was acknowledged.
         self._news: dict[str, set[Ref]] = {}
         self._routine: dict[str, set[Ref]] = {}
+        self._postponed: dict[str, float] = {}  # until when
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="ovn-reporter", daemon=True)
 
@@ -57,17 +63,62 @@ class Reporter:
         """Another agent may have spoken since."""
         self._acknowledged = {}
 
+    def postpone(self, ids: Iterable[str]) -> None:
+        """Their rows have just changed."""
+        with self._changed:
+            for id in ids:
+                self._routine.pop(id, None)
+                self._postponed[id] = time.monotonic() + self._engine.timing.poll
+                self._ask_later(id)
+
+    def _ask_later(self, id: str) -> None:
+        job, delay = partial(self._ask, id), self._postponed[id] - time.monotonic()
+        self._engine.queue.submit(("statuses", id), job, delay=delay, tag="statuses")
+
+    def _ask(self, id: str) -> None:
+        if id not in self._postponed:
+            return
+        engine, now = self._engine, time.monotonic()
+        shown: Statuses | None = None
+        pending = False
+        try:
+            due = self._postponed[id] <= now and engine.nb.has_lock
+            if due and self._is_followed(id, decode(id, engine.nb.read(id)).balancer):
+                shown = {}
+                if tree := engine.octavia.status_tree(id, engine.deadline(engine.timing.request)):
+                    shown = {
+                        r: each.operating for r, each in tree.statuses.items() if each.operating
+                    }
+                    pending = tree.stamp.provisioning.pending
+        except Exception as error:
+            LOG.debug("Repeating all statuses of load balancer %s: %s", id, error)
+        with self._changed:
+            if pending:
+                self._postponed[id] = now + engine.timing.poll
+            if self._postponed[id] > now:
+                self._ask_later(id)
+                return
+            del self._postponed[id]
+            if shown is not None:
+                self._acknowledged[id] = shown
+            self._routine[id] = set()
+            self._changed.notify()
+
     def offer(self, id: str, stored: Balancer | None, after: Balancer | None) -> None:
         now = _health(after) if after else {}
         was = _health(stored) if stored and stored != after else now
         # A worker may have reported the stored status since we last reported this one.
         moved = {ref for ref in now if was.get(ref) != now[ref]}
         with self._changed:
-            if moved or id in self._acknowledged:
+            if moved:
                 self._news.setdefault(id, set()).update(moved)
-            elif after and after.monitored:
+            if id not in self._postponed and self._is_followed(id, after):
                 self._routine[id] = set()
             self._changed.notify()
+
+    def _is_followed(self, id: str, balancer: Balancer | None) -> bool:
+        """Without a monitor only API calls change statuses, and they report them."""
+        return id in self._acknowledged or bool(balancer and balancer.monitored)
 
     def _run(self) -> None:
         failing = False
@@ -80,6 +131,8 @@ class Reporter:
                 )
                 for id in list(unfinished):
                     self._news.setdefault(id, set()).update(unfinished.pop(id))
+                    if id not in self._postponed:
+                        self._routine[id] = set()
             self._closed.wait(_RETRY if failing else _LINGER)
             try:
                 self._report(unfinished)
@@ -100,21 +153,27 @@ class Reporter:
             while len(message) < _RECORDS and (id := self._take(waiting, unfinished)):
                 balancer = decode(id, self._engine.nb.read(id)).balancer
                 now = _health(balancer) if balancer else {}
-                told = acknowledged.setdefault(id, {})
-                untold = {r: s for r, s in now.items() if r in unfinished[id] or told.get(r) != s}
+                routine = waiting is self._routine and self._is_followed(id, balancer)
+                told = acknowledged.setdefault(id, {}) if routine else acknowledged.get(id, {})
+                untold = {
+                    ref: each
+                    for ref, each in now.items()
+                    if ref in unfinished[id] or (routine and told.get(ref) != each)
+                }
                 # Writing its record would restart the clock of the recovery that it waits for.
                 if (own := Ref(Kind.BALANCER, id)) in untold and self._is_timing(id):
                     del untold[own]
                     withheld[id] = {own}
                 message |= {ref: Status(None, each) for ref, each in untold.items()}
-                # Without a monitor only API calls change statuses, and they report them.
-                covered[id] = now if untold or (balancer and balancer.monitored) else None
+                followed = untold or (balancer and balancer.monitored)
+                if routine or untold:
+                    covered[id] = (now if routine else told | untold) if followed else None
             if message:
                 break
         self._engine.statuses.send(dict(message), LOG.debug)
         for id, statuses in covered.items():
             if statuses is None:
-                del acknowledged[id]
+                acknowledged.pop(id, None)
             else:
                 acknowledged[id] = statuses
         unfinished.clear()

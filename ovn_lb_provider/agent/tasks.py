@@ -1,4 +1,4 @@
-"""Periodic work for the agent that holds the lock."""
+"""Periodic work, by default for the agent that holds the lock."""
 
 import time
 from collections.abc import Callable
@@ -11,7 +11,9 @@ from ovn_lb_provider.errors import ProviderError
 LOG = log.getLogger(__name__)
 
 
-def every(seconds: float, engine: Engine, name: str, job: Callable[[], None]) -> None:
+def every(
+    seconds: float, engine: Engine, name: str, job: Callable[[], None], *, standby: bool = False
+) -> None:
     """Runs never overlap, and a failure that lasts is logged once."""
     failing: type[Exception] | None = None
 
@@ -19,7 +21,7 @@ def every(seconds: float, engine: Engine, name: str, job: Callable[[], None]) ->
         nonlocal failing
         began = time.monotonic()
         try:
-            if engine.nb.has_lock:
+            if standby or engine.nb.has_lock:
                 job()
             failing = None
         except ProviderError as error:

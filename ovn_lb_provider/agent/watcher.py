@@ -79,19 +79,20 @@ class Watcher:
             return
         heard = news.interpret(self._engine.nb, events)
         self._memory.note_unplugged(heard.unplugged)
+        self._reporter.postpone(heard.written)
         self._glance_at(heard.changed | self._memory.with_vip_on(heard.rewired))
         self._glance_at(heard.lost_floating_ip, _FLOATING_IP_UPDATE)
         for id in self._memory.awaiting_port_on(heard.switches):
             self._inquire(id, _FIRST_INQUIRY)
 
     def _on_southbound(self, events: list[Event]) -> None:
-        port_ids = {str(id) for event in events for ids in event.keys["port"] for id in ids}
+        port_ids = {str(id) for each in events for ids in each.keys.get("port", ()) for id in ids}
 
         def route() -> None:  # not on this thread, which must not wait for the other replica
             deadline = self._engine.deadline()
             self._glance_at(retry(partial(self._probing, port_ids), deadline, Logger("none")))
 
-        if self._engine.nb.has_lock:
+        if port_ids and self._engine.nb.has_lock:
             self._engine.queue.submit("southbound", route)
             # Nothing announces that a monitor's first "offline" has become its verdict.
             for delay in {math.ceil(self._sb.undecided_for(event.uuid)) for event in events} - {0}:
@@ -172,7 +173,7 @@ class Watcher:
     def _is_settled(self, plan: Plan) -> bool:
         if not (after := plan.after):
             return True
-        suspects = health.suspects(after, gather.verdicts(self._sb, after))
+        suspects = health.suspects(after, plan.facts.verdicts)
         return bool(plan.facts.around.topology and not suspects)
 
     def _repair(self, id: str) -> None:
@@ -192,7 +193,8 @@ class Watcher:
 def _log(id: str, plan: Plan) -> None:
     logger, others = Logger(id), plan.differences()
     if plan.before and plan.after:
-        for member, was, why in health.transitions(plan.before, plan.after, plan.facts.verdicts):
+        findings = health.Findings(verdicts=plan.facts.verdicts, stranded=plan.facts.stranded)
+        for member, was, why in health.transitions(plan.before, plan.after, findings):
             where = keys.endpoint(member.ip, member.port)
             logger.info("member %s at %s: %s -> %s: %s", member.id, where, was, member.health, why)
             others = [each for each in others if f"{member.id} has operating_status" not in each]

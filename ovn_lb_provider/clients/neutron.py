@@ -24,6 +24,7 @@ _MISS_REMEMBERED = 60  # seconds
 # Under the default policy, these reach every project's ports.
 _PORT_ROLES = {"admin", "service"}
 _PORT_FIELDS = [
+    "binding:host_id",
     "id",
     "name",
     "network_id",
@@ -269,6 +270,7 @@ def _port(port: dict[str, Any]) -> Port:
         if port.get("port_security_enabled")
         else None,
         qos_policy_id=port.get("qos_policy_id"),
+        host=port.get("binding:host_id") or None,
     )
 
 

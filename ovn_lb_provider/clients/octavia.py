@@ -1,8 +1,10 @@
 """Octavia's REST API: the only source of provisioning statuses, and of a list of load balancers."""
 
+import itertools
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
+from datetime import datetime
 from typing import Any, NamedTuple
 
 from oslo_config import cfg
@@ -16,6 +18,7 @@ PROVIDER = "ovn"
 
 _POLICY = "os_load-balancer_api:"
 _PAGE = 100  # Octavia loads the whole graph of each item
+_FEW = 5
 
 
 class Stamp(NamedTuple):
@@ -101,6 +104,17 @@ class Octavia:
             if status.pending
             for id, stamp in self.balancers(deadline, provisioning_status=status).items()
         }
+
+    def changed_since(self, when: datetime, deadline: Deadline) -> dict[str, Stamp]:
+        """Octavia cannot filter by time, so its list is read from the latest change backwards."""
+
+        def latest(limit: int) -> Iterator[dict[str, Any]]:
+            query = {"provider": PROVIDER, "sort": "updated_at:desc", "limit": limit}
+            listed, since = self._list("/loadbalancers", deadline, query), when.isoformat()
+            return itertools.takewhile(lambda lb: (lb["updated_at"] or "") >= since, listed)
+
+        few = list(itertools.islice(latest(_FEW), _FEW))  # all that a quiet cloud costs
+        return {lb["id"]: _stamp(lb) for lb in (few if len(few) < _FEW else latest(_PAGE))}
 
     def pending_children(self, deadline: Deadline) -> dict[str, frozenset[tuple[str, Stamp]]]:
         """Listeners and pools in PENDING_UPDATE, by load balancer of any provider."""

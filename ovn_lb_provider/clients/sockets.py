@@ -1,7 +1,10 @@
 """The driver agent's status and get sockets."""
 
+import contextlib
 import os
-from collections.abc import Callable
+import time
+import uuid
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from octavia_lib.api.drivers import driver_lib, exceptions
@@ -10,8 +13,8 @@ from oslo_config import cfg
 from ovn_lb_provider import options
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.errors import Outage, ProviderError
-from ovn_lb_provider.model.balancer import Kind, Ref
-from ovn_lb_provider.model.status import Report
+from ovn_lb_provider.model.balancer import Kind, Operating, Ref
+from ovn_lb_provider.model.status import Report, Status
 
 _NOT_CONNECTED = (FileNotFoundError, ConnectionRefusedError, PermissionError, BlockingIOError)
 
@@ -34,9 +37,28 @@ class Sockets:
             f"{name}_socket": options.value(conf, f"{name}_socket_path", "driver_agent")
             for name in ("status", "stats", "get")
         }
+        self.failing_since: float | None = None  # until it next takes a status
         self._built: Any = None
 
     def send(self, report: Report) -> None:
+        with self._noting_failure():
+            self._send(report)
+        self.failing_since = None
+
+    @contextlib.contextmanager
+    def _noting_failure(self) -> Iterator[None]:
+        began = time.monotonic()
+        try:
+            yield
+        except Outage:
+            self.failing_since = self.failing_since or began
+            raise
+
+    def try_status(self) -> None:
+        """An empty message would not reach Octavia's database. An unknown member is ignored."""
+        self.send({Ref(Kind.MEMBER, str(uuid.UUID(int=0))): Status(None, Operating.OFFLINE)})
+
+    def _send(self, report: Report) -> None:
         message: dict[str, list[dict[str, str]]] = {}
         for ref, status in report.items():
             record = {
@@ -62,7 +84,8 @@ class Sockets:
 
     def balancer(self, id: str) -> graph.Fields | None:
         """What Octavia has committed, objects that are being deleted included."""
-        return self._get(self._library().get_loadbalancer, id)
+        with self._noting_failure():
+            return self._get(self._library().get_loadbalancer, id)
 
     def owner(self, pool_id: str) -> str:
         if pool := self._get(self._library().get_pool, pool_id):

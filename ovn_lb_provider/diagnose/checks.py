@@ -28,6 +28,7 @@ from ovn_lb_provider.repair.findings import Result
 _TOTAL = 24  # seconds, which leaves time to start and to stop within 30
 _AFTER_LOADING = 4  # seconds for the other checks, if loading a database has used up the total
 _ENTRY_POINTS = ("octavia.api.drivers", "octavia.driver_agent.provider_agents")
+_DEFAULT_PROBE = 5000  # milliseconds; a server hangs up after two such silences
 _SYNC = "octavia-ovn-db-sync-util"
 # What is hidden, what that costs, and the policies that the provider's requests for it need.
 _NEUTRON_NEEDS = {
@@ -213,10 +214,38 @@ def _lock(conf: cfg.ConfigOpts) -> Verdict:
     return Verdict(Level.OK, "an agent holds the lock")
 
 
+def _failover(conf: cfg.ConfigOpts) -> Verdict:
+    """A frozen agent, or one whose host has vanished, keeps the lock until the server hangs up."""
+    tables = {"Connection": Table(["target", "inactivity_probe"])}
+    with contextlib.closing(
+        Replica("Northbound", "OVN_Northbound", tables, options.database(conf, "nb"))
+    ) as nb:
+        nb.start()
+        nb.wait(options.timing(conf).request)
+        with nb.reading():
+            probes = {
+                row.target: next(iter(row.inactivity_probe), _DEFAULT_PROBE)
+                for row in nb.rows("Connection").values()
+                if row.target.startswith(("ptcp:", "pssl:"))
+            }
+    if deaf := sorted(target for target, probe in probes.items() if not probe):
+        return Verdict(
+            Level.WARNING,
+            f"the Northbound server never probes its clients on {', '.join(deaf)}, so a frozen "
+            "agent would keep the lock for ever",
+            "Run `ovn-nbctl set Connection . inactivity_probe=60000`.",
+        )
+    if not probes:
+        return Verdict(Level.OK, "no Connection row turns the server's inactivity probe off")
+    return Verdict(
+        Level.OK, f"a frozen agent loses the lock within {max(probes.values()) / 500:g} s"
+    )
+
+
 def _sockets(conf: cfg.ConfigOpts) -> Verdict:
     sockets = Sockets(conf)
     sockets.balancer("none")
-    sockets.send({})
+    sockets.try_status()
     return Verdict(Level.OK, "the driver agent answers on its status and get sockets")
 
 
@@ -302,6 +331,7 @@ _CHECKS = {
     "lock": _Check(
         _lock, "Start octavia-driver-agent with the ovn agent enabled, and read its log.", ("nb",)
     ),
+    "failover": _Check(_failover, "See that the Northbound database answers.", ("nb",)),
     "sockets": _Check(
         _sockets,
         "Run octavia-driver-agent on this host, with the same [driver_agent] socket paths.",

@@ -145,12 +145,13 @@ class _Inspector:
     def _ask_southbound(self) -> None:
         if not (port_ids := {port.id for port in (self._evidence.ports or {}).values()}):
             return
-        with contextlib.closing(
-            Southbound(options.database(self._engine.conf, "sb"), only=port_ids)
-        ) as sb:
+        conf, evidence = self._engine.conf, self._evidence
+        database, timeout = options.database(conf, "sb"), options.value(conf, "dead_host_timeout")
+        with contextlib.closing(Southbound(database, port_ids, timeout)) as sb:
             sb.start()
             sb.wait_for_dump(self._engine.timing.request)
-            self._evidence.verdicts, self._evidence.bound = sb.verdicts(port_ids), sb.bound_ports()
+            evidence.verdicts, evidence.bound = sb.verdicts(port_ids), sb.bound_ports()
+            evidence.stranded = sb.stranded(port_ids)
 
     def _tree(self) -> Node:
         graph = self._graph
@@ -198,7 +199,7 @@ class _Inspector:
                     ip,
                     nb=seen(ip, floating),
                     no_traffic_because=reasons.floating(
-                        graph, self._routers.get(ip), self._evidence
+                        graph, ip, self._routers.get(ip), self._evidence
                     ),
                 )
                 for ip in associated.get(vip.address, ())
@@ -224,7 +225,8 @@ class _Inspector:
         verdicts, target = self._evidence.verdicts or {}, self._evidence.target(pool, member)
         if pool.monitored and member.eligible and target and target in verdicts:
             node.sb = _PROBES[verdicts[target]]
-            if node.nb and verdicts[target] not in (None, node.nb):
+            stale = target.port_id in self._evidence.stranded
+            if node.nb and verdicts[target] not in (None, node.nb) and not stale:
                 node.disagreements.append(
                     f"its probe says {node.sb}, but NB says {node.nb}: is the agent running?"
                 )

@@ -3,6 +3,7 @@
 Nothing here changes anything.
 """
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -13,7 +14,7 @@ from ovn_lb_provider.compat import cached_property
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine.modes import Mode, Recheck
 from ovn_lb_provider.engine.process import Engine
-from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.layout import keys, plan, probes, spread
 from ovn_lb_provider.layout.decode import Decoded
 from ovn_lb_provider.layout.facts import Facts
@@ -62,11 +63,14 @@ class Gatherer:
             floating_ips=engine.nb.floating_ips(views[-1].vips),
             member_nats=engine.nb.member_nats(members),
             hashes_ipv6=engine.nb.hashes_ipv6,
+            replies_by_gateway=engine.nb.replies_by_gateway,
             row_options=_row_options(engine.features) if mode.apply_options else None,
         )
-        found = verdicts(engine.sb, after) if after and mode.read_probes else None
+        found, stranded = _probed(engine.sb if mode.read_probes else None, after)
         project_id = engine.neutron.project(views[-1])
-        facts = replace(facts, around=around, verdicts=found, project_id=project_id)
+        facts = replace(
+            facts, around=around, verdicts=found, stranded=stranded, project_id=project_id
+        )
         if not (after and ask):
             return facts
         if mode.ask_neutron is Recheck.NEW:
@@ -182,8 +186,15 @@ def subnet_ids(members: Iterable[Member]) -> set[str]:
     return {member.subnet_id for member in members if member.subnet_id}
 
 
-def verdicts(sb: Southbound | None, balancer: Balancer) -> health.Verdicts | None:
-    return sb.verdicts({m.probe.port_id for m in balancer.members() if m.probe}) if sb else None
+def _probed(
+    sb: Southbound | None, balancer: Balancer | None
+) -> tuple[health.Verdicts | None, health.Stranded]:
+    """Both or neither, since a stranded port's verdict is stale. In an outage nothing is known."""
+    if sb and balancer:
+        port_ids = {member.probe.port_id for member in balancer.members() if member.probe}
+        with contextlib.suppress(Outage), sb.reading():
+            return sb.verdicts(port_ids), sb.stranded(port_ids)
+    return None, {}
 
 
 def member_ports(

@@ -17,7 +17,7 @@ from ovn_lb_provider.ovsdb.southbound import Southbound
 # The agent may have every load balancer to look at, and a slow Neutron must not hold up health.
 # Driver calls have no limit: Octavia paces them, and each has a deadline.
 _AT_ONCE = {"glance": 8, "recovery": 12} | dict.fromkeys(
-    ["inquiry", "repair", "settle", "release", "remap"], 4
+    ["inquiry", "repair", "settle", "release", "remap", "statuses"], 4
 )
 
 
@@ -29,7 +29,7 @@ class Engine:
         self.timing = options.timing(conf)
         self.features = options.features(conf)
         self.nb = Northbound(options.database(conf, "nb"), watching=watching)
-        self.sb = Southbound(options.database(conf, "sb")) if watching else None
+        self.sb = _southbound(conf) if watching else None
         self.neutron = Neutron(conf, self.timing.request)
         self.octavia = Octavia(conf, self.timing.request)
         self.sockets = Sockets(conf)
@@ -57,3 +57,9 @@ class Engine:
     def deadline(self, seconds: float | None = None) -> Deadline:
         """By default, an operation's. It also ends when the engine closes."""
         return Deadline(seconds or self.timing.work, self.closed)
+
+
+def _southbound(conf: cfg.ConfigOpts) -> Southbound:
+    detecting = options.value(conf, "detect_dead_hosts")
+    timeout = options.value(conf, "dead_host_timeout") if detecting else None
+    return Southbound(options.database(conf, "sb"), host_timeout=timeout)

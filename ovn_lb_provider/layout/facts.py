@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.layout.surroundings import Surroundings
 from ovn_lb_provider.model.balancer import Balancer
-from ovn_lb_provider.model.health import Verdicts
+from ovn_lb_provider.model.health import Stranded, Verdicts
 from ovn_lb_provider.model.status import Report
 
 
@@ -19,6 +19,7 @@ class Facts:
 
     around: Surroundings = field(default_factory=Surroundings)
     verdicts: Verdicts | None = None
+    stranded: Stranded = field(default_factory=dict)
     project_id: str | None = None  # the load balancer's
 
     # From Neutron. Other members' stored mappings are believed.

@@ -70,6 +70,7 @@ class Port:
     active: bool = True  # a server is behind it
     security_groups: tuple[str, ...] | None = None  # None: port security is off
     qos_policy_id: str | None = None
+    host: str | None = None  # where Neutron wants it bound
 
     @property
     def is_neutrons(self) -> bool:

@@ -67,7 +67,8 @@ def probing(balancer: Balancer, facts: Facts) -> Probing:
     disabled = frozenset(port.id for port in held.values() if not port.enabled)
     idle = frozenset(port.id for port in held.values() if not port.active)
     refused = frozenset(id for id in held if not probes[id])
-    return Probing(Findings(probes, disabled, idle, facts.verdicts), sourceless, refused)
+    findings = Findings(probes, disabled, idle, facts.verdicts, facts.stranded)
+    return Probing(findings, sourceless, refused)
 
 
 def probed_subnets(balancer: Balancer | None) -> set[str]:

@@ -38,6 +38,15 @@ class Reach:
     def from_subnet(self, subnet_id: str, address: str, place: Place) -> Fate:
         return self._follow(self._topology.host_routes.get(subnet_id, ()), address, place)
 
+    def passes(self, subnet_id: str, address: str) -> set[str]:
+        """The routers that a subnet's packet for the address goes through."""
+        routers: set[str] = set()
+        route = _best(self._topology.host_routes.get(subnet_id, ()), address)
+        while route and (router := self._holders.get((route.switch or "", route.nexthop or ""))):
+            route = None if router in routers else _best(self._table(router), address)
+            routers.add(router)
+        return routers
+
     def home_of(self, member: Member) -> Place | None:
         """None if the way to the member leads out of OVN, or is not known."""
         routes = self._topology.host_routes.get(member.subnet_id, ())

@@ -9,7 +9,7 @@ from ovn_lb_provider.layout.reach import Fate, Reach
 from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.layout.surroundings import Place, Topology
 from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Pool, Protocol, family
-from ovn_lb_provider.model.health import Target, Verdicts
+from ovn_lb_provider.model.health import Stranded, Target, Verdicts
 
 _NUMBERS = {Protocol.TCP: "6", Protocol.UDP: "17", Protocol.SCTP: "132"}
 
@@ -22,6 +22,7 @@ class Evidence:
     topology: Topology | None = None
     ports: Mapping[tuple[str, str], Port] | None = None  # by subnet and address
     bound: frozenset[str] | None = None
+    stranded: Stranded = field(default_factory=dict)
     verdicts: Verdicts | None = None
     groups: Mapping[str, Group] = field(default_factory=dict)  # those that could be read
 
@@ -43,13 +44,18 @@ def no_traffic(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) 
     ]
 
 
-def floating(graph: Balancer, router: str | None, evidence: Evidence) -> list[str]:
-    """Of a subnet's routers, Neutron gives a floating IP to the one that is its gateway."""
+def floating(graph: Balancer, address: str, router: str | None, evidence: Evidence) -> list[str]:
+    """Neutron gives a floating IP to one of the subnet's routers, which replies must pass."""
     if not (router and (topology := evidence.topology)):
         return []
-    barred = Reach(topology).barred(list(graph.members()))
-    why = f"it is on router {_id(router)}, which leads to no member, or routes a VIP elsewhere"
-    return [why] if router in barred else []
+    reach, members = Reach(topology), [m for m in graph.members() if family(m.ip) == 4]
+    where = f"it is on router {_id(router)}"
+    if router in reach.barred(list(graph.members())):
+        return [f"{where}, which leads to no member, or routes a VIP elsewhere"]
+    astray = (
+        reach.home_of(m) and router not in reach.passes(m.subnet_id, address) for m in members
+    )
+    return [f"{where}, but the members reply through another"] if members and all(astray) else []
 
 
 def _chosen(graph: Balancer, pool: Pool, member: Member) -> Iterator[str]:
@@ -89,6 +95,9 @@ def _in_ovn(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> 
     barred = Reach(topology).barred(list(graph.part(pool.protocol).members()))
     for router in sorted(routers - attached - barred):
         yield f"the load balancer is not attached to its router {_id(router)}"
+    for router in sorted(routers & attached):
+        if sum(each.pinned for each in topology.interfaces if each.router == router) > 1:
+            yield f"its router {_id(router)} has several gateway ports, which OVN cannot balance"
     if routers and routers <= barred:
         yield f"its router {_ids(routers)} serves another project, and routes a VIP elsewhere"
 
@@ -155,7 +164,10 @@ def _at_the_port(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str
     elif not port.enabled:
         yield f"its port {port.id} is disabled"
     elif evidence.bound is not None and port.id not in evidence.bound:
-        yield f"its port {port.id} is not bound to a host"
+        absent = f": no server on host {port.host} has it, or the host is gone" if port.host else ""
+        yield f"its port {port.id} is not bound to a host{absent}"
+    elif host := evidence.stranded.get(port.id):
+        yield f"its host {host} has stopped answering OVN"
     elif pool.monitored and (evidence.verdicts or {}).get(target) is Operating.ERROR:
         yield "its probe is failing"
 

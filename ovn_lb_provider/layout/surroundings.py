@@ -81,5 +81,6 @@ class Surroundings:
     floating_ips: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by VIP address
     member_nats: Mapping[tuple[str, str], Nat] = field(default_factory=dict)  # (subnet, address)
     hashes_ipv6: bool = False
+    replies_by_gateway: bool = False  # also those of a backend to its own clients
     # The options of a row that the operator has asked for. None: they stay as they are.
     row_options: frozenset[str] | None = None

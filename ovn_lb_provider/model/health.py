@@ -1,24 +1,33 @@
 """Which members are probed, and how healthy they are.
 
-======================================  ========================
+======================================  =============================================
 A member that is                        has the status
-======================================  ========================
+======================================  =============================================
 disabled                                OFFLINE
 of weight 0                             DRAINING
 in a pool without an enabled monitor    NO_MONITOR
 without a port                          ERROR
 on a disabled port                      ERROR
+on a host that is gone or dead          ERROR, and it is silent unless it is the last
 judged by OVN's probes                  ONLINE or ERROR
 not judged, on a port without a server  ERROR, and it is silent
 not judged yet                          its last one, else ONLINE
-======================================  ========================
+======================================  =============================================
 """
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Pool, Probe, Protocol
+from ovn_lb_provider.model.balancer import (
+    Balancer,
+    Member,
+    Operating,
+    Pool,
+    Probe,
+    Protocol,
+    family,
+)
 
 
 class Target(NamedTuple):
@@ -32,6 +41,8 @@ class Target(NamedTuple):
 
 # None: OVN probes the target, but has no result yet.
 Verdicts = Mapping[Target, Operating | None]
+# By port id: its host, which is dead, or None if it is bound to none. Only that host probes it.
+Stranded = Mapping[str, str | None]
 
 
 @dataclass(frozen=True)
@@ -41,13 +52,14 @@ class Findings:
     disabled_ports: frozenset[str] = frozenset()
     idle_ports: frozenset[str] = frozenset()  # no server is behind them
     verdicts: Verdicts | None = None  # None: they were not read
+    stranded: Stranded = field(default_factory=dict)
 
 
 def assess(balancer: Balancer, findings: Findings) -> Balancer:
     def assessed(pool: Pool) -> Pool:
         probed = _is_probed(balancer, pool)
         members = {id: _assess(pool, m, findings, probed=probed) for id, m in pool.members.items()}
-        return replace(pool, members=members)
+        return replace(pool, members=members | _last_resort(pool, members, findings))
 
     return balancer.with_pools(*map(assessed, balancer.pools.values()))
 
@@ -60,6 +72,8 @@ def _assess(pool: Pool, member: Member, findings: Findings, *, probed: bool) -> 
             health = Operating.ERROR if member.id in findings.probes else member.health
         elif probe.port_id in findings.disabled_ports:
             health, silent = Operating.ERROR, member.silent
+        elif probed and _is_stranded(pool, member, probe, findings):
+            health, silent = Operating.ERROR, True
         elif verdict := (findings.verdicts or {}).get(_target(pool, member, probe)):
             health = verdict
         else:
@@ -71,6 +85,28 @@ def _assess(pool: Pool, member: Member, findings: Findings, *, probed: bool) -> 
     if (probe, health, silent) == (member.probe, member.health, member.silent):
         return member
     return replace(member, probe=probe, health=health, silent=silent)
+
+
+def _is_stranded(pool: Pool, member: Member, probe: Probe, findings: Findings) -> bool:
+    """Whether OVN goes on sending it traffic, although its host has stopped probing it."""
+    if probe.port_id not in findings.stranded:
+        return False
+    verdict = (findings.verdicts or {}).get(_target(pool, member, probe))
+    return verdict is Operating.ONLINE if verdict else bool(findings.stranded[probe.port_id])
+
+
+def _last_resort(
+    pool: Pool, assessed: Mapping[str, Member], findings: Findings
+) -> dict[str, Member]:
+    """A host that is only cut off from OVN still serves, so the last ones to serve stay."""
+    eligible = [member for member in assessed.values() if member.eligible]
+    kept: list[Member] = []
+    for version in {family(member.ip) for member in eligible} if findings.stranded else ():
+        members = [member for member in eligible if family(member.ip) == version]
+        if all(member.health is Operating.ERROR for member in members):
+            lost = [m for m in members if m.probe and _is_stranded(pool, m, m.probe, findings)]
+            kept += [member for member in lost if not pool.members[member.id].silent] or lost
+    return {member.id: replace(member, silent=False) for member in kept}
 
 
 def suspects(balancer: Balancer, verdicts: Verdicts | None) -> frozenset[str]:
@@ -87,7 +123,7 @@ def suspects(balancer: Balancer, verdicts: Verdicts | None) -> frozenset[str]:
 
 
 def transitions(
-    before: Balancer, after: Balancer, verdicts: Verdicts | None
+    before: Balancer, after: Balancer, findings: Findings
 ) -> Iterator[tuple[Member, Operating, str]]:
     """Each monitored member whose health has changed, with what it was, and why."""
     was = {member.id: member.health for member in before.members()}
@@ -96,9 +132,12 @@ def transitions(
             continue
         if not member.probe:
             why = "no port has its address, or its subnet has no probe port"
+        elif _is_stranded(pool, member, member.probe, findings):
+            host = findings.stranded[member.probe.port_id]
+            why = f"its host {host} is dead" if host else "its port has lost its host"
         elif member.silent:
             why = f"no server is behind its port {member.probe.port_id}"
-        elif (verdicts or {}).get(_target(pool, member, member.probe)) is member.health:
+        elif (findings.verdicts or {}).get(_target(pool, member, member.probe)) is member.health:
             why = "it answers" if member.health is Operating.ONLINE else "it fails its probes"
         elif member.health is Operating.ERROR:
             why = f"its port {member.probe.port_id} is disabled"

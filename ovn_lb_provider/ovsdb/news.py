@@ -14,6 +14,7 @@ from ovn_lb_provider.ovsdb.tables import INTERFACES, NATS, PORTS
 @dataclass
 class News:
     changed: set[str] = field(default_factory=set)
+    written: set[str] = field(default_factory=set)  # those of them whose own rows changed
     # Neutron updates a floating IP by deleting its row and adding it again, so these can wait.
     lost_floating_ip: set[str] = field(default_factory=set)
     # By load balancer: (router, switch).
@@ -39,7 +40,8 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
         moved = {name: old ^ new for name, (old, new) in event.keys.items()}
         either = {name: old | new for name, (old, new) in event.keys.items()}
         if event.table == BALANCERS:
-            news.changed.update(map(str, gone["name"]), _named(nb, [event.uuid]))
+            news.written |= _named(nb, [event.uuid])
+            news.changed.update(map(str, gone["name"]))
         elif event.table == SWITCHES:
             news.changed |= _named(nb, moved["balancers"]) | _mentioning(nb, moved["name"])
             news.switches.update(map(str, either["name"]))
@@ -53,6 +55,9 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
         elif event.table == NATS:
             concerned = _mentioning(nb, either["port"] | either["address"])
             (news.lost_floating_ip if gone["port"] else news.changed).update(concerned)
+            if event.keys["distributed"][1] and nb.replies_by_gateway:
+                for router in nb.find(ROUTERS, "nats", event.uuid):
+                    news.changed |= _named(nb, router.load_balancer)
         elif event.table == INTERFACES:
             routers = nb.find(ROUTERS, "ports", event.uuid)
             if former := nb.rows(ROUTERS).get(former_owners.get(event.uuid)):  # type: ignore[arg-type]
@@ -67,6 +72,7 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
                     news.changed.add(id)
                     for switch in either["switch"] if gone["subnets"] else gone["switch"]:
                         news.unplugged.setdefault(id, set()).add((router.name, str(switch)))
+    news.changed |= news.written
     return news
 
 

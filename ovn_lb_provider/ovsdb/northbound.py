@@ -20,12 +20,13 @@ from ovn_lb_provider.ovsdb import operations, tables
 from ovn_lb_provider.ovsdb.localnets import Localnets
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Replica
-from ovn_lb_provider.ovsdb.session import Session
+from ovn_lb_provider.ovsdb.session import Operation, Session
 from ovn_lb_provider.ovsdb.tables import GLOBAL, INTERFACES, NATS, PORTS
 
 # ovn-octavia-provider's, so that its agents and ours keep out of each other's way in an upgrade.
 LOCK = "neutron_ovn_octavia_event_lock"
 PROTOCOLS = {each.value: each for each in Protocol}  # a newer OVN may have others
+_OVN_23_03 = (7, 0, 0)  # its schema
 
 
 class Abilities(NamedTuple):
@@ -45,8 +46,15 @@ class Northbound(Replica):
         super().__init__(
             "Northbound", "OVN_Northbound", tables.northbound(watching=watching), database
         )
+        self._watching = watching
         self._localnets = Localnets()
         self._localnets_placed = False
+
+    def transact(self, operations: Sequence[Operation], deadline: Deadline) -> bool:
+        """An agent that has stopped asking for the lock would no longer be held to it."""
+        if self._watching and self.connected and not self.has_lock:
+            raise Outage("this agent does not hold the lock")
+        return super().transact(operations, deadline)
 
     def _changed(self, table: str, row: Any, exists: bool) -> None:
         super()._changed(table, row, exists)
@@ -90,6 +98,11 @@ class Northbound(Replica):
     @property
     def hashes_ipv6(self) -> bool:
         return Abilities.of(self.schema).ipv6_hashing
+
+    @property
+    def replies_by_gateway(self) -> bool:
+        """Whether OVN may send all that comes from a backend's port to the gateway chassis."""
+        return tuple(map(int, self.schema["version"].split("."))) > _OVN_23_03
 
     def probe_mac(self) -> str | None:
         """The MAC address that OVN's probes come from."""
@@ -220,6 +233,12 @@ class Northbound(Replica):
             ],
             deadline,
         )
+
+    def call_roll(self, last: int, deadline: Deadline) -> None:
+        """Only once the last call has got through: Neutron would blame a backlog on its agents."""
+        where, mutations = [["nb_cfg", "==", last]], [["nb_cfg", "+=", 1]]
+        raised = {"op": "mutate", "table": GLOBAL, "where": where, "mutations": mutations}
+        self.transact([raised], deadline)
 
     def is_localport(self, port_id: str, deadline: Deadline) -> bool:
         where = [["name", "==", port_id]]

@@ -55,6 +55,7 @@ class Replica:
         self.schema: dict[str, Any] = {}
         self.connected = False  # and up to date
         self.has_lock = False
+        self.clusters: list[Hashable] = []  # those that have served: a rebuilt one has a new id
         self.times_contended = 0  # grows whenever somebody else is seen to hold the lock
         # Both are called on the session's thread, with the replica locked.
         self.on_events: Callable[[list[Event]], None] | None = None
@@ -244,6 +245,8 @@ class Replica:
                 for index in indexes.values():
                     index.prune(self.rows(table))
             LOG.info("Connected to the %s database", self.title)
+            if session.cluster not in self.clusters:
+                self.clusters.append(session.cluster)
         elif self.connected and not connected:
             LOG.warning("Lost the %s database; reconnecting", self.title)
         with self._progress:

@@ -64,6 +64,12 @@ class Session(compat.Idl):
         """The schema of a leader that has another. A follower's may be out of date."""
         return self._other_schema if self.state not in _GREETINGS else None
 
+    def follow(self, table: str, where: Sequence[Sequence[Any]]) -> bool:
+        """Copy these rows from now on. Returns whether the server has sent them yet."""
+        expected = self.cond_change(table, where)
+        self.send_cond_change()
+        return bool(expected == self.cond_seqno)
+
     def has_ever_connected(self) -> bool:
         # Or ovsdbapp would wait for the first dump before it starts a thread that can be stopped.
         return True

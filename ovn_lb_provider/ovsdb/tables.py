@@ -67,7 +67,11 @@ def northbound(*, watching: bool) -> dict[str, Table]:
         ),
         NATS: Table(
             ["external_ip", "logical_ip", "external_mac", "logical_port", "external_ids"],
-            {"port": floating_port, "address": lambda row: [row.logical_ip]},
+            {
+                "port": floating_port,
+                "address": lambda row: [row.logical_ip],
+                "distributed": lambda row: row.external_mac,
+            },
             where=[["type", "==", "dnat_and_snat"]],
         ),
     }

@@ -14,7 +14,6 @@ from ovn_lb_provider.repair.findings import Finding, Result
 
 LOG = log.getLogger(__name__)
 
-_LONGEST_PAUSE = 2
 _POLICIES = {"report": balancer.DRY_RUN, "repair": balancer.AUDIT}
 
 
@@ -25,9 +24,16 @@ class Audit:
         self._setting = options.value(engine.conf, "audit")
         self.enabled = self._setting in _POLICIES
         self.interval = options.value(engine.conf, "audit_interval")
+        self._clusters = 1  # how many had served when the last audit began
 
-    def run(self) -> None:
-        engine = self._engine
+    def after_rebuild(self) -> None:
+        """Say what the backup lacks, at once, and even if audits are off."""
+        if len(self._engine.nb.clusters) > self._clusters:
+            LOG.warning("The Northbound cluster has been rebuilt; comparing it with Octavia")
+            self.run(longest_pause=0)
+
+    def run(self, longest_pause: float = 2) -> None:
+        engine, clusters = self._engine, len(self._engine.nb.clusters)
         ids = engine.octavia.balancers(engine.deadline(sync.LISTING))
         results: Counter[Result] = Counter()
         differences = 0
@@ -41,14 +47,14 @@ class Audit:
             finding.log()
             results[finding.result] += 1
             differences += len(finding.differences)
-            engine.closed.wait(min(_LONGEST_PAUSE, self.interval / len(ids) / 2))
-        self._meter.audit_differences = differences
+            engine.closed.wait(min(longest_pause, self.interval / len(ids) / 2))
+        self._meter.audit_differences, self._clusters = differences, max(clusters, self._clusters)
         for orphan in orphans.find(engine, ids.keys(), None, None, engine.deadline(sync.LISTING)):
             LOG.warning("Nothing owns %s", orphan)
         LOG.info("Audited %d load balancers: %s", len(ids), findings.tally(results))
 
     def _audit(self, id: str) -> Finding:
-        engine, policy = self._engine, _POLICIES[self._setting]
+        engine, policy = self._engine, _POLICIES.get(self._setting, balancer.DRY_RUN)
         with self._meter.work("audit") as work:
             try:
                 finding = balancer.Repair(engine, id, policy, engine.timing.look).run()

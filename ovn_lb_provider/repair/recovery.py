@@ -27,6 +27,7 @@ from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
 from ovn_lb_provider.repair import sync
 from ovn_lb_provider.repair.balancer import MEND, Repair, replacement
+from ovn_lb_provider.repair.leftovers import Leftovers
 from ovn_lb_provider.retry import retry
 
 LOG = log.getLogger(__name__)
@@ -57,6 +58,8 @@ class Recovery:
         self._engine = engine
         self._balancers = _Clocks()
         self._children = _Clocks()
+        self._members = _Clocks()
+        self._leftovers = Leftovers(engine)
         self._pending: set[str] = set()
         self._lingering: set[str] = set()
         self._due_at: dict[str, float] = {}  # the age, for those that were found to be large
@@ -93,8 +96,14 @@ class Recovery:
         pending = engine.octavia.pending_children(engine.deadline())
         # The list does not name the provider, but only ours have rows.
         ours = {id: each for id, each in pending.items() if engine.nb.read(id)}
-        for id, age in self._children.observe(ours).items():
-            if age >= engine.timing.poll * 5 and id not in self._pending:
+        self._settle(self._children.observe(ours))
+
+    def poll_members(self) -> None:
+        self._settle(self._members.observe(self._leftovers.find()))
+
+    def _settle(self, ages: Mapping[str, float]) -> None:
+        for id, age in ages.items():
+            if age >= self._engine.timing.poll * 5 and id not in self._pending:
                 self._start(id, "settle", partial(self._settle_children, id))
 
     def _check_credentials(self, deadline: Deadline) -> None:

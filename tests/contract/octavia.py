@@ -1,6 +1,8 @@
 """Octavia's REST API, and the driver agent's status and get sockets."""
 
+import time
 import uuid
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -70,6 +72,18 @@ class TestOctaviaApi:
         assert _page(octavia, limit=1, marker=first[0])[0] not in ([], first)
         assert _refusal(octavia, "/loadbalancers", marker=str(uuid.uuid4())).status == 400
         assert ids <= octavia.balancers(_soon(), limit=1).keys()
+
+    def test_the_latest_changes_are_listed_first(self, site):
+        octavia, changed, still = _client(site), site.balancer(), site.balancer()
+        time.sleep(2)  # stamps are whole seconds, which a database may round up
+        since = datetime.now(timezone.utc) - timedelta(seconds=1)
+        Sockets(site.conf("admin")).send({Ref(Kind.BALANCER, changed.id): _ACTIVE})
+
+        found = octavia.changed_since(since, _soon())
+
+        assert (changed.id in found, still.id in found) == (True, False)
+        query = {"sort": "updated_at:desc", "limit": 1}
+        assert {changed.id, still.id} <= octavia.balancers(_soon(), **query).keys()
 
     @pytest.mark.slow
     def test_without_sorting_the_marker_is_ignored_and_a_limit_of_0_gives_all(self, site):

@@ -10,6 +10,7 @@ from .harness import wait
 from .harness.layout import at, backends
 from .harness.neutron import names
 from .harness.octavia_models import member, service
+from .harness.octavia_sockets import DriverAgentSockets
 from .harness.ovn import AGENT_LOCK
 
 
@@ -61,6 +62,45 @@ def test_second_agent_is_idle_until_it_takes_the_lock_of_a_killed_one(cloud, ovn
     first.kill()
 
     has_caught_up()
+
+
+@pytest.mark.parametrize("illness", ["stop", "refuse"])
+def test_an_agent_that_cannot_report_gives_way_until_it_can(cloud, ovn, upheaval, illness):
+    own = DriverAgentSockets(cloud.directory / "ill", cloud.octavia)
+    shared = cloud.sections["driver_agent"]
+    cloud.sections["driver_agent"] = {f"{name}_socket_path": p for name, p in own.paths.items()}
+    ill = cloud.start_agent(operation_timeout=5)
+    wait.until(own.records)
+    cloud.sections["driver_agent"] = shared
+    standby = cloud.start_agent(operation_timeout=5)
+    try:
+        if illness == "stop":
+            own.stop(keep_files=True)
+        own.database_is_down = True
+
+        upheaval()()
+
+        assert "Giving up the lock until this agent can report again" in ill.log()
+        standby.stop()
+        wait.stays(lambda: ill.log().count("now holds the lock"), 1, 1.5)
+        own.stop()
+        own.database_is_down = False
+        own.start()
+        wait.becomes(lambda: ill.log().count("now holds the lock"), 2)
+    finally:
+        own.stop()
+
+
+def test_an_agent_that_cannot_recover_a_call_gives_way(cloud, front):
+    lb = cloud.dying_api.create_lb(front)
+    shared = cloud.sections["driver_agent"]
+    cloud.sections["driver_agent"] = {name: f"{path}.missing" for name, path in shared.items()}
+    cloud.start_agent(operation_timeout=2)
+    cloud.sections["driver_agent"] = shared
+
+    cloud.start_agent(operation_timeout=2)
+
+    wait.becomes(lambda: cloud.octavia.status(lb), "ACTIVE/ONLINE")
 
 
 @pytest.mark.own_ovn

@@ -124,6 +124,27 @@ def test_files_of_the_other_database_get_no_session(cloud, api, ovn, front, wron
     assert (cloud.octavia.provisioning(lb), ovn.rows()) == ({"ERROR"}, [])
 
 
+def test_clusters_rebuilt_from_a_backup_are_joined_and_their_gaps_named(cloud, api, ovn, front):
+    first, second = cloud.neutron.servers(front, 2)
+    kept, grown = (api.create_lb(front, service(first, monitor={})) for _ in range(2))
+    backups = [database.backup() for database in (ovn.nb, ovn.sb)]
+    agent = cloud.start_agent(audit="off", operation_timeout=20)
+    added, lost = api.create_member(grown.pools[0], second), api.create_lb(front)
+    wait.until(lambda: "Connected to the Southbound" in agent.log())
+
+    for database, backup in zip((ovn.nb, ovn.sb), backups, strict=True):
+        database.rebuild(backup)
+    ovn.restart_northd()
+
+    wait.until(lambda: "Audited 3 load balancers" in agent.log())
+    audit = agent.log().partition("has been rebuilt")[2]
+    assert [each.id in audit for each in (kept, added, lost)] == [False, True, True]
+    api.create_member(kept.pools[0], second)
+    assert ovn.vips(kept) == {at(kept.vip_address): backends(first, second)}
+    ovn.set_health("offline", second)
+    wait.becomes(lambda: cloud.octavia.status(kept), "ACTIVE/DEGRADED")
+
+
 def _reconnect(ovn, nb, *meanwhile):
     states = []
     nb.on_state = lambda: states.append(nb.connected)

@@ -2,7 +2,7 @@
 
 import pytest
 
-from .harness import wait
+from .harness import ovsdb, upgrades, wait
 from .harness.layout import at, backends
 from .harness.octavia_models import service
 
@@ -120,6 +120,30 @@ def test_members_follow_the_floating_ip_of_the_vip(cloud, api, ovn, front, route
     cloud.routing.associate(router, own.id)
 
     wait.becomes(lambda: [_is_distributed(ovn, fip) for fip in fips], [False, False])
+
+
+@pytest.mark.own_ovn
+def test_on_a_newer_ovn_members_are_centralised_without_one_on_the_vip(
+    cloud, api, ovn, front, router, exposed, agent
+):
+    _, servers, fips = exposed
+    early = api.create_lb(front, service(servers[1]))
+    wait.stays(lambda: _is_distributed(ovn, fips[0]), True)
+
+    upgrades.online(ovn.nb, lambda _tables: None, version="7.11.0")
+    wait.becomes(lambda: _is_distributed(ovn, fips[0]), False)
+
+    late = api.create_lb(front, service(servers[2]))
+    assert not _is_distributed(ovn, fips[1])
+    # Neutron binds the row again when the server's port comes up.
+    ovn.nb.transact(
+        ovsdb.update("NAT", {"external_mac": "fa:16:3e:00:00:09"}, type="dnat_and_snat")
+    )
+    wait.becomes(lambda: [bool(ovn.nat(fip).external_mac) for fip in fips], [False, False])
+
+    for lb in early, late:
+        api.delete(lb)
+    wait.becomes(lambda: [_is_distributed(ovn, fip) for fip in fips], [True, True])
 
 
 def test_server_in_two_pools_stays_centralised_until_it_leaves_both(

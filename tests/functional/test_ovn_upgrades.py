@@ -1,7 +1,10 @@
 """OVN is upgraded under a running provider, and holds values that today's OVN does not."""
 
+import contextlib
+
 import pytest
 
+from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.ovsdb.southbound import Southbound
 
 from .harness import ovsdb, upgrades, wait
@@ -53,7 +56,9 @@ def _monitor(ovn, port, protocol, status):
 
 
 def _verdicts(sb):
-    return {tuple(target)[2:]: verdict for target, verdict in (sb.verdicts(["p"]) or {}).items()}
+    with contextlib.suppress(Outage):
+        return {tuple(target)[2:]: verdict for target, verdict in sb.verdicts(["p"]).items()}
+    return None
 
 
 @pytest.mark.own_ovn

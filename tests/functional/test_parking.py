@@ -124,6 +124,7 @@ def test_a_floating_ip_cannot_be_probed_and_costs_no_probe_port(
 def test_a_monitor_that_starts_offline_is_given_time_for_its_first_probe(
     api, ovn, octavia, agent, front, servers
 ):
+    ovn.bind(*servers)
     with ovn.northd_paused():
         timing = {"delay": 1, "timeout": 1, "max_retries": 1}
         lb = api.create_lb(front, service(*servers, monitor=timing))

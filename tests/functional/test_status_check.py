@@ -255,3 +255,15 @@ def test_what_a_first_sync_would_change(sound, api, ovn, front):
     assert list(found) == ["sync"]
     assert f"{lb.id} (the load balancer is missing from OVN)" in found["sync"]
     assert ovn.rows(lb) == []
+
+
+@pytest.mark.own_ovn
+def test_a_server_that_would_never_drop_a_frozen_agent(sound, ovn):
+    ovn.nb.transact(
+        ovsdb.insert("Connection", {"target": "pssl:6641", "inactivity_probe": 0}),
+        ovsdb.add("NB_Global", "connections", [ovsdb.new("row")]),
+    )
+    assert "pssl:6641" in troubles(sound, 1)["failover"]
+
+    ovn.nb.transact(ovsdb.update("Connection", {"inactivity_probe": 60000}))
+    assert "loses the lock within 120 s" in Status(sound, "check").out

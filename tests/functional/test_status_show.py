@@ -2,7 +2,6 @@
 
 import pytest
 
-from .harness import ovsdb, wait
 from .harness.neutron import OPERATOR
 from .harness.octavia_models import member, service
 from .harness.status import Status
@@ -10,24 +9,7 @@ from .harness.status import Status
 
 @pytest.fixture
 def bind(ovn):
-    """Binds ports to a chassis, as ``ovn-controller`` would."""
-    ovn.sb.transact(
-        ovsdb.insert(
-            "Encap", {"type": "geneve", "ip": "192.0.2.1", "chassis_name": "host"}, "encap"
-        ),
-        ovsdb.insert("Chassis", {"name": "host", "encaps": [ovsdb.new("encap")]}),
-    )
-    chassis = ovn.sb.one("Chassis").uuid
-
-    def bind(*servers):
-        for server in servers:
-            wait.until(lambda server=server: ovn.sb.find("Port_Binding", logical_port=server.id))
-            ovn.sb.transact(
-                ovsdb.update("Port_Binding", {"chassis": chassis}, logical_port=server.id)
-            )
-
-    yield bind
-    ovn.sb.transact(ovsdb.delete("Chassis"))
+    return ovn.bind
 
 
 def nodes(run):
@@ -281,3 +263,30 @@ def test_a_floating_ip_on_a_router_that_leads_to_no_member(cloud, api, neutron, 
 
     assert f"it is on router {theirs.id}" in found[dead.address]["no_traffic_because"][0]
     assert found[live.address]["no_traffic_because"] == []
+
+
+def test_a_router_with_several_gateway_ports(cloud, api, neutron, routing, front, router, bind):
+    server = neutron.server(front)
+    bind(server)
+    lb = api.create_lb(front, service(server))
+    routing.set_gateway(router, neutron.network("192.0.2.0/24", physical="one"))
+    assert reasons(cloud, lb) == [[]]
+
+    routing.set_gateway(router, neutron.network("198.51.100.0/24", physical="two"))
+
+    ((reason,),) = reasons(cloud, lb)
+    assert reason.startswith(f"its router {router.id} has several gateway ports")
+
+
+@pytest.mark.parametrize("gateway_has_it", [True, False])
+def test_a_floating_ip_that_replies_do_not_pass(
+    cloud, api, neutron, routing, front, gateway_has_it
+):
+    gateway, other = routing.router(front), routing.router(front)
+    lb = api.create_lb(front, service(neutron.server(front)))
+    fip = cloud.expose(lb, gateway if gateway_has_it else other)
+
+    found = nodes(show(cloud, lb))[fip.address]["no_traffic_because"]
+
+    astray = [f"it is on router {other.id}, but the members reply through another"]
+    assert found == ([] if gateway_has_it else astray)

@@ -91,11 +91,19 @@ ENTRIES = (
         "The VIP should be the requested one.",
     ),
     Entry(
+        "dead-hosts",
+        "Leaves the members of a removed compute host ONLINE, with their share of the traffic.",
+        "Shows them in ERROR, and parks them.",
+        "Only their own host probes them, so their last verdict stays.",
+    ),
+    Entry(
         "member-floating-ips",
         "Centralises a member's floating IP on member creation only, and stops at the first "
         "member without one.",
-        "Does so for batches too, and for every member.",
-        "With distributed floating IPs, replies would bypass the load balancer.",
+        "Does so for batches too, and for every member. After OVN 23.03, also when the VIP has "
+        "no floating IP.",
+        "With distributed floating IPs, replies would bypass the load balancer, or the member's "
+        "own address would stop answering.",
     ),
     Entry(
         "sync",

@@ -98,10 +98,14 @@ class OctaviaRest(keystone.CatalogService):
             where["project_id"] = project
         records = self._store.view()
         found = children(records, kind, **where)
+        order = list(records)
+        if query.get("sort") == "updated_at:desc" and self.allow_sorting:
+            order.sort(key=lambda id: records[id]["updated_at"] or "", reverse=True)
+            found.sort(key=lambda record: order.index(record["id"]))
         if marker := self.allow_pagination and query.get("marker"):
             if marker not in records:
                 raise web.HttpError(400, f"Supplied pagination marker '{marker}' is not valid.")
-            later = list(records)[list(records).index(marker) + 1 :]
+            later = order[order.index(marker) + 1 :]
             # The marker is compared by the sort keys, so without any it selects nothing away.
             found = [r for r in found if r["id"] in later or not self.allow_sorting]
         filters = ("id", "provider", "provisioning_status", "vip_address")

@@ -49,7 +49,9 @@ class _Server(socketserver.ThreadingUnixStreamServer):
 
 class DriverAgentSockets:
     def __init__(self, directory, store):
+        directory.mkdir(exist_ok=True)
         self._store = store
+        self.database_is_down = False
         self.paths = {name: directory / f"{name}.sock" for name in ("status", "stats", "get")}
         self.messages = []
         self.rejected = []
@@ -100,6 +102,8 @@ class DriverAgentSockets:
         for kind in KINDS:
             for record in message.get(kind, []):
                 try:
+                    if self.database_is_down:
+                        raise RejectedError("Lost connection to MySQL server during query")
                     self._store.report(kind, record)
                 except RejectedError as error:
                     self.rejected.append(message)

@@ -17,15 +17,23 @@ class Ovn:
             ovsdb.Database(directory, "nb", edit_nb_schema),
             ovsdb.Database(directory, "sb"),
         )
+        self._start_northd()
+        wait.until(lambda: self.probe_mac)
+        self.ignore_lsp_down(False)
+
+    def restart_northd(self):
+        self._northd.kill()
+        self._northd.wait()
+        self._start_northd()
+
+    def _start_northd(self):
         self._northd = ovsdb.spawn(
-            directory,
+            self._directory,
             "northd",
             "ovn-northd",
             f"--ovnnb-db={self.nb.remote}",
             f"--ovnsb-db={self.sb.remote}",
         )
-        wait.until(lambda: self.probe_mac)
-        self.ignore_lsp_down(False)
 
     def close(self):
         self._northd.kill()
@@ -36,6 +44,7 @@ class Ovn:
     def wipe(self):
         self.nb.transact(*(ovsdb.delete(table) for table in _ROOT_TABLES))
         self.nb.transact(ovsdb.delete("HA_Chassis_Group"))
+        self.sb.transact(ovsdb.delete("Chassis"), ovsdb.delete("Chassis_Private"))
         self.ignore_lsp_down(False)
         self.nb.compact()
 
@@ -153,11 +162,31 @@ class Ovn:
         rows = self.sb.find("Service_Monitor", logical_port=server.id)
         return {(row.protocol, row.port) for row in rows}
 
+    def chassis(self, name):
+        """Register a host as its ``ovn-controller`` would, unless it has done so."""
+        if not self.sb.find("Chassis", name=name):
+            encap = {"type": "geneve", "ip": name, "chassis_name": name}
+            chassis = {"name": name, "hostname": name, "encaps": [ovsdb.new("encap")]}
+            self.sb.transact(
+                ovsdb.insert("Encap", encap, "encap"),
+                ovsdb.insert("Chassis", chassis, "chassis"),
+                ovsdb.insert("Chassis_Private", {"name": name, "chassis": ovsdb.new("chassis")}),
+            )
+        return self.sb.one("Chassis", name=name).uuid
+
+    def bind(self, *servers, host="host"):
+        bound = {"chassis": self.chassis(host)}
+        for server in servers:
+            wait.until(lambda server=server: self.sb.find("Port_Binding", logical_port=server.id))
+            self.sb.transact(ovsdb.update("Port_Binding", bound, logical_port=server.id))
+
     def set_health(self, status, *servers, port=8080, protocol="tcp"):
         """Give the verdict that ``ovn-controller`` would, in one transaction."""
         operations = []
         for server in servers:
             wait.until(lambda server=server: (protocol, port) in self.probes(server))
+            if not any(x.chassis for x in self.sb.find("Port_Binding", logical_port=server.id)):
+                self.bind(server)
             where = {"logical_port": server.id, "port": port, "protocol": protocol}
             # northd turns "online" into "offline" on a port that is not up.
             operations.append(ovsdb.update("Port_Binding", {"up": True}, logical_port=server.id))

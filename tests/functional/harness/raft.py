@@ -82,8 +82,27 @@ class Cluster(ovsdb.Database):
         self.options = self.authority.options(name) | {
             f"ovn_{name}_connection": ",".join(server.remote for server in self.servers)
         }
+        self._create(schema_file)
+
+    def backup(self):
+        file = self.servers[0].file.with_suffix(".backup")
+        leader = self.leader()
+        leader.kill()
+        file.unlink(missing_ok=True)
+        _tool("cluster-to-standalone", file, leader.file)
+        self.start()
+        return file
+
+    def rebuild(self, backup):
+        for server in self.servers:
+            server.kill()
+            server.file.unlink()
+        self._create(backup)
+        self.start()
+
+    def _create(self, contents):
         first, *others = self.servers
-        _tool("create-cluster", first.file, schema_file, first.peer_address)
+        _tool("create-cluster", first.file, contents, first.peer_address)
         for other in others:
             join = self._schema["name"], other.peer_address, first.peer_address
             _tool("join-cluster", other.file, *join)

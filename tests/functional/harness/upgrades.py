@@ -6,8 +6,8 @@ import subprocess
 from . import ovsdb
 
 
-def online(database, edit):
-    run("ovsdb-client", "convert", database.remote, _schema_file(database, edit))
+def online(database, edit, **fields):
+    run("ovsdb-client", "convert", database.remote, _schema_file(database, edit, **fields))
 
 
 def offline(database, edit):
@@ -16,9 +16,10 @@ def offline(database, edit):
     database.start()
 
 
-def _schema_file(database, edit):
+def _schema_file(database, edit, **fields):
     schema = json.loads((ovsdb.SCHEMAS / f"ovn-{database._name}.ovsschema").read_text())
     edit(schema["tables"])
+    schema |= fields
     database._schema = schema
     path = database._file.with_suffix(".new")
     path.write_text(json.dumps(schema))

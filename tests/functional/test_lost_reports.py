@@ -1,0 +1,67 @@
+"""With several database writers, a report can miss its record, and can abort another's call."""
+
+import os
+
+import pytest
+
+from .harness import wait
+from .harness.octavia_models import service
+
+
+@pytest.mark.parametrize("status", ["PENDING_CREATE", "PENDING_UPDATE", "PENDING_DELETE"])
+def test_a_lost_status_of_a_member_or_a_monitor_is_mended(cloud, api, ovn, octavia, front, status):
+    server = cloud.neutron.server(front)
+    balancers = [api.create_lb(front, service(server, monitor={})) for _ in range(7)]
+    children = [balancers[0].members[0], balancers[-1].monitors[0]]
+    for child in children:
+        octavia.write(child.id, provisioning_status=status)
+
+    cloud.start_agent(operation_timeout=2)
+
+    final = "DELETED" if status == "PENDING_DELETE" else "ACTIVE/ONLINE"
+    wait.becomes(lambda: octavia.statuses(*children), [final] * 2)
+    assert (ovn.vips(balancers[0]) == {}) == (final == "DELETED")
+
+
+def test_a_load_balancer_that_is_left_alone_is_read_once(cloud, api, front):
+    lb = api.create_lb(front, service(cloud.neutron.server(front)))
+
+    def asked(part):
+        return sum(part in request.path for request in cloud.octavia_rest.requests)
+
+    cloud.start_agent(operation_timeout=2)
+
+    wait.until(lambda: asked("/listeners") >= 4)
+    assert asked(f"{lb.id}/status") == 1
+
+
+def test_the_agent_repeats_no_status_that_a_call_has_reported(cloud, api, ovn, octavia, front):
+    servers = cloud.neutron.servers(front, 4)
+    agent = cloud.start_agent(operation_timeout=5, recovery=False)
+    wait.until(lambda: "Connected to the Southbound" in agent.log())
+
+    lb = api.create_lb(front, service(servers[0], monitor={}))
+    for server in servers[1:]:
+        api.create_member(lb.pools[0], server)
+    ovn.set_health("online", *servers)
+
+    wait.until(lambda: [x for x in cloud.octavia_rest.requests if x.path.endswith("/status")])
+    wait.stays(lambda: cloud.sockets.records(sender=agent.pid), [], 1)
+
+
+@pytest.mark.parametrize("api_is_up", [True, False])
+def test_an_operating_status_that_was_lost_is_sent_again(cloud, api, octavia, front, api_is_up):
+    first, second = cloud.neutron.servers(front, 2)
+    cloud.start_agent(operation_timeout=5, recovery=False)
+    lb = api.create_lb(front, service(first, monitor={}))
+    if not api_is_up:
+        cloud.octavia_rest.stop()
+
+    def lose_it(message):
+        for record in message.get("members", ()) if message.sender == os.getpid() else ():
+            del record["operating_status"]
+
+    cloud.sockets.before_status = lose_it
+    added = api.create_member(lb.pools[0], second)
+
+    wait.becomes(lambda: octavia.status(added), "ACTIVE/ONLINE")
