@@ -10,7 +10,7 @@ import ipaddress
 from collections.abc import Collection, Iterable
 
 from ovn_lb_provider.layout.surroundings import Place, Route, Topology
-from ovn_lb_provider.model.balancer import Member
+from ovn_lb_provider.model.balancer import Member, family
 
 
 class Fate(enum.Enum):
@@ -67,13 +67,50 @@ class Reach:
         }
 
     def barred(self, members: Collection[Member]) -> set[str]:
-        """Other projects' routers and switches that a row with these members is kept off."""
+        """The routers and switches that a row with these members is kept off."""
         topology = self._topology
         fronts = {**topology.vips, **topology.floating_ips}.items()
         capturing = {name for name, fate in self._fates_of(fronts) if fate is Fate.ELSEWHERE}
         # A switch may have subnets that we do not know of, so its owner must have led it to us.
         uninvited = set(topology.foreign_switches.values()) - self._leading(topology.vips.items())
-        return capturing | uninvited | self._dead_ends(members)
+        capturing -= {name for name in capturing & self._foreign_routers if self._is_guest(name)}
+        return capturing | uninvited | self._dead_ends(members) | self._rivals(members)
+
+    def _is_guest(self, router: str) -> bool:
+        """It has a leg on another project's subnet, but would capture none of their traffic."""
+        topology = self._topology
+        places = {**topology.vips, **topology.floating_ips}.items()
+        astray = [x for x, place in places if self.from_router(router, x, place) is Fate.ELSEWHERE]
+        inside = [i for i in topology.interfaces if i.router == router and not i.gateway]
+        legs = [each for each in inside if each.subnet_ids & topology.foreign]
+        hops = {
+            r.nexthop for i in legs for id in i.subnet_ids for r in topology.host_routes.get(id, ())
+        }
+        networks = [Route(network) for each in legs for network in each.networks]
+        return (
+            len(legs) < len(inside)
+            and all(each.subnet_ids <= topology.host_routes.keys() for each in legs)
+            and not any(hops.intersection(each.addresses) for each in legs)
+            and not any(_best(networks, address) for address in astray)
+            and not any(router in self.passes(id, x) for id in topology.foreign for x in astray)
+        )
+
+    def _rivals(self, members: Collection[Member]) -> set[str]:
+        """Each would answer for a VIP on its gateway's network, but never see the replies.
+
+        Without the row, their clients go out, and come in again through the members' own router.
+        """
+        topology = self._topology
+        public = topology.vip_switches & topology.provider_switches
+        answering = {i.router for i in topology.interfaces if i.gateway and i.switch in public}
+        examples = {m.subnet_id: m for m in members}.values() if len(answering) > 1 else ()
+        ways = [
+            self.passes(member.subnet_id, vip) & answering
+            for member in examples
+            for vip in topology.vips
+            if family(vip) == family(member.ip)
+        ]
+        return answering.difference(*ways) if any(ways) else set()
 
     def _dead_ends(self, members: Collection[Member]) -> set[str]:
         """Without the row, their packets for the VIP may still come to a router that leads on."""

@@ -107,6 +107,7 @@ def _on_the_way(graph: Balancer, member: Member, evidence: Evidence) -> Iterator
     if not (topology := evidence.topology) or member.subnet_id not in topology.subnets:
         return
     carriers = {r for id in {m.subnet_id for m in graph.members()} for r in topology.routers_on(id)}
+    carriers -= Reach(topology).barred(list(graph.members()))
     obstacles = [
         _obstacle(topology, carriers, member, address, place)
         for address, place in topology.vips.items()
@@ -140,6 +141,8 @@ def _obstacle(
         return f"router {_ids(lost)} answers for the VIP too, and does not lead to it"
     if reach.from_subnet(home.subnet_id, vip, place) is not Fate.ARRIVES:
         return f"its subnet's gateway has no route back to the VIP's subnet {place.subnet_id}"
+    if rivals and not fronts & reach.passes(home.subnet_id, vip):
+        return f"router {_ids(fronts)} answers for the VIP, but is not its subnet's gateway"
     return None
 
 

@@ -111,6 +111,33 @@ def test_a_shared_switch_whose_gateway_leads_elsewhere_is_left_out(
     )
 
 
+@pytest.mark.parametrize("is_their_gateway", [False, True])
+def test_a_router_that_is_only_a_guest_on_a_shared_network_is_its_projects_own(
+    api, ovn, neutron, routing, front, front6, shared, is_their_gateway
+):
+    landlord = None if is_their_gateway else routing.router(shared)
+    ours = routing.router(front, shared)
+    if landlord:
+        routing.add_route(landlord, "10.0.0.0/24", routing.address(ours, shared))
+    routing.set_gateway(ours, neutron.network("2001:db8::/64", physical="public"))
+
+    lb = api.create_lb(front, service(neutron.server(front)), additional=[front6])
+
+    assert (ours.nb_name in ovn.attachments(lb)) != is_their_gateway
+
+
+def test_of_a_shared_networks_routers_only_its_gateway_answers_for_a_public_vip(
+    api, ovn, neutron, routing, front, shared, public
+):
+    gateway, guest = routing.router(shared), routing.router(shared, front)
+    for router in gateway, guest:
+        routing.set_gateway(router, public)
+
+    lb = api.create_lb(public, service(neutron.server(shared)))
+
+    assert ovn.attachments(lb) == names(shared, gateway)
+
+
 def test_a_neighbour_who_starts_to_use_the_address_gets_it_back(
     api, ovn, neutron, routing, agent, front, shared
 ):

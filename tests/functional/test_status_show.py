@@ -290,3 +290,17 @@ def test_a_floating_ip_that_replies_do_not_pass(
 
     astray = [f"it is on router {other.id}, but the members reply through another"]
     assert found == ([] if gateway_has_it else astray)
+
+
+def test_a_public_vip_whose_router_the_replies_do_not_pass(
+    cloud, api, neutron, routing, back, bind
+):
+    public, server = neutron.network("192.0.2.0/24", physical="public"), neutron.server(back)
+    bind(server)
+    gateway, other = routing.router(back), routing.router(back)
+    routing.delete_router(gateway)
+    routing.set_gateway(other, public)
+    lb = api.create_lb(public, service(server))
+
+    why = f"router {other.id} answers for the VIP, but is not its subnet's gateway"
+    assert reasons(cloud, lb) == [[why]]
