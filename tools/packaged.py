@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from tools.cloud import host, trixie
+from tools.cloud import debian, host
 from tools.cloud.settings import HOME
 from tools.cloud.shell import locked, remove, say, sh
 
@@ -35,12 +35,12 @@ def swaps(source: Path) -> bool:
         _install()
         remove(ROOT / "source")
         shutil.copytree(source, ROOT / "source", ignore=_the_package)
-        trixie.apt(ROOT, "remove", REFERENCE)
+        debian.apt(ROOT, "remove", REFERENCE)
         try:
             passed = _passes(SWAP)
         finally:
             uninstalled = _passes(UNINSTALL)
-            trixie.apt(ROOT, "install", "--no-install-recommends", REFERENCE)
+            debian.apt(ROOT, "install", "--no-install-recommends", REFERENCE)
         return passed and uninstalled and _passes(WENT_BACK)
 
 
@@ -49,7 +49,7 @@ def _install() -> None:
     stamp = ROOT / "installed.txt"
     if not stamp.exists() or stamp.read_text().split() != list(packages):
         say("installing Debian 13 and its Octavia (first time only, a few minutes)")
-        trixie.create(ROOT, *packages)
+        debian.create(ROOT, "trixie", *packages)
         stamp.write_text("\n".join(packages))
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools import installations
-from tools.cloud import host, lifecycle, namespaces, pythons, settings, venvs
+from tools.cloud import host, kernel, lifecycle, namespaces, pythons, settings, venvs
 from tools.cloud.releases import NEWEST, OLDEST
 from tools.cloud.settings import CHECKOUT, DEV_VENV, HOME
 from tools.cloud.shell import run_main, sh
@@ -23,6 +23,10 @@ steps (default: all, in this order):
   functional  tests against real OVN databases
   releases    the provider beside the oldest and the newest Octavia
   e2e         tests in the sandbox, with real packets (needs root)
+  production  a few more on several hosts, which fail; --slow adds the long outages
+
+only when named:
+  kernel      TCP, UDP and SCTP on the kernel datapath, in an emulated machine
 
 examples:
   tools/test lint unit
@@ -100,19 +104,32 @@ def releases(_options: Options) -> bool:
 
 
 def e2e(options: Options) -> bool:
-    tests = [*pytest("e2e", options), *([] if options.slow else ["-m", "not slow"])]
+    return _in_sandbox("e2e", options)
+
+
+def production(options: Options) -> bool:
+    return _in_sandbox("production", options, "--production")
+
+
+def on_kernel(options: Options) -> bool:
+    kernel.install()
+    return _in_sandbox("kernel", options, "--production")
+
+
+def _in_sandbox(tier: str, options: Options, *flags: str) -> bool:
+    tests = [*pytest(tier, options), *([] if options.slow else ["-m", "not slow"])]
     if options.reuse:
         return passes(SANDBOX, "run", *tests)
     try:
-        started = passes(SANDBOX, "up", SANDBOX_API_WORKERS="2")
+        started = passes(SANDBOX, "up", *flags, SANDBOX_API_WORKERS="2")
         return started and passes(SANDBOX, "run", *tests)
     finally:
         lifecycle.down()
 
 
-STEPS: dict[str, Callable[[Options], bool]] = {
-    step.__name__: step for step in (lint, docs, unit, functional, releases, e2e)
-}
+USUAL = (lint, docs, unit, functional, releases, e2e, production)
+STEPS: dict[str, Callable[[Options], bool]] = {step.__name__: step for step in USUAL}
+STEPS["kernel"] = on_kernel
 
 
 def parse(words: list[str]) -> tuple[list[str], Options]:
@@ -127,25 +144,25 @@ def parse(words: list[str]) -> tuple[list[str], Options]:
     parser.add_argument(
         "--reuse",
         action="store_true",
-        help="run e2e in the sandbox that is up, on the provider it has, and leave it up",
+        help="test in the sandbox that is up, on the provider it has, and leave it up",
     )
     parser.add_argument(
         "--slow",
         action="store_true",
-        help="add the e2e tests that mostly wait for restarts and time-outs",
+        help="add the sandbox's tests that mostly wait for restarts and time-outs",
     )
     split = words.index("--") if "--" in words else len(words)
     arguments = parser.parse_intermixed_args(words[:split])
     for name in set(arguments.steps) - set(STEPS):
         parser.error(f"no step {name!r}; there are: {' '.join(STEPS)}")
     options = Options(arguments.reuse, arguments.slow, words[split + 1 :])
-    return arguments.steps or list(STEPS), options
+    return arguments.steps or [step.__name__ for step in USUAL], options
 
 
 def main() -> int:
     names, options = parse(sys.argv[1:])
     host.extend_path()
-    if "e2e" in names:  # say so now, not after the other steps
+    if {"e2e", "production", "kernel"} & set(names):  # say so now, not after the other steps
         host.require_root()
         host.check_namespaces()
         if options.reuse:

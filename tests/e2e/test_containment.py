@@ -19,6 +19,7 @@ from tools.client import (
     stays,
     who_answers,
 )
+from tools.cloud import vms
 from tools.cloud.shell import output
 
 LONGEST = (2**31 - 1) // 1000  # OVN counts milliseconds in 32 bits
@@ -91,7 +92,7 @@ def test_twelve_slow_deletes_do_not_hold_up_another_tenant(
 
 
 def received(vm: Vm) -> int:
-    lines = output("ip", "netns", "exec", vm.name, "cat", "/proc/net/dev").splitlines()[2:]
+    lines = output(*vms.inside(vm.name), "cat", "/proc/net/dev").splitlines()[2:]
     return sum(int(line.partition(":")[2].split()[1]) for line in lines)
 
 

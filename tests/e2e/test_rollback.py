@@ -143,6 +143,6 @@ def test_the_provider_can_watch_this_octavias_transaction(
     """It relies on Octavia's insides, and its slower way would pass the other tests too."""
     rolled_back(lambda: lb.set_members("web", specs.member(world.web1)))
 
-    log = (LOGS / "octavia-api.log").read_text()
+    log = "".join(each.read_text() for each in LOGS.glob("octavia-api*.log"))
     assert f"members of pool {lb.id_of('web')} failed to commit, and is dropped" in log
     assert "in this Octavia, so calls take a little longer" not in log

@@ -8,10 +8,15 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from tools.chaos import verdict
+from tools.chaos.site import Site
 from tools.chaos.tenant import Tenant
-from tools.client import Cloud, LoadBalancer, Network, faults
+from tools.client import LoadBalancer, faults, ovsdb
+from tools.client.waiting import until
+from tools.cloud import chassis, galera, ovn
+from tools.cloud.settings import PRODUCTION
 
-VICTIMS = [faults.API, faults.AGENT, faults.NB, faults.SB, "neutron-api"]
+_PARTS = ["a Galera node", "a Raft leader", "an Octavia host", "a compute host", "the gateway"]
+VICTIMS = [faults.API, faults.AGENT, faults.NB, faults.SB, "neutron-api", *_PARTS * PRODUCTION]
 
 _CLIENTS = 4
 _STALL = 300  # seconds without an accepted call
@@ -27,22 +32,8 @@ class Storm:
     def __init__(self, seed: int, say: Callable[[str], None] = print) -> None:
         self._say = say
         self._random = random.Random(seed)
-        self._cloud = cloud = Cloud()
-        self._networks: list[Network] = [
-            cloud.network(f"storm{n}", f"10.7.{n}.0/24") for n in (0, 1)
-        ]
-        cloud.router("storm", *(network.v4 for network in self._networks))
-        hosts = [
-            {"address": f"10.7.{n}.{host}", "subnet_id": network.v4.id}
-            for n, network in enumerate(self._networks)
-            for host in (11, 12, 13)
-        ]
-        for host, network in zip(
-            hosts, [self._networks[0]] * 3 + [self._networks[1]] * 2, strict=False
-        ):
-            cloud.port("host", network, host["address"])  # the last host has no port
-        subnet_id = self._networks[0].v4.id
-        self._tenants = [Tenant(cloud, subnet_id, hosts, f"{seed}-{n}") for n in range(_CLIENTS)]
+        self._site = Site()
+        self._tenants = [Tenant(self._site, f"{seed}-{n}") for n in range(_CLIENTS)]
         self._calm = threading.Event()
         self._last_restart = time.monotonic()
 
@@ -58,10 +49,10 @@ class Storm:
             client.result()
 
         outcome = Outcome()
-        for name in ("accepted", "refused", "unanswered"):
+        for name in ("accepted", "refused", "failed", "unanswered"):
             outcome.figures[f"calls {name}"] = sum(getattr(each, name) for each in self._tenants)
         outcome.figures["faults"] = count
-        balancers = self._balancers()
+        balancers = self._site.balancers()
         while (
             waiting := verdict.pending(balancers)
         ) and time.monotonic() < last_restart + patience:
@@ -71,7 +62,7 @@ class Storm:
         )
         outcome.problems += waiting
         if not waiting:
-            self._judge(balancers, outcome)
+            self._judge(balancers, outcome, last_restart + patience)
         return outcome
 
     def _keep_calling(self, tenant: Tenant) -> None:
@@ -90,50 +81,46 @@ class Storm:
                 time.sleep(0.02)
             time.sleep(self._random.uniform(0, 0.2))
             victim, pause = victims.pop(), self._random.uniform(0, 5)
-            self._say(
-                f"fault {n} of {count}, after {accepted} calls: {victim} is down for {pause:.1f} s"
-            )
-            faults.kill(victim)
-            time.sleep(pause)
-            if n == count:
-                self._calm.set()
-            faults.start(victim)
+            service = self._service(victim)
+            what = victim if victim == service else f"{victim}, {service},"
+            self._say(f"fault {n}, after {accepted} calls: {what} is down for {pause:.1f} s")
+            with faults.crashed(service):
+                time.sleep(pause)
+                if n == count:
+                    self._calm.set()
             self._last_restart = time.monotonic()
 
-    def _balancers(self) -> list[LoadBalancer]:
-        """Those whose creation was never answered are included."""
-        listed = self._cloud.octavia.find("loadbalancers", vip_network_id=self._networks[0].id)
-        return [LoadBalancer(self._cloud.octavia, body) for body in listed]
+    def _service(self, victim: str) -> str:
+        choose = self._random.choice
+        find: dict[str, Callable[[], str | None]] = {
+            "a Galera node": lambda: choose(galera.NODES),
+            "a Raft leader": lambda: ovn.leader(choose(["nb", "sb"])),
+            "an Octavia host": lambda: choose(["octavia-1", "octavia-2"]),
+            "a compute host": lambda: choose(chassis.HOSTS),
+            "the gateway": lambda: ovsdb.gateway(self._site.router.id),
+        }
+        return until(find[victim], bool, victim) if victim in find else victim
 
-    def _judge(self, balancers: list[LoadBalancer], outcome: Outcome) -> None:
+    def _judge(self, balancers: list[LoadBalancer], outcome: Outcome, by: float) -> None:
+        site = self._site
+        while (silent := verdict.silent_listeners(site, balancers))[1] and time.monotonic() < by:
+            time.sleep(1)
+        outcome.figures["listeners that were sent packets"] = silent[0]
+        outcome.problems += silent[1]
         for tenant in self._tenants:
             for lb, promises in tenant.promises.items():
                 outcome.problems += verdict.broken_promises(lb, promises)
-
-        findings = {each["id"]: each for each in verdict.dry_run()["loadbalancers"]}
-        ports = [
-            p for x in self._networks for p in self._cloud.neutron.find("ports", network_id=x.id)
-        ]
-        serverless = {port["fixed_ips"][0]["ip_address"] for port in ports}
-        failed = compared = 0
-        for lb in balancers:
-            if not (statuses := lb.statuses()):
-                continue
-            if any(each.provisioning == "ERROR" for each in statuses.values()):
-                failed += 1
-            elif findings[lb.id]["result"] == "right":
-                compared += 1
-                outcome.problems += verdict.wrong_backends(lb, serverless)
-            else:
-                outcome.problems.append(f"the dry run found {findings[lb.id]}")
-        outcome.figures["load balancers found right"] = compared
-        outcome.figures["load balancers with something in ERROR"] = failed
+        outcome.problems += verdict.differences(site, balancers)
+        outcome.figures["load balancers compared"] = sum(bool(lb.statuses()) for lb in balancers)
 
         for lb in balancers:
             if lb.statuses():
                 lb.delete(wait=False)
         for lb in balancers:
             lb.wait_deleted()
+        site.close()
         orphans = verdict.dry_run()["orphans"]
         outcome.figures["orphans listed"] = len(orphans)
-        outcome.problems += verdict.remains(self._cloud, self._networks, orphans)
+        for orphan in orphans:
+            self._say(f"orphan: {orphan}")
+        outcome.problems += verdict.remains(site.cloud, site.networks, orphans)

@@ -3,11 +3,12 @@
 import http.client
 import itertools
 import random
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from tools.client import ApiError, Cloud, Json, LoadBalancer, Status, specs
+from tools.chaos.site import MEMBER_PORTS, Site
+from tools.client import ApiError, Json, LoadBalancer, Status, specs
 
 NO_ANSWER = (OSError, http.client.HTTPException, ValueError)
 
@@ -24,12 +25,12 @@ class Call:
 
 
 class Tenant:
-    def __init__(self, cloud: Cloud, subnet_id: str, hosts: Sequence[Json], seed: str) -> None:
-        self.accepted = self.refused = self.unanswered = 0
+    def __init__(self, site: Site, seed: str) -> None:
+        self.accepted = self.refused = self.failed = self.unanswered = 0
         self.promises: dict[LoadBalancer, Promises] = {}
-        self._octavia = cloud.octavia
-        self._subnet_id = subnet_id
-        self._hosts = hosts
+        self._octavia = site.cloud.octavia
+        self._subnet_id = site.networks[0].v4.id
+        self._hosts = site.hosts
         self._random = random.Random(seed)
         self._numbers = itertools.count(1000)
         self._alive: list[LoadBalancer] = []
@@ -49,18 +50,26 @@ class Tenant:
         call = self._random.choice(self._calls(lb, statuses)) if lb else Call(self._create, {})
         try:
             call.send()
-        except ApiError:
-            self.refused += 1
-            return False
-        except NO_ANSWER:
-            self.unanswered += 1
-            if lb:
+        except (ApiError, *NO_ANSWER) as error:
+            if not isinstance(error, ApiError):
+                self.unanswered += 1
+            elif error.status == 500:
+                self.failed += 1
+            else:
+                self.refused += 1
+                return False
+            if lb:  # a commit that failed may have been carried out
                 self.promises[lb] = _untouched(self.promises[lb], call.promises)
             return False
         self.accepted += 1
         if lb:
             self.promises[lb] = _untouched(self.promises[lb], call.promises) | call.promises
         return True
+
+    def settle(self) -> None:
+        """Wait as Terraform and Kubernetes do before their next call."""
+        for lb in self._alive:
+            lb.settle(120)
 
     def _idle(self) -> tuple[LoadBalancer | None, dict[str, Status]]:
         if len(self._alive) >= _USUAL:
@@ -157,9 +166,8 @@ class Tenant:
 
     def _members(self, count: int) -> list[Json]:
         return [
-            self._random.choice(self._hosts)
-            | {"name": self._name("member"), "protocol_port": next(self._numbers)}
-            for _ in range(count)
+            self._random.choice(self._hosts) | {"name": self._name("member"), "protocol_port": port}
+            for port in self._random.sample(MEMBER_PORTS, count)
         ]
 
     def _name(self, kind: str) -> str:

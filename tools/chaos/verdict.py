@@ -4,8 +4,9 @@ import json
 import subprocess
 from collections.abc import Iterable, Iterator
 
+from tools.chaos.site import Site
 from tools.chaos.tenant import Promises
-from tools.client import Cloud, Json, LoadBalancer, Network, ovsdb
+from tools.client import Cloud, Json, LoadBalancer, Network, ask, ovsdb
 
 
 def pending(balancers: Iterable[LoadBalancer]) -> list[str]:
@@ -26,6 +27,46 @@ def broken_promises(lb: LoadBalancer, promises: Promises) -> Iterator[str]:
         state = lb.octavia.get(found.path)["admin_state_up"] if found else None
         if state != enabled:
             yield f"{label} of {lb.id}: admin_state_up is {state}, not {enabled} (None: gone)"
+
+
+def differences(site: Site, balancers: Iterable[LoadBalancer]) -> Iterator[str]:
+    findings = {each["id"]: each for each in dry_run()["loadbalancers"]}
+    for lb in balancers:
+        if lb.statuses():
+            if findings[lb.id]["result"] != "right":
+                yield f"the dry run found {findings[lb.id]}"
+            yield from wrong_backends(lb, site.serverless)
+
+
+def silent_listeners(site: Site, balancers: Iterable[LoadBalancer]) -> tuple[int, list[str]]:
+    """How many ONLINE listeners have a server among their members, and which of them fail.
+
+    Without a monitor, a member that has no server takes its share of the connections.
+    """
+    names = {server.address(): server.name for server in site.servers}
+    api, tried, problems = site.cloud.octavia, 0, []
+    for lb in balancers:
+        if not (statuses := lb.statuses()) or statuses["lb"].operating == "OFFLINE":
+            continue
+        for listener in api.find("listeners", loadbalancer_id=lb.id):
+            pool = f"pools/{listener['default_pool_id']}"
+            if listener["operating_status"] != "ONLINE" or not listener["default_pool_id"]:
+                continue
+            enabled = (api.get(pool)["admin_state_up"] and api.find(f"{pool}/members")) or []
+            addresses = {each["address"] for each in enabled if each["admin_state_up"]}
+            if not (expected := {names[each] for each in addresses & names.keys()}):
+                continue
+            tried += 1
+            ways = [(lb.vip, site.client)]
+            ways += [(site.floating_ip.address, None)] * (lb.id == site.steady.id)
+            for address, source in ways:
+                port, protocol = listener["protocol_port"], listener["protocol"]
+                answers = set(ask(address, port, source=source, protocol=protocol, count=64))
+                if not addresses <= names.keys():
+                    answers = {name for name in answers if not name.startswith("!")}
+                if not answers or not answers <= expected:
+                    problems.append(f"{protocol} {address}:{port} gave {answers}, not {expected}")
+    return tried, problems
 
 
 def wrong_backends(lb: LoadBalancer, serverless: set[str]) -> Iterator[str]:

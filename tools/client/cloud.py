@@ -69,12 +69,19 @@ class Cloud:
             fields["fixed_ips"] = [{"ip_address": address} for address in addresses]
         return self.neutron.create("ports", name=name, network_id=network.id, **fields)
 
-    def vm(self, name: str, network: Network, *addresses: str) -> Vm:
-        """Boot a VM that admits TCP and UDP from anywhere. It replaces any VM of that name."""
+    def vm(
+        self,
+        name: str,
+        network: Network,
+        *addresses: str,
+        host: str | None = None,
+        ports: str = vms.PORTS,
+    ) -> Vm:
+        """Boot a VM that admits clients from anywhere. It replaces any VM of that name."""
         if f"vm-{name}" in services.defined():
             vms.unplug(name)
         port = self.port(name, network, *addresses, security_groups=[self.open_group])
-        return Vm(name, port["id"], network, tuple(vms.plug(port["id"])[1]))
+        return Vm(name, port["id"], network, tuple(vms.plug(port["id"], ports=ports, host=host)[1]))
 
     def vms(self, **networks: Network) -> list[Vm]:
         """Boot several VMs at once: NAME=network."""
@@ -143,7 +150,7 @@ class Cloud:
         rules = [
             {"security_group_id": group, "direction": "ingress", "ethertype": e, "protocol": p}
             for e in ("IPv4", "IPv6")
-            for p in ("tcp", "udp")
+            for p in ("tcp", "udp", "sctp")
         ]
         url = f"{self.neutron.root}/security-group-rules"
         self.neutron.session.call("POST", url, {"security_group_rules": rules})

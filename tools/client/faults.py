@@ -5,7 +5,9 @@ import contextlib
 import subprocess
 from collections.abc import Iterator
 
-from tools.cloud import databases
+from tools.client import ovsdb
+from tools.client.waiting import until
+from tools.cloud import chassis, databases
 from tools.cloud.services import kill, start, stop
 from tools.cloud.settings import COMMIT_DELAY, ETC, RUN
 from tools.cloud.shell import SandboxError, output
@@ -16,10 +18,13 @@ __all__ = [
     "NB",
     "SB",
     "configured",
+    "crashed",
     "failing_commits",
+    "host_removed",
     "kill",
     "lsp_down_ignored",
     "slow_commits",
+    "slow_reports",
     "sql",
     "stalled_deletions",
     "start",
@@ -34,6 +39,7 @@ NB = "ovn-nb"
 SB = "ovn-sb"
 
 _COMMIT_FAILS = RUN / "commit-fails"  # read by octavia_wsgi.py
+_REPORT_DELAY = RUN / "report-delay"  # likewise
 _MARIADB = ("mariadb", databases.OPTIONS, "--skip-column-names")
 
 
@@ -54,6 +60,34 @@ def slow_commits(seconds: float) -> Iterator[None]:
         yield
     finally:
         COMMIT_DELAY.unlink()
+
+
+@contextlib.contextmanager
+def slow_reports(seconds: float) -> Iterator[None]:
+    """Make the provider in octavia-api wait before each report."""
+    _REPORT_DELAY.write_text(str(seconds))
+    try:
+        yield
+    finally:
+        _REPORT_DELAY.unlink()
+
+
+@contextlib.contextmanager
+def crashed(*names: str) -> Iterator[None]:
+    kill(*names)
+    try:
+        yield
+    finally:
+        start(*names)
+
+
+@contextlib.contextmanager
+def host_removed(host: str) -> Iterator[None]:
+    """Shut a compute host down in good order, which deletes its chassis."""
+    output(*chassis.on(host), "ovn-appctl", "-t", "ovn-controller", "exit")
+    until(lambda: ovsdb.sb.rows("Chassis", name=host), lambda rows: not rows, f"{host} to leave")
+    with crashed(host):
+        yield
 
 
 @contextlib.contextmanager

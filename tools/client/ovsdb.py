@@ -67,6 +67,19 @@ def probes(port_id: str) -> list[Json]:
     return sb.rows("Service_Monitor", logical_port=port_id)
 
 
+def gateway(router_id: str) -> str | None:
+    """The host through which a router reaches the outside just now."""
+    (router,) = nb.rows("Logical_Router", name=f"neutron-{router_id}")
+    ports = {
+        f"cr-{x['name']}" for x in nb.rows("Logical_Router_Port") if x["_uuid"] in router["ports"]
+    }
+    bindings = sb.rows("Port_Binding", type="chassisredirect")
+    active = {
+        uuid for each in bindings if each["logical_port"] in ports for uuid in each["chassis"]
+    }
+    return next((each["name"] for each in sb.rows("Chassis") if each["_uuid"] in active), None)
+
+
 def versions() -> dict[str, str]:
     """Differs between two calls if a row that a provider may write was written between them."""
     tables = ("Load_Balancer", "Load_Balancer_Health_Check", "Logical_Switch", "Logical_Router")

@@ -85,6 +85,15 @@ class Vm:
     def address(self, version: int = 4) -> str:
         return next(each for each in self.addresses if (":" in each) == (version == 6))
 
+    @property
+    def host(self) -> str:
+        return vms.host_of(self.name)
+
+    def move_to(self, host: str) -> None:
+        """As an evacuation does."""
+        self.unplug()
+        vms.plug(self.port_id, self.name, host=host)
+
     def stop(self) -> None:
         """Stop the server. The VM stays up, and refuses connections."""
         services.kill(f"vm-{self.name}")

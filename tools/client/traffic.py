@@ -13,7 +13,7 @@ def ask(
 ) -> dict[str, int]:
     """Count answers by VM; tries that got none are counted under "!" and their error."""
     name = source.name if source else None
-    return vms.ask(address, port, udp=protocol == "UDP", count=count, source=name)
+    return vms.ask(address, port, protocol=protocol.lower(), count=count, source=name)
 
 
 def who_answers(
@@ -32,7 +32,7 @@ class Flow:
         self, address: str, port: int, *, source: Vm | None = None, protocol: str = "TCP"
     ) -> None:
         hold = [*vms.GUEST, "hold", protocol.lower(), address, port]
-        command = [*(["ip", "netns", "exec", source.name] if source else []), *map(str, hold)]
+        command = [*(vms.inside(source.name) if source else []), *map(str, hold)]
         self._guest = subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
         )

@@ -16,6 +16,7 @@ from tools.cloud.settings import (
     NEUTRON,
     OCTAVIA,
     PASSWORD,
+    PRODUCTION,
     PUBLIC_GATEWAYS,
     RELEASE,
     RUN,
@@ -68,9 +69,31 @@ def _define_services() -> None:
     keystone = "'keystone.server.wsgi:initialize_public_application()'"
     _define_api("keystone", BASE_VENV, 5000, f"--module {keystone} --threads 4")
     _define_neutron()
-    _define_api("octavia-api", VENV, 9876, OCTAVIA_APPLICATION, int(API_WORKERS))
-    listening = "test $(ss -Hxl | grep -c /run/octavia/) = 3"
-    services.define("octavia-driver-agent", f"{VENV}/bin/octavia-driver-agent", listening)
+    if not PRODUCTION:
+        _define_octavia("", 9876, "/run/octavia")
+        return
+    # Commands use the first host's sockets, which are where Octavia has them by default.
+    for number, sockets in (1, "/run/octavia"), (2, "/run/octavia-2"):
+        names = f"octavia-driver-agent-{number}", f"octavia-api-{number}"
+        _define_octavia(f"-{number}", 9880 + number, sockets)
+        services.define_group(f"octavia-{number}", *names)
+    for name in "octavia-api", "octavia-driver-agent":
+        services.define_group(name, f"{name}-1", f"{name}-2")
+
+
+def _define_octavia(suffix: str, port: int, sockets: str) -> None:
+    Path(sockets).mkdir(exist_ok=True)
+    env = "env " + " ".join(
+        f"OS_DRIVER_AGENT__{name.upper()}_SOCKET_PATH={sockets}/{name}.sock"
+        for name in ("status", "stats", "get")
+    )
+    workers = 1 if PRODUCTION else int(API_WORKERS)
+    _define_api(f"octavia-api{suffix}", VENV, port, OCTAVIA_APPLICATION, workers, env)
+    services.define(
+        f"octavia-driver-agent{suffix}",
+        f"{env} {VENV}/bin/octavia-driver-agent",
+        f"test $(ss -Hxl | grep -c {sockets}/) = 3",
+    )
 
 
 def _define_neutron() -> None:
@@ -82,13 +105,15 @@ def _define_neutron() -> None:
     services.define("neutron-maintenance", f"{BASE_VENV}/bin/neutron-ovn-maintenance-worker")
 
 
-def _define_api(name: str, venv: Path, port: int, options: str, workers: int = 1) -> None:
+def _define_api(
+    name: str, venv: Path, port: int, options: str, workers: int = 1, env: str = ""
+) -> None:
     uwsgi = f"{venv}/bin/uwsgi --ini {ETC}/uwsgi.ini --virtualenv {venv} --processes {workers}"
     # One worker answers while another has yet to read its configuration, which tests change.
     loaded = f"tac {LOGS}/{name}.log | sed '/Starting uWSGI/q' | grep -ac 'WSGI app 0 .* ready'"
     services.define(
         name,
-        f"{uwsgi} --http-socket 127.0.0.1:{port} {options}",
+        f"{env} {uwsgi} --http-socket 127.0.0.1:{port} {options}",
         f"curl --fail --max-time 60 http://127.0.0.1:{port}/ && test $({loaded}) -ge {workers}",
     )
 

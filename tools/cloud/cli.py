@@ -17,7 +17,8 @@ variables:
   SANDBOX_NAME         sandboxes of different names run side by side (default "default")
   SANDBOX_RELEASE      OpenStack 2024.1, 2025.1 or 2026.2 (default), read by install and up
   SANDBOX_API_WORKERS  Octavia API processes, read by up (default 1)
-  SANDBOX_OVN          23.03 (default) or 25.03, read by up
+  SANDBOX_OVN          23.03 (default), 25.03 or 26.03, read by up
+  SANDBOX_PRODUCTION   true for what `up --production` does, in any command that starts a sandbox
   SANDBOX_DEBUG        true for Octavia's debug log, read by up
 
 $SANDBOX_HOME/instances/$SANDBOX_NAME holds log/ and etc/. To try a setting, edit the file
@@ -28,13 +29,20 @@ OUTSIDE_ONLY = ("install", "up", "down", "_init")
 EITHER_SIDE = ("provider",)
 
 
-def vm(port_id: str, name: str | None, ports: str) -> None:
-    name, addresses = vms.plug(port_id, name, ports)
+def up(provider: str, production: bool) -> None:
+    if production and not settings.PRODUCTION:  # settings are read on import
+        os.environ["SANDBOX_PRODUCTION"] = "true"
+        run([*namespaces.CLI, *sys.argv[1:]])
+    lifecycle.up(provider)
+
+
+def vm(port_id: str, name: str | None, ports: str, host: str | None) -> None:
+    name, addresses = vms.plug(port_id, name, ports, host)
     print(name, *addresses)
 
 
 def ask(address: str, port: int, udp: bool, count: int, source: str | None) -> int:
-    answers = vms.ask(address, port, udp=udp, count=count, source=source)
+    answers = vms.ask(address, port, protocol="udp" if udp else "tcp", count=count, source=source)
     print(json.dumps(answers))
     return int(any(name.startswith("!") for name in answers))
 
@@ -80,13 +88,20 @@ def parse() -> dict[str, Any]:
         "help": "default: this checkout",
     }
     verb("install", lifecycle.install, "install the Debian packages and OpenStack; up does too")
-    verb("up", lifecycle.up, "start an empty cloud")("--provider", **which)
+    add = verb("up", up, "start an empty cloud")
+    add("--provider", **which)
+    add(
+        "--production",
+        action="store_true",
+        help="three chassis, distributed floating IPs, Raft, Galera and two Octavia hosts",
+    )
     add = verb("provider", lifecycle.replace_provider, "reinstall the provider, keeping all data")
     add("requirement", nargs="?", **which)
     add = verb("vm", vm, "plug a VM into a Neutron port; service vm-NAME answers with its name")
     add("port_id")
     add("--name", help="default: the port's name")
     add("--ports", default=vms.PORTS, help="TCP and UDP ports to serve (default: %(default)s)")
+    add("--host", help="hv1, hv2 or hv3, in the production sandbox")
     verb("unplug", vms.unplug, "remove a VM, leaving its Neutron port")("name")
     add = verb("ask", ask, "connect to an address and count who answers; exit 1 on any loss")
     add("address")

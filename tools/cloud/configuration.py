@@ -2,6 +2,7 @@
 
 import string
 
+from tools.cloud import settings
 from tools.cloud.settings import BASE_VENV, DEBUG, ETC, HERE, INSTANCE, KEYSTONE, PASSWORD, RUN
 
 TEMPLATES = HERE / "etc"
@@ -21,9 +22,13 @@ def render(name: str, public_network: str = "") -> None:
         base_venv=BASE_VENV,
         debug=DEBUG,
         instance=INSTANCE,
+        nb=settings.NB_SERVERS,
+        octavia_database="octavia-database.sock" if settings.PRODUCTION else "mariadb.sock",
         password=PASSWORD,
+        production=settings.PRODUCTION,
         public_network=public_network,
         run=RUN,
+        sb=settings.SB_SERVERS,
         service_credentials=SERVICE_CREDENTIALS,
     )
     (ETC / name).write_text(text)

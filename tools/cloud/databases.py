@@ -2,8 +2,18 @@
 
 import shutil
 
-from tools.cloud import services
-from tools.cloud.settings import ETC, HOME, INSTANCE, KEYSTONE, LOGS, PASSWORD, RUN, SEED
+from tools.cloud import galera, services
+from tools.cloud.settings import (
+    ETC,
+    HOME,
+    INSTANCE,
+    KEYSTONE,
+    LOGS,
+    PASSWORD,
+    PRODUCTION,
+    RUN,
+    SEED,
+)
 from tools.cloud.shell import locked, logged, say
 
 OPTIONS = f"--defaults-file={ETC}/mariadb.cnf"
@@ -13,12 +23,16 @@ DATA = RUN / "mariadb"
 def start() -> None:
     services.define("mariadb", f"mariadbd {OPTIONS}", f"mariadb {OPTIONS} -e 'select 1'")
     with locked(HOME / "seed.lock"):
-        if SEED.exists():
-            shutil.copytree(SEED, DATA)
-        else:
+        if not SEED.exists():
             _migrate()
             shutil.copytree(DATA, INSTANCE / "seed").rename(SEED)
-    services.start("mariadb")
+    if PRODUCTION:
+        galera.start()
+        services.define("haproxy", f"haproxy -f {ETC}/haproxy.cfg", f"mariadb {OPTIONS} -e 'do 1'")
+        services.start("haproxy")
+    else:
+        shutil.copytree(SEED, DATA, dirs_exist_ok=True)
+        services.start("mariadb")
 
 
 def _migrate() -> None:

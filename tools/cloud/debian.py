@@ -1,4 +1,4 @@
-"""A minimal Debian 13 in a directory, for packages that Debian 12 lacks."""
+"""A newer, minimal Debian in a directory, for packages that Debian 12 lacks."""
 
 import os
 import shutil
@@ -9,10 +9,10 @@ from tools.cloud.settings import INSTALL_LOG
 from tools.cloud.shell import SandboxError, logged, output, remove
 
 
-def create(root: Path, *packages: str) -> None:
+def create(root: Path, suite: str, *packages: str) -> None:
     host.install_packages(["debootstrap"])
     remove(root)
-    logged(INSTALL_LOG, "debootstrap", "--variant=minbase", "trixie", root, _mirror())
+    logged(INSTALL_LOG, "debootstrap", "--variant=minbase", suite, root, _mirror())
     write_script(root / "usr/sbin/policy-rc.d", host.REFUSE_TO_START)
     for file in "hosts", "resolv.conf":
         shutil.copy(Path("/etc", file), root / "etc" / file)

@@ -1,11 +1,11 @@
 """Both ends of the test traffic; run inside a VM's namespace by vms.py.
 
     guest.py serve NAME PORT[,PORT...] ADDRESS...
-    guest.py ask tcp|udp ADDRESS PORT COUNT
+    guest.py ask tcp|udp|sctp ADDRESS PORT COUNT
     guest.py hold tcp|udp ADDRESS PORT
 
-A server sends the line "NAME CLIENT_ADDRESS" when a TCP client connects, again for every line
-that client sends, and in answer to every UDP datagram. `hold` keeps one socket, and asks
+A server sends the line "NAME CLIENT_ADDRESS" when a TCP or SCTP client connects, again for every
+line that client sends, and in answer to every UDP datagram. `hold` keeps one socket, and asks
 through it for each line of its input.
 """
 
@@ -18,8 +18,14 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
-TIMEOUT = 1.5  # long enough for one retransmitted SYN
+EMULATED = socket.gethostname() == "kernel"  # that machine is slow, and has SCTP
+TIMEOUT = 10 if EMULATED else 1.5  # long enough for one retransmitted SYN
 AT_ONCE = 32  # so that a dead VIP costs one timeout, not one for each try
+KINDS = {
+    "tcp": (socket.SOCK_STREAM, 0),
+    "udp": (socket.SOCK_DGRAM, 0),
+    "sctp": (socket.SOCK_STREAM, socket.IPPROTO_SCTP),
+}
 
 
 def family(address: str) -> socket.AddressFamily:
@@ -58,12 +64,16 @@ def serve(name: str, ports: str, *addresses: str) -> None:
             udp.bind((address, port))
             spawn(serve_udp, udp, name)
             spawn(serve_tcp, socket.create_server((address, port), family=family(address)), name)
+            if EMULATED:
+                sctp = socket.socket(family(address), *KINDS["sctp"])
+                sctp.bind((address, port))
+                sctp.listen()
+                spawn(serve_tcp, sctp, name)
     threading.Event().wait()
 
 
 def ask_once(protocol: str, address: str, port: int) -> str:
-    kind = socket.SOCK_DGRAM if protocol == "udp" else socket.SOCK_STREAM
-    with socket.socket(family(address), kind) as client:
+    with socket.socket(family(address), *KINDS[protocol]) as client:
         client.settimeout(TIMEOUT)
         try:
             client.connect((address, port))
@@ -81,8 +91,7 @@ def ask(protocol: str, address: str, port: str, count: str) -> None:
 
 
 def hold(protocol: str, address: str, port: str) -> None:
-    kind = socket.SOCK_DGRAM if protocol == "udp" else socket.SOCK_STREAM
-    with socket.socket(family(address), kind) as client:
+    with socket.socket(family(address), *KINDS[protocol]) as client:
         client.settimeout(TIMEOUT)
         client.connect((address, int(port)))
         if protocol == "tcp":

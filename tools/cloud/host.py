@@ -19,6 +19,7 @@ CLOUD_PACKAGES = (
     *OVN_PACKAGES,
     *("curl", "ethtool", "iproute2", "mariadb-server", "openvswitch-switch", "ovn-host", "procps"),
 )
+_DAEMONS = ("haproxy", "mariadb", "openvsw", "ovn")
 POLICY = Path("/usr/sbin/policy-rc.d")
 REFUSE_TO_START = "#!/bin/sh\nexit 101\n"
 
@@ -117,7 +118,7 @@ def _services_held() -> Iterator[None]:
 
 def _disable_units(packages: set[str]) -> None:
     """Keep the new daemons from starting at the next boot, too."""
-    daemons = sorted(name for name in packages if name.startswith(("mariadb", "openvsw", "ovn")))
+    daemons = sorted(name for name in packages if name.startswith(_DAEMONS))
     if not daemons or not shutil.which("systemctl"):
         return
     for file in map(Path, output("dpkg-query", "--listfiles", *daemons).splitlines()):

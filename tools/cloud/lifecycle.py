@@ -11,10 +11,12 @@ def install() -> None:
     host.require_root()
     host.check_namespaces()
     host.install_packages([*host.BUILD_PACKAGES, *host.python_packages(), *host.CLOUD_PACKAGES])
+    if settings.PRODUCTION:
+        host.install_packages(["haproxy"])
     host.check_veth()
     venvs.install_openstack()
-    if settings.OVN_VERSION == "25.03":
-        newer_ovn.install()
+    if settings.OVN_VERSION in settings.OVN_SUITES:
+        newer_ovn.install(settings.OVN_VERSION)
 
 
 def require_down() -> None:
@@ -31,9 +33,11 @@ def up(provider: str = str(CHECKOUT)) -> None:
     for directory in ETC, LOGS:
         directory.mkdir(parents=True)
     (INSTANCE / "release").write_text(settings.RELEASE)
+    if settings.PRODUCTION:
+        (INSTANCE / "production").touch()
     configuration.render_all()
-    if settings.OVN_VERSION == "25.03":
-        settings.OVN_ROOT.symlink_to(settings.NEWER_OVN)
+    if settings.OVN_VERSION in settings.OVN_SUITES:
+        settings.OVN_ROOT.symlink_to(newer_ovn.install(settings.OVN_VERSION))
     venvs.install_provider(settings.VENV, provider)
     namespaces.create()
     try:

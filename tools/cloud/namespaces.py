@@ -101,8 +101,8 @@ def set_environment() -> None:
     os.environ.update(
         PATH=path,
         TMPDIR=str(RUN / "tmp"),
-        OVN_NB_DB=settings.NB,
-        OVN_SB_DB=settings.SB,
+        OVN_NB_DB=settings.NB_SERVERS,
+        OVN_SB_DB=settings.SB_SERVERS,
         OS_NEUTRON_CONFIG_FILES="neutron.conf",
         OS_CLOUD="admin",  # credentials given here would override those of any other cloud
     )

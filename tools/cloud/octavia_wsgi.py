@@ -3,7 +3,8 @@
 Octavia calls a provider before it commits, so a fast provider can report a status too early.
 While the first file below holds a number, each transaction that wrote something waits that many
 seconds before it commits. While the second exists, each that wrote to a load balancer, as every
-call to a provider does, is then rolled back.
+call to a provider does, is then rolled back. While the third holds a number, the provider waits
+that long before each report.
 """
 
 import contextlib
@@ -12,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from octavia.wsgi.api import application
+from octavia_lib.api.drivers.driver_lib import DriverLibrary
 from sqlalchemy import event
 from sqlalchemy.engine import Connection, Engine
 
@@ -19,6 +21,18 @@ __all__ = ["application"]
 
 COMMIT_DELAY = Path("/run/ovn-lb-sandbox/commit-delay")
 COMMIT_FAILS = Path("/run/ovn-lb-sandbox/commit-fails")
+REPORT_DELAY = Path("/run/ovn-lb-sandbox/report-delay")
+
+
+def report_late(
+    self: DriverLibrary, status: Any, send: Any = DriverLibrary.update_loadbalancer_status
+) -> None:
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        time.sleep(float(REPORT_DELAY.read_text()))
+    send(self, status)
+
+
+DriverLibrary.update_loadbalancer_status = report_late
 
 
 @event.listens_for(Engine, "before_cursor_execute")

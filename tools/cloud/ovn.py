@@ -1,63 +1,84 @@
-"""OVN and Open vSwitch: one chassis on the userspace datapath, so no kernel module is needed."""
+"""OVN's databases and ovn-northd. In the production sandbox, each database is a Raft cluster."""
 
-from tools.cloud import services
-from tools.cloud.settings import CHASSIS, INSTANCE, NB, OVN_ROOT, PUBLIC_GATEWAYS, SB
+from tools.cloud import chassis, services
+from tools.cloud.settings import (
+    INSTANCE,
+    NB_PORTS,
+    NB_SERVERS,
+    PRODUCTION,
+    SB_PORTS,
+    SB_SERVERS,
+    schema,
+)
 from tools.cloud.shell import sh, succeeds, wait_for
 
 NB_SOCKET = "/run/ovn/ovnnb_db"
-CHASSIS_SETTINGS = {
-    "system-id": CHASSIS,
-    "hostname": CHASSIS,
-    "ovn-remote": SB,
-    "ovn-encap-type": "geneve",
-    "ovn-encap-ip": "127.0.0.1",
-    "ovn-bridge-datapath-type": "netdev",
-    "ovn-bridge-mappings": "public:br-ex",
-    "ovn-cms-options": "enable-chassis-as-gw",
-}
+
+_NAMES = {"nb": "OVN_Northbound", "sb": "OVN_Southbound"}
+_PROBE = 180_000  # milliseconds; the default would cut clients off in the middle of a large dump
+_ELECTION = 4000  # milliseconds; the default is too short for a busy machine
 
 
 def start() -> None:
-    _start_databases()
-    external_ids = (f'external_ids:{key}="{value}"' for key, value in CHASSIS_SETTINGS.items())
-    sh("ovs-vsctl", "--no-wait", "init", "--", "set", "Open_vSwitch", ".", *external_ids)
-    services.define("ovn-northd", f"ovn-northd --pidfile --ovnnb-db={NB} --ovnsb-db={SB}")
-    services.define("ovs-vswitchd", "ovs-vswitchd --pidfile --disable-system", "ovs-appctl version")
-    registered = f"ovn-sbctl list Chassis_Private {CHASSIS}"
-    services.define("ovn-controller", "ovn-controller --pidfile", registered)
-    services.start("ovn-northd", "ovs-vswitchd", "ovn-controller")
-    sh("ovs-vsctl", "add-br", "br-ex", "--", "set", "Bridge", "br-ex", "datapath_type=netdev")
-    for cidr, gateway in PUBLIC_GATEWAYS.items():
-        sh("ip", *address_command("br-ex", gateway, cidr))
-    sh("ip", "link", "set", "br-ex", "up")
+    if PRODUCTION:
+        _define_cluster("nb", NB_PORTS)
+        _define_cluster("sb", SB_PORTS)
+        services.start("ovn-nb", "ovn-sb")
+    else:
+        _start_alone()
+    northd = f"ovn-northd --pidfile --ovnnb-db={NB_SERVERS} --ovnsb-db={SB_SERVERS}"
+    services.define("ovn-northd", northd, "ovn-sbctl list SB_Global .")
+    services.start("ovn-northd")
+    chassis.start()
 
 
-def address_command(device: str, address: str, cidr: str) -> list[str]:
-    """The arguments of ip(8) that give a device an address, usable at once."""
-    words = ["address", "add", f"{address}/{cidr.split('/')[1]}", "dev", device]
-    return [*words, "nodad"] if ":" in address else words
+def leader(short: str) -> str | None:
+    """The service that leads the cluster "nb" or "sb", unless an election is under way."""
+    servers = services.members(f"ovn-{short}")
+    return next(
+        (x for x in servers if succeeds(f"{_status(short, x)} | grep 'Role: leader'")), None
+    )
 
 
-def _start_databases() -> None:
-    from_table = "db:OVN_Northbound,NB_Global,connections"
-    _define("ovn-nb", "OVN_Northbound", "ovn/ovn-nb", NB_SOCKET, from_table)
-    _define("ovn-sb", "OVN_Southbound", "ovn/ovn-sb", "/run/ovn/ovnsb_db", "ptcp:6642:127.0.0.1")
-    _define("ovsdb", "Open_vSwitch", "openvswitch/vswitch", "/run/openvswitch/db")
-    services.start("ovn-nb", "ovn-sb", "ovsdb")
-    # The default probe, 5 s, would cut clients off in the middle of a large dump.
-    nbctl = ("ovn-nbctl", f"--db=unix:{NB_SOCKET}.sock", "--inactivity-probe=180000")
+def _start_alone() -> None:
+    for short, remote in ("nb", "db:OVN_Northbound,NB_Global,connections"), ("sb", "ptcp:6642"):
+        file, socket = INSTANCE / f"ovn-{short}.db", f"/run/ovn/ovn{short}_db"
+        sh("ovsdb-tool", "create", file, schema(f"ovn/ovn-{short}"))
+        services.define(
+            f"ovn-{short}",
+            f"ovsdb-server {file} --remote=punix:{socket}.sock --remote={remote} "
+            f"--unixctl={socket}.ctl",
+            f"ovsdb-client get-schema-version unix:{socket}.sock {_NAMES[short]}",
+        )
+    services.start("ovn-nb", "ovn-sb")
+    nbctl = ("ovn-nbctl", f"--db=unix:{NB_SOCKET}.sock", f"--inactivity-probe={_PROBE}")
     sh(*nbctl, "set-connection", "ptcp:6641:127.0.0.1")
     wait_for("NB to listen", lambda: succeeds("ovn-nbctl show"))
-    sh("ovn-sbctl", "init")
 
 
-def _define(name: str, database: str, schema: str, socket: str, *remotes: str) -> None:
-    file = INSTANCE / f"{name}.db"
-    root = OVN_ROOT if OVN_ROOT.exists() else ""
-    sh("ovsdb-tool", "create", file, f"{root}/usr/share/{schema}.ovsschema")
-    options = " ".join(f"--remote={remote}" for remote in (f"punix:{socket}.sock", *remotes))
-    services.define(
-        name,
-        f"ovsdb-server {file} {options} --unixctl={socket}.ctl",
-        f"ovsdb-client get-schema-version unix:{socket}.sock {database}",
-    )
+def _define_cluster(short: str, ports: tuple[int, ...]) -> None:
+    """Each server has a port of its own, which a Connection row could not give it."""
+    names = [f"ovn-{short}-{number}" for number, _ in enumerate(ports, 1)]
+    peers = [f"unix:/run/ovn/{name}.raft" for name in names]
+    for name, port, peer in zip(names, ports, peers, strict=True):
+        file = INSTANCE / f"{name}.db"
+        if peer == peers[0]:
+            create = (
+                "ovsdb-tool",
+                "-vconsole:err",
+                f"--election-timer={_ELECTION}",
+                "create-cluster",
+            )
+            sh(*create, file, schema(f"ovn/ovn-{short}"), peer)
+        else:
+            sh("ovsdb-tool", "join-cluster", file, _NAMES[short], peer, peers[0])
+        services.define(
+            name,
+            f"ovsdb-server {file} --remote=ptcp:{port} --unixctl=/run/ovn/{name}.ctl",
+            f"{_status(short, name)} | grep Leader: | grep -v unknown",
+        )
+    services.define_group(f"ovn-{short}", *names)
+
+
+def _status(short: str, name: str) -> str:
+    return f"ovs-appctl -t /run/ovn/{name}.ctl cluster/status {_NAMES[short]}"

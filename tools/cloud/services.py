@@ -19,6 +19,17 @@ def define(name: str, command: str, ready: str = "true") -> None:
     (RUN / f"{name}.service").write_text(json.dumps({"command": command, "ready": ready}))
 
 
+def define_group(name: str, *names: str) -> None:
+    """A name that stands for several services."""
+    (RUN / f"{name}.service").unlink(missing_ok=True)
+    (RUN / f"{name}.group").write_text(" ".join(names))
+
+
+def members(*names: str) -> tuple[str, ...]:
+    files = [RUN / f"{name}.group" for name in names]
+    return tuple(x for f in files for x in (f.read_text().split() if f.exists() else [f.stem]))
+
+
 def forget(name: str) -> None:
     kill(name)
     (RUN / f"{name}.service").unlink()
@@ -51,6 +62,7 @@ def launch(name: str) -> None:
 
 
 def start(*names: str) -> None:
+    names = members(*names)
     for name in names:
         launch(name)
     for name in names:
@@ -59,6 +71,7 @@ def start(*names: str) -> None:
 
 def stop(*names: str) -> None:
     """Like systemd's KillMode=mixed: ask the main process, then kill what remains."""
+    names = members(*names)
     _signal(names, signal.SIGTERM, whole_group=False)
     deadline = time.monotonic() + GRACE
     while any(map(process_group, names)) and time.monotonic() < deadline:
@@ -67,6 +80,7 @@ def stop(*names: str) -> None:
 
 
 def kill(*names: str) -> None:
+    names = members(*names)
     _signal(names, signal.SIGKILL, whole_group=True)
     wait_for(f"{' and '.join(names)} to end", lambda: not any(map(process_group, names)))
     for name in names:

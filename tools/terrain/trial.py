@@ -17,7 +17,7 @@ from tools.cloud.shell import sh
 from tools.terrain.ground import TENANTS, TWINS, Ground, Plot
 from tools.terrain.wiring import Wiring
 
-_PATIENCE = 10
+_PATIENCE = 20
 _UNBALANCED = 8080  # every VM answers there, and no listener does
 
 

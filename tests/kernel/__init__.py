@@ -1,0 +1,1 @@
+"""Tests on the kernel datapath: ``tools/test kernel``."""

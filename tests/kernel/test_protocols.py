@@ -1,0 +1,41 @@
+"""The host has no SCTP, so servers and clients are all in the emulated machine."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from tests.e2e.world import reaches
+from tools.client import Cloud, specs
+from tools.cloud import chassis, kernel
+from tools.cloud.chassis import KERNEL
+from tools.cloud.shell import output
+
+PROTOCOLS = ("TCP", "UDP", "SCTP")
+
+
+@pytest.fixture(scope="module")
+def site() -> SimpleNamespace:
+    kernel.start()
+    cloud = Cloud()
+    front = cloud.network("front", "10.0.1.0/24", "fd00:1::/64")
+    back = cloud.network("back", "10.0.2.0/24", "fd00:2::/64")
+    cloud.router("router", *front.subnets, *back.subnets, gateway=True)
+    *servers, client = (
+        cloud.vm(name, network, host=KERNEL)
+        for name, network in [("web1", front), ("web2", back), ("client", back)]
+    )
+    members = [specs.member(each, version) for each in servers for version in (4, 6)]
+    services = [specs.service(each, *members, protocol=each) for each in PROTOCOLS]
+    lb = cloud.load_balancer(front.v4, *services, also_on=front.v6)
+    addresses = {"IPv4": lb.vip, "IPv6": lb.additional_vips[0]}
+    addresses["floating"] = cloud.floating_ip(lb.vip_port_id).address
+    return SimpleNamespace(servers=servers, client=client, addresses=addresses)
+
+
+@pytest.mark.parametrize("address", ["IPv4", "IPv6", "floating"])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+def test_packets_are_balanced(site: SimpleNamespace, protocol: str, address: str) -> None:
+    reaches(site.addresses[address], *site.servers, source=site.client, protocol=protocol)
+
+    datapath = output(*chassis.on(KERNEL), "ovs-vsctl", "get", "Bridge", "br-int", "datapath_type")
+    assert datapath == "system"
