@@ -40,6 +40,8 @@ def _migrate() -> None:
     log = LOGS / "migrate.log"
     logged(log, "mariadb-install-db", OPTIONS, "--skip-test-db")
     services.start("mariadb")
+    balanced = RUN / "octavia-database.sock"  # the production sandbox's, later HAProxy's
+    balanced.symlink_to("mariadb.sock")
     for project in "keystone", "neutron", "octavia":
         logged(log, "mariadb", OPTIONS, "-e", f"create database {project}")
     logged(log, "keystone-manage", "db_sync")
@@ -55,3 +57,4 @@ def _migrate() -> None:
     logged(log, "neutron-db-manage", "--config-file=/etc/neutron/neutron.conf", "upgrade", "heads")
     logged(log, "octavia-db-manage", "--config-file=/etc/octavia/octavia.conf", "upgrade", "head")
     services.stop("mariadb")
+    balanced.unlink()
