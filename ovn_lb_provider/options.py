@@ -5,7 +5,7 @@ import copy
 import re
 import ssl
 from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from typing import Any
 
 from keystoneauth1 import loading
@@ -13,6 +13,7 @@ from octavia_lib.api.drivers import driver_lib
 from oslo_config import cfg
 
 from ovn_lb_provider.errors import ConfigError
+from ovn_lb_provider.model.features import HELP, Features
 
 _REMOTE = re.compile(r"unix:.+|(tcp|ssl):\S+:(?P<port>\d+)")
 # In any group: "timeout" is keystoneauth's.
@@ -108,9 +109,18 @@ OVN: list[cfg.Opt] = [
         min=1,
         help="Seconds between the starts of two audits.",
     ),
+    cfg.StrOpt(
+        "features",
+        default="compatible",
+        choices=[
+            ("compatible", "All are off, as with ovn-octavia-provider."),
+            ("full", "All are on."),
+        ],
+        help="The default of detect_dead_hosts, and of the options from accept_round_robin on. "
+        "A load balancer's flavor can overrule each of the latter.",
+    ),
     cfg.BoolOpt(
         "detect_dead_hosts",
-        default=False,
         help="Take the monitored members of a crashed compute host out of their pools. The agent "
         "then raises nb_cfg regularly, and every chassis answers.",
     ),
@@ -132,23 +142,7 @@ OVN: list[cfg.Opt] = [
         default="127.0.0.1",
         help="The address on which the agent serves metrics, without authentication.",
     ),
-    *(
-        cfg.BoolOpt(name, default=False, help=text)
-        for name, text in {
-            "accept_round_robin": "Accept ROUND_ROBIN pools, and spread their connections as "
-            "SOURCE_IP_PORT does: evenly on average, not in strict rotation.",
-            "member_weights": "Spread connections by the members' weights. Weight 0 drains.",
-            "backup_members": "Give a backup member traffic only while every other member is "
-            "down or disabled. The switch on a failure needs a running agent.",
-            "reject_without_backends": "Answer with a TCP reset or an ICMP error, instead of "
-            "silence, when a listener has no live member.",
-            "flush_udp_connections": "Move UDP flows away from a member as soon as it leaves.",
-            "failover_as_repair": "Let a failover sync the load balancer, which also brings it "
-            "back from ERROR.",
-            "refuse_ineffective": "Answer 501 to vip_sg_ids, vip_qos_policy_id, and a weight or "
-            "backup flag that would be ignored, instead of accepting them without effect.",
-        }.items()
-    ),
+    *(cfg.BoolOpt(name, help=text) for name, text in HELP.items()),
 ]
 
 NEUTRON: list[cfg.Opt] = [
@@ -252,19 +246,6 @@ class Timing:
         return self.work / 10
 
 
-@dataclass(frozen=True)
-class Features:
-    """What ovn-octavia-provider refuses or ignores. Each is the option of the same name."""
-
-    accept_round_robin: bool
-    member_weights: bool
-    backup_members: bool
-    reject_without_backends: bool
-    flush_udp_connections: bool
-    failover_as_repair: bool
-    refuse_ineffective: bool
-
-
 def value(conf: cfg.ConfigOpts, name: str, group: str = "ovn") -> Any:
     try:
         found = conf[group][name]
@@ -289,7 +270,12 @@ def timing(conf: cfg.ConfigOpts) -> Timing:
 
 
 def features(conf: cfg.ConfigOpts) -> Features:
-    return Features(**{each.name: value(conf, each.name) for each in fields(Features)})
+    return Features(**{name: is_on(conf, name) for name in HELP})
+
+
+def is_on(conf: cfg.ConfigOpts, feature: str) -> bool:
+    full, explicit = value(conf, "features") == "full", value(conf, feature)
+    return bool(full if explicit is None else explicit)
 
 
 def database(conf: cfg.ConfigOpts, short: str) -> Database:

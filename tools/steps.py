@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from tools import installations
-from tools.cloud import host, kernel, lifecycle, namespaces, pythons, settings, venvs
+from tools.cloud import clients, host, kernel, lifecycle, namespaces, pythons, settings, venvs
 from tools.cloud.releases import NEWEST, OLDEST
 from tools.cloud.settings import CHECKOUT, DEV_VENV, HOME
 from tools.cloud.shell import run_main, sh
@@ -27,6 +27,7 @@ steps (default: all, in this order):
 
 only when named:
   kernel      TCP, UDP and SCTP on the kernel datapath, in an emulated machine
+  clients     Ansible and OpenTofu create, change and destroy a load balancer (needs micromamba)
 
 examples:
   tools/test lint unit
@@ -116,6 +117,11 @@ def on_kernel(options: Options) -> bool:
     return _in_sandbox("kernel", options, "--production")
 
 
+def with_clients(options: Options) -> bool:
+    clients.install()
+    return _in_sandbox("clients", options)
+
+
 def _in_sandbox(tier: str, options: Options, *flags: str) -> bool:
     tests = [*pytest(tier, options), *([] if options.slow else ["-m", "not slow"])]
     if options.reuse:
@@ -129,7 +135,7 @@ def _in_sandbox(tier: str, options: Options, *flags: str) -> bool:
 
 USUAL = (lint, docs, unit, functional, releases, e2e, production)
 STEPS: dict[str, Callable[[Options], bool]] = {step.__name__: step for step in USUAL}
-STEPS["kernel"] = on_kernel
+STEPS |= {"kernel": on_kernel, "clients": with_clients}
 
 
 def parse(words: list[str]) -> tuple[list[str], Options]:
@@ -162,7 +168,9 @@ def parse(words: list[str]) -> tuple[list[str], Options]:
 def main() -> int:
     names, options = parse(sys.argv[1:])
     host.extend_path()
-    if {"e2e", "production", "kernel"} & set(names):  # say so now, not after the other steps
+    if {"e2e", "production", "kernel", "clients"} & set(
+        names
+    ):  # say so now, not after the other steps
         host.require_root()
         host.check_namespaces()
         if options.reuse:

@@ -21,13 +21,15 @@ from ovn_lb_provider.model.balancer import (
     Protocol,
     Ref,
     Vip,
+    canonical,
 )
-from ovn_lb_provider.options import Features
+from ovn_lb_provider.model.features import Features
 
 Fields = Mapping[str, Any]
 
 DEFAULT_AFFINITY = 360
 ROUND_ROBIN = "ROUND_ROBIN"
+HTTPS = "HTTPS"
 
 
 def fields(*objects: Any) -> dict[str, Any]:
@@ -44,7 +46,8 @@ def children(parent: Fields, name: str) -> list[dict[str, Any]]:
     return [fields(child) for child in parent.get(name) or () if child]
 
 
-def balancer(lb: Fields, features: Features) -> Balancer:
+def balancer(lb: Fields, options: Features) -> Balancer:
+    features = options.under(flavor(lb))
     pools = [pool(each, lb["vip_subnet_id"], features) for each in children(lb, "pools")]
     return Balancer(
         id=lb["loadbalancer_id"],
@@ -52,7 +55,35 @@ def balancer(lb: Fields, features: Features) -> Balancer:
         enabled=enabled(lb),
         listeners={each.id: each for each in map(listener, children(lb, "listeners"))},
         pools={each.id: each for each in pools},
+        flavor=flavor(lb),
+        needs=_needs(lb),
     )
+
+
+def flavor(lb: Fields) -> dict[str, bool]:
+    return keys.flavor(lb.get("flavor") or {})
+
+
+def _needs(lb: Fields) -> frozenset[str]:
+    listeners, pools = children(lb, "listeners"), children(lb, "pools")
+    used = {
+        "accept_round_robin": (each.get("lb_algorithm") == ROUND_ROBIN for each in pools),
+        "accept_https": (each["protocol"] == HTTPS for each in listeners + pools),
+        "accept_open_cidrs": (each.get("allowed_cidrs") for each in listeners),
+        "accept_monitor_port": (
+            has_monitor_options(member) for each in pools for member in children(each, "members")
+        ),
+    }
+    return frozenset(name for name, uses in used.items() if any(uses))
+
+
+def has_monitor_options(member: Fields) -> bool:
+    return bool(member.get("monitor_address") or member.get("monitor_port"))
+
+
+def _protocol(given: Fields) -> Protocol:
+    """HTTPS that was once accepted keeps working, whatever the option says now."""
+    return Protocol.TCP if given["protocol"] == HTTPS else Protocol(given["protocol"].lower())
 
 
 def vips(lb: Fields) -> tuple[Vip, ...]:
@@ -63,7 +94,7 @@ def vips(lb: Fields) -> tuple[Vip, ...]:
 def listener(given: Fields) -> Listener:
     return Listener(
         id=given["listener_id"],
-        protocol=Protocol(given["protocol"].lower()),
+        protocol=_protocol(given),
         port=given["protocol_port"],
         pool_id=given.get("default_pool_id"),
         enabled=enabled(given),
@@ -72,12 +103,13 @@ def listener(given: Fields) -> Listener:
 
 def pool(given: Fields, default_subnet_id: str, features: Features) -> Pool:
     members = [member(each, default_subnet_id, features) for each in children(given, "members")]
+    watch = given.get("healthmonitor")
     return Pool(
         id=given["pool_id"],
-        protocol=Protocol(given["protocol"].lower()),
+        protocol=_protocol(given),
         enabled=enabled(given),
         members={each.id: each for each in members},
-        monitor=monitor(fields(given["healthmonitor"])) if given.get("healthmonitor") else None,
+        monitor=monitor(fields(watch), features) if watch else None,
         algorithm=algorithm(given),
         affinity=affinity(given),
     )
@@ -108,10 +140,13 @@ def affinity(given: Fields) -> int:
 
 
 def member(given: Fields, default_subnet_id: str, features: Features) -> Member:
-    if not keys.is_address(given["address"]):
-        raise BadRequest(
-            f"the member address {given['address']!r} has a zone; give a plain IP address"
-        )
+    target = given if features.accept_monitor_port else {}
+    address, port = target.get("monitor_address"), target.get("monitor_port")
+    for each in filter(None, [given["address"], address]):
+        if not keys.is_address(each):
+            raise BadRequest(f"the member address {each!r} has a zone; give a plain IP address")
+    if address and canonical(address) == canonical(given["address"]):
+        address = None
     return Member(
         id=given["member_id"],
         address=given["address"],
@@ -120,6 +155,9 @@ def member(given: Fields, default_subnet_id: str, features: Features) -> Member:
         enabled=enabled(given),
         weight=_weight(given) if features.member_weights else None,
         backup=features.backup_members and bool(given.get("backup")),
+        monitor_address=address or None,
+        monitor_port=port if port and port != given["protocol_port"] else None,
+        subnet_implied=not given.get("subnet_id"),
     )
 
 
@@ -127,7 +165,7 @@ def _weight(member: Fields) -> int:
     return 1 if member.get("weight") is None else int(member["weight"])
 
 
-def monitor(given: Fields) -> Monitor:
+def monitor(given: Fields, features: Features) -> Monitor:
     return Monitor(
         id=given["healthmonitor_id"],
         interval=given["delay"],
@@ -135,6 +173,7 @@ def monitor(given: Fields) -> Monitor:
         successes=given["max_retries"],
         failures=given.get("max_retries_down") or 3,
         enabled=enabled(given),
+        tcp=features.tcp_monitors_everywhere and given.get("type") == "TCP",
     )
 
 

@@ -84,6 +84,10 @@ def _run(job: sync.Sync, *, as_text: bool) -> sync.Summary:
 
 
 def _print_text(summary: sync.Summary, scope: sync.Scope) -> None:
+    for each in summary.findings if scope.dry_run else ():
+        if each.needs:
+            needs = inert(", ".join(each.needs))
+            say(f"beyond ovn-octavia-provider: load balancer {each.id} uses {needs}")
     for orphan, fate in summary.orphans.items():
         say(inert(f"orphan: {orphan}{'' if fate == 'listed' else f': {fate}'}"))
     if summary.orphans and not scope.delete_orphans:
@@ -103,6 +107,7 @@ def _print_json(summary: sync.Summary, scope: sync.Scope) -> None:
             {"kind": o.sort, "id": o.id, "loadbalancer_id": o.balancer_id, "result": fate}
             for o, fate in summary.orphans.items()
         ],
+        "beyond_reference": {f.id: f.needs for f in summary.findings if f.needs},
         "errors": summary.errors,
         "counts": summary.counts,
     }

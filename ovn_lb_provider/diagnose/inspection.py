@@ -14,7 +14,7 @@ from ovn_lb_provider import options
 from ovn_lb_provider.clients.graph import Fields, children, fields
 from ovn_lb_provider.clients.octavia import StatusTree
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import Engine, gather, modes
+from ovn_lb_provider.engine import Engine, gather, graphs, modes
 from ovn_lb_provider.engine.reconcile import reconcile
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.layout import keys, reasons
@@ -97,7 +97,7 @@ class _Inspector:
         self._engine = engine
         self._told = tree
         self._deadline = deadline
-        self._graph = gather.adopt(engine.neutron, engine.features, given)
+        self._graph = graphs.adopt(engine, given)
         self._names = dict(_names(given))
         self._unavailable: list[str] = []
         self._evidence = Evidence()
@@ -125,6 +125,8 @@ class _Inspector:
         stored = decode(graph.id, rows).balancer
         self._stored = status.operating(stored) if stored else {}
         self._graph = graph.succeeding(stored)  # with the health that decides about backups
+        graph = graphs.with_subnets(engine, graph, self._deadline)
+        self._graph = graph.succeeding(stored)
         mode = replace(modes.SYNC.dry, wait=False)  # what is out of reach is named instead
         self._plan = reconcile(
             engine, graph.id, Replace(graph=graph), mode, self._deadline, snapshot=rows
@@ -252,7 +254,7 @@ class _Inspector:
         rows, wanted = self._evidence.rows or (), self._plan.rows if self._plan else ()
         for kind, column in ("network", "switches"), ("router", "routers"):
             for name in sorted({name for row in (*rows, *wanted) for name in getattr(row, column)}):
-                on = [row.protocol or "attached" for row in rows if name in getattr(row, column)]
+                on = {row.protocol or "attached" for row in rows if name in getattr(row, column)}
                 yield Node(
                     kind, name.removeprefix(keys.NEUTRON_PREFIX), nb=", ".join(sorted(on)) or None
                 )

@@ -1,7 +1,8 @@
 """What a driver call must find out before it answers, all within one short time limit."""
 
 import contextlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from functools import partial
 
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.graph import Fields
@@ -9,22 +10,98 @@ from ovn_lb_provider.clients.neutron import Subnet
 from ovn_lb_provider.compat import cached_property
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.driver import refusals
-from ovn_lb_provider.engine import Engine, gather
+from ovn_lb_provider.engine import Engine, gather, graphs
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.layout.decode import decode
-from ovn_lb_provider.model.balancer import Balancer, Member
+from ovn_lb_provider.model.balancer import Balancer, Member, Vip, family
+from ovn_lb_provider.model.features import Features
 
 _FIRST_DUMP = 1  # seconds; if it takes longer, asking Octavia is quicker
 
 
-class PoolContext:
-    """Members and monitors name only their pool. The replica knows the rest, or else Octavia."""
+class Context:
+    """A call's load balancer, found only if needed: in the replica, or else from Octavia."""
 
-    def __init__(self, engine: Engine, pool_id: str, balancer_id: str | None = None) -> None:
+    def __init__(self, engine: Engine, balancer_id: str | None) -> None:
         self._engine = engine
-        self._pool_id = pool_id
         self._given_id = balancer_id
         self._deadline = Deadline(engine.timing.request)
+
+    @cached_property
+    def balancer_id(self) -> str:
+        return str(self._given_id)
+
+    @cached_property
+    def balancer(self) -> Balancer:
+        id = self.balancer_id
+        with contextlib.suppress(Outage):
+            decoded = decode(id, self._engine.nb.read(id, stale=True))
+            if decoded.balancer and not decoded.damage:
+                return decoded.balancer
+        return self._graph
+
+    @cached_property
+    def features(self) -> Features:
+        return self._engine.features.under(self.balancer.flavor)
+
+    @property
+    def vips(self) -> tuple[Vip, ...]:
+        return self.balancer.vips
+
+    @cached_property
+    def _graph(self) -> Balancer:
+        engine, id = self._engine, self.balancer_id
+        if found := self._deadline.enforce("the driver agent", lambda _: graphs.fetch(engine, id)):
+            return found
+        raise ProviderError(f"Octavia does not know load balancer {id}")
+
+    def _holders(self, balancer: Balancer, addresses: Iterable[str]) -> dict[str, str]:
+        ask = partial(graphs.holders, self._engine, balancer, addresses)
+        found = self._deadline.enforce("Neutron", ask)
+        return {address: refusals.one_subnet(address, ids) for address, ids in found.items()}
+
+    def _vet_monitor_addresses(self, members: Iterable[Member]) -> None:
+        """OVN sends a probe to the member's port, from an address on the member's subnet."""
+        if asking := [member for member in members if member.monitor_address]:
+            ask = partial(gather.member_ports, self._engine.neutron, asking)
+            ports = self._deadline.enforce("Neutron", ask)
+            for member in asking:
+                port, (ip, _) = ports.get((member.subnet_id, member.ip)), member.target
+                if not (port and ip in port.addresses and family(ip) == family(member.ip)):
+                    refusals.monitor_address(member)
+
+
+class NewContext(Context):
+    """Of a load balancer that is being created, and that only the call knows."""
+
+    def __init__(self, engine: Engine, given: Fields) -> None:
+        super().__init__(engine, given["loadbalancer_id"])
+        self._given = given
+
+    @cached_property
+    def features(self) -> Features:
+        return self._engine.features.under(graph.flavor(self._given))
+
+    @property
+    def vips(self) -> tuple[Vip, ...]:
+        return graph.vips(self._given)
+
+    def admit(self) -> Balancer:
+        balancer = graphs.adopt(self._engine, self._given)
+        if self.features.find_member_subnets:
+            if addresses := {m.ip for m in balancer.members() if m.subnet_implied}:
+                self._holders(balancer, addresses)
+            balancer = graphs.with_subnets(self._engine, balancer, self._deadline)
+        self._vet_monitor_addresses(balancer.members())
+        return balancer
+
+
+class PoolContext(Context):
+    """Members and monitors name only their pool."""
+
+    def __init__(self, engine: Engine, pool_id: str, balancer_id: str | None = None) -> None:
+        super().__init__(engine, balancer_id)
+        self._pool_id = pool_id
 
     @cached_property
     def balancer_id(self) -> str:
@@ -38,25 +115,6 @@ class PoolContext:
         return self._deadline.enforce(
             "the driver agent", lambda _: engine.sockets.owner(self._pool_id)
         )
-
-    @cached_property
-    def balancer(self) -> Balancer:
-        id = self.balancer_id
-        with contextlib.suppress(Outage):
-            decoded = decode(id, self._engine.nb.read(id, stale=True))
-            if decoded.balancer and not decoded.damage:
-                return decoded.balancer
-        return self._graph
-
-    @cached_property
-    def _graph(self) -> Balancer:
-        engine, id = self._engine, self.balancer_id
-        if found := self._deadline.enforce(
-            "the driver agent",
-            lambda _: gather.fetch_graph(engine.sockets, engine.neutron, engine.features, id),
-        ):
-            return found
-        raise ProviderError(f"Octavia does not know load balancer {id}")
 
     @cached_property
     def _vip_subnet(self) -> tuple[str, Subnet] | None:
@@ -73,38 +131,60 @@ class PoolContext:
         vip = self._graph.vips[0]  # its port may be gone; Octavia remembers the subnet
         return self._deadline.enforce("Neutron", look_up)
 
-    def implied_subnet(self, member: Fields, occasion: str) -> str:
-        """A member without a subnet is on the VIP's, or is refused."""
+    def _named_or_vips(self, member: Fields) -> str | None:
         if member.get("subnet_id"):
             return str(member["subnet_id"])
-        if not self._vip_subnet or not self._vip_subnet[1].holds(member["address"]):
-            refusals.no_subnet(occasion)
-        return self._vip_subnet[0]
+        found = self._vip_subnet
+        return found[0] if found and found[1].holds(member["address"]) else None
+
+    def release(self, member: Fields) -> None:
+        """One whose subnet was found for it may go, even if that feature is off by now."""
+        if self._named_or_vips(member) or self.features.find_member_subnets:
+            return
+        if self._stored_subnet(member) in ("", self._vip_subnet and self._vip_subnet[0]):
+            refusals.no_subnet(refusals.DELETION)
 
     def admit(self, members: Sequence[Fields], occasion: str) -> dict[str, Member]:
-        admitted = {}
+        subnet_ids = {}
         for given in members:
-            refusals.other_family(given, self.balancer.vips)
-            implied = self.implied_subnet(given, occasion)
+            refusals.other_family(given, self.vips)
+            implied = self._named_or_vips(given)
+            if not (implied or self.features.find_member_subnets):
+                refusals.no_subnet(occasion)
             # Octavia keeps the stored subnet of a member that a batch repeats without one.
-            subnet_id = self._stored_subnet(given) or implied
-            member = graph.member(given, subnet_id, self._engine.features)
-            admitted[member.id] = member
-        return admitted
+            subnet_ids[given["member_id"]] = self._stored_subnet(given) or implied or ""
+        homeless = {x["member_id"]: x["address"] for x in members if not subnet_ids[x["member_id"]]}
+        if homeless:
+            known = self._engine.neutron.project(self.balancer)
+            found = self._holders(self.balancer if known else self._graph, homeless.values())
+            subnet_ids |= {id: found[address] for id, address in homeless.items()}
+        admitted = [graph.member(x, subnet_ids[x["member_id"]], self.features) for x in members]
+        self._vet_new_targets(admitted)
+        return {member.id: member for member in admitted}
 
     def revised(self, given: Fields) -> Member:
         """An existing member. Its subnet was settled when it was admitted."""
         subnet_id = given.get("subnet_id") or self._stored_subnet(given)
-        return graph.member(given, subnet_id or self._graph_subnet(given), self._engine.features)
+        member = graph.member(given, subnet_id or self._graph_subnet(given), self.features)
+        self._vet_new_targets([member])
+        return member
+
+    def _vet_new_targets(self, members: Iterable[Member]) -> None:
+        def is_new(member: Member) -> bool:
+            old = _member_in(self.balancer, self._pool_id, member.id)
+            return not old or old.monitor_address != member.monitor_address
+
+        self._vet_monitor_addresses(filter(is_new, members))
 
     def _stored_subnet(self, given: Fields) -> str:
-        return _subnet_in(self.balancer, self._pool_id, given)
+        member = _member_in(self.balancer, self._pool_id, given["member_id"])
+        return member.subnet_id if member else ""
 
     def _graph_subnet(self, given: Fields) -> str:
-        return _subnet_in(self._graph, self._pool_id, given)
+        member = _member_in(self._graph, self._pool_id, given["member_id"])
+        return member.subnet_id if member else ""
 
 
-def _subnet_in(balancer: Balancer, pool_id: str, given: Fields) -> str:
+def _member_in(balancer: Balancer, pool_id: str, id: str) -> Member | None:
     pool = balancer.pools.get(pool_id)
-    member = pool.members.get(given["member_id"]) if pool else None
-    return member.subnet_id if member else ""
+    return pool.members.get(id) if pool else None

@@ -16,14 +16,15 @@ from ovn_lb_provider import engine
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.graph import Fields, children, fields
 from ovn_lb_provider.driver import dispatch, ignored, refusals, startup, transaction, vips
-from ovn_lb_provider.driver.context import PoolContext
+from ovn_lb_provider.driver.context import Context, NewContext, PoolContext
 from ovn_lb_provider.driver.errors import translated
-from ovn_lb_provider.engine import gather, modes
+from ovn_lb_provider.engine import modes
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import changes
 from ovn_lb_provider.model.balancer import Kind, Ref
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.model.features import HELP
 from ovn_lb_provider.ports.vip import Request
 from ovn_lb_provider.repair import sync
 
@@ -73,11 +74,12 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         lb = fields(loadbalancer)
         id = lb["loadbalancer_id"]
         members = [each for pool in children(lb, "pools") for each in children(pool, "members")]
+        around = NewContext(engine.current(), lb)
         try:
-            self._vet_graph(lb)
-            ignored.vip(id, lb, engine.current(), _logger(id))
-            ignored.members(id, members, engine.current().features, _logger(id))
-            balancer = gather.adopt(engine.current().neutron, engine.current().features, lb)
+            self._vet_graph(lb, around)
+            ignored.vip(id, lb, engine.current(), around, _logger(id))
+            ignored.members(id, members, around, _logger(id))
+            balancer = around.admit()
         except Exception:
             count = 1 + len(children(lb, "additional_vips"))
             vips.discard(engine.current(), id, count, _logger(id))
@@ -85,21 +87,21 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         pending = frozenset(balancer.refs())
         _submit(id, changes.Replace(call=Call.BALANCER_CREATE, graph=balancer, pending=pending))
 
-    def _vet_graph(self, lb: Fields) -> None:
+    def _vet_graph(self, lb: Fields, around: Context) -> None:
         for listener in children(lb, "listeners"):
-            refusals.listener(listener)
+            refusals.listener(listener, around)
             for policy in listener.get("l7policies") or ():
                 self.l7policy_create(policy)
         for pool in children(lb, "pools"):
-            _vet_pool(pool)
+            _vet_pool(pool, around)
             for member in children(pool, "members"):
-                refusals.other_family(member, graph.vips(lb))
+                refusals.other_family(member, around.vips)
 
     @translated()
     def loadbalancer_update(self, old_loadbalancer: Any, new_loadbalancer: Any) -> None:
         lb = fields(old_loadbalancer, new_loadbalancer)
         id = lb["loadbalancer_id"]
-        ignored.vip(id, fields(new_loadbalancer), engine.current(), _logger(id))
+        ignored.vip(id, fields(new_loadbalancer), engine.current(), _context(id), _logger(id))
         _submit(id, changes.SetEnabled(id=id, enabled=graph.enabled(lb)))
 
     @translated()
@@ -112,21 +114,21 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
 
     @translated()
     def loadbalancer_failover(self, loadbalancer_id: str) -> None:
-        refusals.failover(engine.current().features)
         id = loadbalancer_id
+        refusals.failover(_context(id).features)
         dispatch.submit(engine.current(), id, changes.Failover(id=id), _logger(id), modes.FAILOVER)
 
     @translated()
     def listener_create(self, listener: Any) -> None:
         given = fields(listener)
-        refusals.listener(given)
+        refusals.listener(given, _context(given["loadbalancer_id"]))
         change = changes.PutListener(call=Call.LISTENER_CREATE, listener=graph.listener(given))
         _submit(given["loadbalancer_id"], change)
 
     @translated()
     def listener_update(self, old_listener: Any, new_listener: Any) -> None:
-        refusals.listener(fields(new_listener))
         given = fields(old_listener, new_listener)
+        refusals.listener(fields(new_listener), _context(given["loadbalancer_id"]))
         _submit(given["loadbalancer_id"], changes.PutListener(listener=graph.listener(given)))
 
     @translated()
@@ -138,22 +140,23 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     @translated()
     def pool_create(self, pool: Any) -> None:
         given = fields(pool)
-        _vet_pool(given)
         around = PoolContext(engine.current(), given["pool_id"], given["loadbalancer_id"])
+        _vet_pool(given, around)
         members = around.admit(children(given, "members"), refusals.CREATION)
+        features = around.features if given.get("healthmonitor") else engine.current().features
         change = changes.PutPool(
             call=Call.POOL_CREATE_ON_LISTENER if given.get("listener_id") else Call.POOL_CREATE,
-            pool=replace(graph.pool(given, "", engine.current().features), members=members),
+            pool=replace(graph.pool(given, "", features), members=members),
             pool_id=given["pool_id"],
             listener_id=given.get("listener_id"),
         )
-        _submit(around.balancer_id, change, children(given, "members"))
+        _submit_members(around, change, children(given, "members"))
 
     @translated()
     def pool_update(self, old_pool: Any, new_pool: Any) -> None:
         asked = fields(new_pool)
-        refusals.pool(asked, engine.current().features)
         given = fields(old_pool, asked, {"members": None, "healthmonitor": None})
+        refusals.pool(asked, _context(given["loadbalancer_id"]))
         pool = replace(
             graph.pool(given, "", engine.current().features),
             algorithm=graph.algorithm(asked),
@@ -168,7 +171,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         id = given["pool_id"]
         around = PoolContext(engine.current(), id, given["loadbalancer_id"])
         for member in children(given, "members"):
-            around.implied_subnet(member, refusals.DELETION)
+            around.release(member)
         change = changes.Remove(
             call=Call.POOL_DELETE,
             ref=Ref(Kind.POOL, id),
@@ -180,27 +183,27 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     @translated()
     def member_create(self, member: Any) -> None:
         given = fields(member)
-        refusals.monitor_options(given)
         around = PoolContext(engine.current(), given["pool_id"])
+        refusals.monitor_options(given, around)
         (admitted,) = around.admit([given], refusals.CREATION).values()
         change = changes.PutMember(
             call=Call.MEMBER_CREATE, pool_id=given["pool_id"], member=admitted
         )
-        _submit(around.balancer_id, change, [given])
+        _submit_members(around, change, [given])
 
     @translated()
     def member_update(self, old_member: Any, new_member: Any) -> None:
-        refusals.monitor_options(fields(new_member))
         given = fields(old_member, new_member)
         around = PoolContext(engine.current(), given["pool_id"])
+        refusals.monitor_options(fields(new_member), around)
         change = changes.PutMember(pool_id=given["pool_id"], member=around.revised(given))
-        _submit(around.balancer_id, change, [fields(new_member)])
+        _submit_members(around, change, [fields(new_member)])
 
     @translated()
     def member_delete(self, member: Any) -> None:
         given = fields(member)
         around = PoolContext(engine.current(), given["pool_id"])
-        around.implied_subnet(given, refusals.DELETION)
+        around.release(given)
         change = changes.Remove(
             call=Call.MEMBER_DELETE,
             ref=Ref(Kind.MEMBER, given["member_id"]),
@@ -211,14 +214,14 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     @translated()
     def member_batch_update(self, pool_id: str, members: list[Any]) -> None:
         listed = [fields(member) for member in members]
-        for given in listed:
-            refusals.monitor_options(given, refusals.BATCH_MONITOR)
         around = PoolContext(engine.current(), pool_id)
+        for given in listed:
+            refusals.monitor_options(given, around, refusals.BATCH_MONITOR)
         admitted = around.admit(listed, refusals.BATCH_UPDATE)
         known = transaction.member_ids(pool_id)
         dropped = None if known is None else known.difference(admitted)
         change = changes.SetMembers(pool_id=pool_id, members=admitted, dropped=dropped)
-        _submit(around.balancer_id, change, listed)
+        _submit_members(around, change, listed)
 
     @translated()
     def health_monitor_create(self, healthmonitor: Any) -> None:
@@ -244,18 +247,31 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         )
         _submit(PoolContext(engine.current(), given["pool_id"]).balancer_id, change)
 
+    def get_supported_flavor_metadata(self) -> dict[str, str]:
+        return dict(HELP)
+
+    def validate_flavor(self, flavor_metadata: dict[str, Any]) -> None:
+        refusals.flavor(flavor_metadata)
+
+    def get_supported_availability_zone_metadata(self) -> dict[str, str]:
+        return {}
+
     @translated()
     def do_sync(self, **lb_filters: Any) -> None:
         """Make OVN match Octavia for the load balancers that match these list filters."""
         sync.run_logged(cfg.CONF, sync.Scope(filters=lb_filters))
 
 
-def _vet_pool(pool: Fields) -> None:
-    refusals.pool(pool, engine.current().features)
+def _context(id: str) -> Context:
+    return Context(engine.current(), id)
+
+
+def _vet_pool(pool: Fields, around: Context) -> None:
+    refusals.pool(pool, around)
     if pool.get("healthmonitor"):
         _vet_monitor(fields(pool["healthmonitor"]))
     for member in children(pool, "members"):
-        refusals.monitor_options(member)
+        refusals.monitor_options(member, around)
 
 
 def _vet_monitor(monitor: Fields) -> None:
@@ -268,14 +284,21 @@ def _vet_schema() -> None:
 
 
 def _put_monitor(given: Fields, call: Call) -> None:
-    change = changes.PutMonitor(call=call, pool_id=given["pool_id"], monitor=graph.monitor(given))
-    _submit(PoolContext(engine.current(), given["pool_id"]).balancer_id, change)
+    around = PoolContext(engine.current(), given["pool_id"])
+    monitor = graph.monitor(given, around.features)
+    _submit(
+        around.balancer_id, changes.PutMonitor(call=call, pool_id=given["pool_id"], monitor=monitor)
+    )
 
 
-def _submit(id: str, change: Change, members: Iterable[Fields] = ()) -> None:
-    current, logger = engine.current(), _logger(id)
-    ignored.members(id, members, current.features, logger)
-    dispatch.submit(current, id, change, logger)
+def _submit_members(around: Context, change: Change, members: Iterable[Fields]) -> None:
+    id = around.balancer_id
+    ignored.members(id, members, around, _logger(id))
+    _submit(id, change)
+
+
+def _submit(id: str, change: Change) -> None:
+    dispatch.submit(engine.current(), id, change, _logger(id))
 
 
 def _logger(id: str) -> Logger:

@@ -1,14 +1,16 @@
-"""What OVN cannot do. Clients match on these texts, so they are ovn-octavia-provider's exactly."""
+"""What OVN cannot do. Clients match on ovn-octavia-provider's texts, so those are kept exactly."""
 
-from collections.abc import Iterable
-from typing import NoReturn
+import ipaddress
+import typing
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NoReturn
 
 from octavia_lib.api.drivers import exceptions
 
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.graph import Fields
-from ovn_lb_provider.model.balancer import Algorithm, Protocol, Vip, family
-from ovn_lb_provider.options import Features
+from ovn_lb_provider.model.balancer import Algorithm, Member, Protocol, Vip, family
+from ovn_lb_provider.model.features import HELP, Features
 
 _MONITOR_TYPES = ("UDP-CONNECT", "TCP")
 
@@ -20,6 +22,16 @@ BATCH_UPDATE = "batch update"
 DELETION = "deletion if it is"
 
 
+class Subject(typing.Protocol):
+    """The load balancer of a call. Finding it can fail, so an ordinary call does not ask."""
+
+    @property
+    def features(self) -> Features: ...
+
+    @property
+    def vips(self) -> tuple[Vip, ...]: ...
+
+
 def refuse(text: str) -> NoReturn:
     raise exceptions.UnsupportedOptionError(user_fault_string=text, operator_fault_string=text)
 
@@ -29,16 +41,36 @@ def failover(features: Features) -> None:
         refuse("OVN provider does not support loadbalancer failover")
 
 
-def listener(given: Fields) -> None:
-    _protocol(given)
-    if given.get("allowed_cidrs"):
-        refuse("OVN provider does not support allowed_cidrs option")
+def flavor(given: Mapping[str, Any]) -> None:
+    if not isinstance(given, Mapping):
+        refuse("OVN provider takes a JSON object as flavor data")
+    for name, on in given.items():
+        if name not in HELP:
+            refuse(f"OVN provider has no flavor key {name!r}. Its keys: {', '.join(HELP)}")
+        if not isinstance(on, bool):
+            refuse(f"OVN provider takes true or false, without quotes, for flavor key {name!r}")
 
 
-def pool(given: Fields, features: Features) -> None:
-    _protocol(given)
-    accepted = [*Algorithm, *([graph.ROUND_ROBIN] if features.accept_round_robin else [])]
-    if (algorithm := given.get("lb_algorithm")) and algorithm not in accepted:
+def listener(given: Fields, subject: Subject) -> None:
+    _protocol(given, subject)
+    if not (cidrs := given.get("allowed_cidrs")):
+        return
+    text = "OVN provider does not support allowed_cidrs option"
+    if not subject.features.accept_open_cidrs:
+        refuse(text)
+    networks = [ipaddress.ip_network(each, strict=False) for each in cidrs]
+    for version in sorted({family(vip.address) for vip in subject.vips}):
+        own: list[Any] = [each for each in networks if each.version == version]
+        if [each.prefixlen for each in ipaddress.collapse_addresses(own)] != [0]:
+            everyone = "0.0.0.0/0" if version == 4 else "::/0"
+            refuse(f"{text} without {everyone}. Filter clients in the members' security groups.")
+
+
+def pool(given: Fields, subject: Subject) -> None:
+    _protocol(given, subject)
+    algorithm = given.get("lb_algorithm")
+    tolerated = algorithm == graph.ROUND_ROBIN and subject.features.accept_round_robin
+    if algorithm and algorithm not in list(Algorithm) and not tolerated:
         refuse(f"OVN provider does not support {algorithm} algorithm")
     persistence = given.get("session_persistence")
     if persistence and (kind := graph.fields(persistence).get("type")) != "SOURCE_IP":
@@ -48,14 +80,32 @@ def pool(given: Fields, features: Features) -> None:
         )
 
 
-def _protocol(given: Fields) -> None:
-    if (protocol := given.get("protocol")) and protocol.lower() not in list(Protocol):
+def _protocol(given: Fields, subject: Subject) -> None:
+    protocol = given.get("protocol")
+    tolerated = protocol == graph.HTTPS and subject.features.accept_https
+    if protocol and protocol.lower() not in list(Protocol) and not tolerated:
         refuse(f"OVN provider does not support {protocol} protocol")
 
 
-def monitor_options(member: Fields, text: str = MEMBER_MONITOR) -> None:
-    if member.get("monitor_address") or member.get("monitor_port"):
+def monitor_options(member: Fields, subject: Subject, text: str = MEMBER_MONITOR) -> None:
+    if graph.has_monitor_options(member) and not subject.features.accept_monitor_port:
         refuse(text)
+
+
+def monitor_address(member: Member) -> NoReturn:
+    refuse(
+        f"OVN provider cannot probe {member.monitor_address}: a monitor_address must be on the "
+        f"same port as the member's address, {member.address}, and of the same IP version."
+    )
+
+
+def one_subnet(address: str, ids: Sequence[str]) -> str:
+    where = "of this project on the VIP's routers"
+    if len(ids) > 1:
+        refuse(f"Several subnets {where} hold {address}: {', '.join(ids)}. Give a subnet_id.")
+    if not ids:
+        refuse(f"No subnet {where} holds {address}. Give a subnet_id.")
+    return ids[0]
 
 
 def other_family(member: Fields, vips: Iterable[Vip]) -> None:

@@ -7,11 +7,10 @@ import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 
-from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.neutron import Neutron
-from ovn_lb_provider.clients.sockets import Sockets
 from ovn_lb_provider.compat import cached_property
 from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.engine import graphs
 from ovn_lb_provider.engine.modes import Mode, Recheck
 from ovn_lb_provider.engine.process import Engine
 from ovn_lb_provider.errors import Outage, ProviderError
@@ -20,13 +19,13 @@ from ovn_lb_provider.layout.decode import Decoded
 from ovn_lb_provider.layout.facts import Facts
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.layout.rows import Rows
-from ovn_lb_provider.layout.surroundings import Place, Surroundings, Topology
+from ovn_lb_provider.layout.surroundings import Surroundings, Topology
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import health
 from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Ref
 from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.model.features import Features
 from ovn_lb_provider.model.status import Report
-from ovn_lb_provider.options import Features
 from ovn_lb_provider.ovsdb import topology
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.ports import probe
@@ -44,8 +43,7 @@ class Gatherer:
 
     def graph(self) -> Balancer | None:
         if not self._graphs:
-            engine = self._engine
-            self._graphs = [fetch_graph(engine.sockets, engine.neutron, engine.features, self._id)]
+            self._graphs = [graphs.fetch(self._engine, self._id)]
         return self._graphs[0]
 
     def facts(self, stored: Decoded, change: Change) -> Facts:
@@ -58,13 +56,15 @@ class Gatherer:
         members = [member for view in views for member in view.members()]
         # Deleting asks Neutron nothing: the rows go even while it is down.
         ask = mode.ask_neutron is not Recheck.NOBODY and after is not None
+        features = engine.features.under(before.flavor)
         around = Surroundings(
             topology=self._topology(stored.rows, views[-1], members, ask=ask),
             floating_ips=engine.nb.floating_ips(views[-1].vips),
             member_nats=engine.nb.member_nats(members),
             hashes_ipv6=engine.nb.hashes_ipv6,
             replies_by_gateway=engine.nb.replies_by_gateway,
-            row_options=_row_options(engine.features) if mode.apply_options else None,
+            row_options=_row_options(features) if mode.apply_options else None,
+            separate_pools=features.separate_pools,
         )
         found, stranded = _probed(engine.sb if mode.read_probes else None, after)
         project_id = engine.neutron.project(views[-1])
@@ -164,22 +164,6 @@ class Gatherer:
         sourceless = probes.probing(after, facts).sourceless
         found = probe.find(neutron, facts.project_id, sourceless, self._deadline)
         return replace(facts, probe_ports=found)
-
-
-def fetch_graph(sockets: Sockets, neutron: Neutron, features: Features, id: str) -> Balancer | None:
-    fields = sockets.balancer(id)
-    return adopt(neutron, features, fields) if fields else None
-
-
-def adopt(neutron: Neutron, features: Features, fields: graph.Fields) -> Balancer:
-    """Octavia's graph also says whose it is and where its VIPs are, which saves asking Neutron."""
-    balancer = graph.balancer(fields, features)
-    switch = keys.NEUTRON_PREFIX + fields["vip_network_id"]
-    additional = graph.children(fields, "additional_vips")
-    ids = [fields["vip_subnet_id"], *(each["subnet_id"] for each in additional)]
-    places = {vip: Place(id, switch) for vip, id in zip(balancer.vips, ids, strict=True)}
-    neutron.remember(balancer.id, fields["project_id"], places)
-    return balancer
 
 
 def subnet_ids(members: Iterable[Member]) -> set[str]:

@@ -60,6 +60,6 @@ class Engine:
 
 
 def _southbound(conf: cfg.ConfigOpts) -> Southbound:
-    detecting = options.value(conf, "detect_dead_hosts")
+    detecting = options.is_on(conf, "detect_dead_hosts")
     timeout = options.value(conf, "dead_host_timeout") if detecting else None
     return Southbound(options.database(conf, "sb"), host_timeout=timeout)

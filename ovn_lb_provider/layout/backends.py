@@ -28,7 +28,7 @@ def listed(rows: Iterable[Row], listeners: Iterable[Listener], *, parked: bool =
         each
         for row in rows
         for key, text in row.vips.items()
-        if key.endswith(ports) and keys.is_parking(key) == parked
+        if key.endswith(ports) and keys.is_parking(key) == parked and not keys.is_probing(key)
         for each in keys.split(text)
     }
 

@@ -2,7 +2,7 @@
 
 A check covers exactly one key of ``vips``, so a monitor has one for each address and each listener
 of its pool. A check with an empty ``vip`` probes nothing; it keeps the settings of a monitor that
-is disabled or has no listener.
+is disabled, has no listener, or probes from an annex.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -33,7 +33,8 @@ def read(part: Balancer, row: Row, damage: list[str]) -> dict[str, Monitor]:
             continue
         # The mark lapses when somebody else has given the check a listener again.
         disabled = all(keys.CHECK_DISABLED in c.external_ids and not c.vip for c in group)
-        monitors[pool_id] = Monitor(id, *settings, enabled=not disabled)
+        tcp = all(keys.CHECK_TCP in check.external_ids for check in group)
+        monitors[pool_id] = Monitor(id, *settings, enabled=not disabled, tcp=tcp)
     return monitors
 
 
@@ -65,7 +66,8 @@ def render(
     found = [check for check in old.checks if keys.CHECK_MONITOR not in check.external_ids]
     for pool in part.pools.values():
         if pool.monitor:
-            ports = sorted({each.port for each in part.listeners_of(pool.id) if pool.monitored})
+            here = pool.monitored and not pool.probed_apart
+            ports = sorted({each.port for each in part.listeners_of(pool.id) if here})
             wanted = [(a, keys.endpoint(a, port)) for a in addresses for port in ports]
             wanted += [(keys.address_of(key), key) for key, id in parked.items() if id == pool.id]
             wanted = wanted or [(address, "") for address in addresses]
@@ -103,8 +105,8 @@ def _matched(wanted: list[tuple[str, str]], existing: list[Check]) -> list[Check
 
 
 def _filled(check: Check, pool_id: str, monitor: Monitor, address: str, vip: str) -> Check:
-    ids = {key: value for key, value in check.external_ids.items() if key != keys.CHECK_DISABLED}
+    marks = {keys.CHECK_DISABLED: not monitor.enabled, keys.CHECK_TCP: monitor.tcp}
+    ids = {key: value for key, value in check.external_ids.items() if key not in marks}
     ids |= {keys.CHECK_MONITOR: monitor.id, keys.CHECK_POOL: pool_id, keys.CHECK_ADDRESS: address}
-    if not monitor.enabled:
-        ids[keys.CHECK_DISABLED] = "True"
+    ids |= {key: "True" for key, holds in marks.items() if holds}
     return replace(check, vip=vip, options={**check.options, **options(monitor)}, external_ids=ids)

@@ -37,8 +37,9 @@ def decode(id: str, rows: Rows) -> Decoded:
     if not heads:
         return Decoded(id, rows, None, tuple(damage))
     if any(head != heads[0] for head in heads):
-        damage.append("the rows disagree about the VIPs or the admin state")
-    if len({row.protocol for row in main}) < len(main):
+        damage.append("the rows disagree about the VIPs, the admin state or the flavor")
+    firsts = [row.protocol for row in main if keys.SPLIT not in row.external_ids]
+    if len(set(firsts)) < len(firsts):
         damage.append("two rows have the same protocol")
 
     listeners: dict[str, Listener] = {}
@@ -55,6 +56,8 @@ def decode(id: str, rows: Rows) -> Decoded:
         listeners |= part.listeners
         pools |= part.pools
         doubts.update(_doubts(part, row, [each for each in rows if each.protocol == row.protocol]))
+    if len({(each.protocol, each.port) for each in listeners.values()}) < len(listeners):
+        damage.append("two listeners have the same port")
     balancer = replace(heads[0], listeners=listeners, pools=pools)
     return Decoded(id, rows, balancer, tuple(dict.fromkeys(damage)), frozenset(doubts))
 
@@ -66,7 +69,8 @@ def _head(id: str, row: Row, damage: list[str]) -> Balancer | None:
     if len(addresses) != len(ports) or not all(ports) or not all(map(keys.is_address, addresses)):
         damage.append("a row's VIPs are unreadable")
         return None
-    return Balancer(id, tuple(map(Vip, addresses, ports)), ids.get(keys.ENABLED) != "False")
+    vips, flavor = map(Vip, addresses, ports), keys.flavor(keys.json_object(ids.get(keys.FLAVOR)))
+    return Balancer(id, tuple(vips), ids.get(keys.ENABLED) != "False", flavor=flavor)
 
 
 def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Balancer:
@@ -89,9 +93,6 @@ def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Ba
             damage.append(f"listener {id} names a pool that is not there")
         listeners[id] = Listener(id, protocol, port, pool_id if pool_id in pools else None, enabled)
 
-    if len({listener.port for listener in listeners.values()}) < len(listeners):
-        damage.append("two listeners have the same port")
-
     part = replace(head, listeners=listeners, pools=pools)
     monitors = checks.read(part, row, damage)
     return part.with_pools(*(replace(pools[id], monitor=each) for id, each in monitors.items()))
@@ -104,6 +105,10 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
     weights = {id: weight for id, weight in stored.items() if type(weight) is int and weight >= 0}
     backups = set(keys.json_list(row.external_ids.get(keys.BACKUPS)))
     silent = set(keys.json_list(row.external_ids.get(keys.SILENT)))
+    stored = keys.json_object(row.external_ids.get(keys.MONITOR_ADDRESSES))
+    addresses = {id: x for id, x in stored.items() if type(x) is str and keys.is_address(x)}
+    stored = keys.json_object(row.external_ids.get(keys.MONITOR_PORTS))
+    ports = {id: port for id, port in stored.items() if type(port) is int and 0 < port < 2**16}
     for id, enabled, value in keys.children(row.external_ids, keys.POOL):
         members = {}
         for member in map(keys.parse_member, keys.split(value)):
@@ -116,6 +121,8 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
                 enabled=status != Operating.OFFLINE,
                 weight=weights.get(member.id),
                 backup=member.id in backups,
+                monitor_address=addresses.get(member.id),
+                monitor_port=ports.get(member.id),
                 health=_HEALTH.get(status, Operating.NO_MONITOR),
                 probe=probes.get(member.ip),
                 # The mark lapses when somebody else has given the member another status.

@@ -18,6 +18,7 @@ _WORDS = {
     "failures": "max_retries_down",
     "health": "operating_status",
     "weight": "relative weight",
+    "tcp": "tcp_monitors_everywhere",
 }
 # Children are compared one by one, and the rest is compared on the rows.
 _CHILDREN = {"listeners", "pools", "members", "monitor"}
@@ -42,10 +43,14 @@ def describe(stored: Decoded, wanted: Rows, after: Balancer | None) -> list[str]
     old = {row.uuid: row for row in rows if not row.annex}
     for row in wanted:
         if row.uuid in old:
-            found += _surroundings(old[row.uuid], row, after)
-            found += () if explained else _forwarding(old[row.uuid], row)
-    if not found and [row for row in rows if row.annex] != [row for row in wanted if row.annex]:
-        found.append(_PARKED)
+            found += _surroundings(old[row.uuid], row)
+        found += (each for was in old.values() for each in _spreading(was, row))
+        if row.uuid in old and not explained:
+            found += _forwarding(old[row.uuid], row)
+    had, has = ([row for row in each if row.annex] for each in (rows, wanted))
+    if not found and had != has:
+        probing = any(keys.is_probing(key) for row in had + has for key in row.vips)
+        found.append(f"{_PARKED}, or the targets of its probes" if probing else _PARKED)
     return list(dict.fromkeys(found)) or ["the rows' bookkeeping is out of date"]
 
 
@@ -56,7 +61,7 @@ def _objects(stored: Balancer, wanted: Balancer) -> Iterator[str]:
     if set(stored.vips) != set(wanted.vips):
         yield f"the VIPs are {_addresses(stored)} in OVN, not {_addresses(wanted)}"
     for ref in (ref for ref in want if ref in have):
-        for name in (each.name for each in fields(want[ref]) if each.name not in _SKIPPED):
+        for name in (x.name for x in fields(want[ref]) if x.compare and x.name not in _SKIPPED):
             if (old := getattr(have[ref], name)) != (new := getattr(want[ref], name)):
                 yield f"{ref} has {_WORDS.get(name, name)} {old} in OVN, not {new}"
         if ref.kind is Kind.MEMBER and have[ref].probe != want[ref].probe:
@@ -84,7 +89,7 @@ def _by_ref(balancer: Balancer) -> dict[Ref, Any]:
     return found
 
 
-def _surroundings(old: Row, new: Row, after: Balancer) -> Iterator[str]:
+def _surroundings(old: Row, new: Row) -> Iterator[str]:
     had, has = set(keys.floating_ips(old.external_ids)), set(keys.floating_ips(new.external_ids))
     yield from (f"floating IP {ip} is missing from OVN" for ip in sorted(has - had))
     yield from (f"floating IP {ip} is no longer on a VIP" for ip in sorted(had - has))
@@ -95,14 +100,19 @@ def _surroundings(old: Row, new: Row, after: Balancer) -> Iterator[str]:
         for name in sorted(was ^ now):
             verb = "is not" if name in now else "should not be"
             yield f"it {verb} attached to {noun} {name.removeprefix(keys.NEUTRON_PREFIX)}"
-    pools = ", ".join(after.part(new.protocol).pools)
+    for name, option in _OPTIONS.items():
+        if old.options.get(name) != new.options.get(name):
+            yield f"{option} {'is not' if name in new.options else 'should not be'} in effect"
+
+
+def _spreading(old: Row, new: Row) -> Iterator[str]:
+    had, has = (keys.child_ids(row.external_ids, keys.POOL) for row in (old, new))
+    if not (pools := ", ".join(id for id in has if id in had)):
+        return
     if old.selection_fields != new.selection_fields:
         yield f"the lb_algorithm of pool {pools} is not in effect"
     if old.options.get(spread.AFFINITY) != new.options.get(spread.AFFINITY):
         yield f"the session_persistence of pool {pools} is not in effect"
-    for name, option in _OPTIONS.items():
-        if old.options.get(name) != new.options.get(name):
-            yield f"{option} {'is not' if name in new.options else 'should not be'} in effect"
 
 
 def _forwarding(old: Row, new: Row) -> Iterator[str]:

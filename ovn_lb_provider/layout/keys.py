@@ -29,16 +29,22 @@ WEIGHTS = "ovn-lb-provider:weights"
 BACKUPS = "ovn-lb-provider:backups"
 SILENT = "ovn-lb-provider:silent"
 OWN_OPTIONS = "ovn-lb-provider:options"
+FLAVOR = "ovn-lb-provider:flavor"
+SPLIT = "ovn-lb-provider:split"
+MONITOR_ADDRESSES = "ovn-lb-provider:monitor_addresses"
+MONITOR_PORTS = "ovn-lb-provider:monitor_ports"
 
 CHECK_MONITOR = "octavia:healthmonitor"
 CHECK_POOL = "octavia:pool_id"
 CHECK_ADDRESS = "octavia:vip"
 CHECK_DISABLED = "ovn-lb-provider:disabled"
+CHECK_TCP = "ovn-lb-provider:tcp"
 
 NEUTRON_PREFIX = "neutron-"
 ANNEX_PREFIX = "ovn-lb-parked-"
-# By IP version. Neither address can be routed to (RFC 1122 and RFC 6666).
+# By IP version. None of these can be routed to (RFC 1122 and RFC 6666).
 PARKING = {4: "0.0.0.1", 6: "100::1"}
+PROBING = {4: "0.0.0.2", 6: "100::2"}
 
 _DISABLED = ":D"
 _MEMBER = re.compile(r"member_(?P<id>[^_]+)_(?P<address>[^_]+):(?P<port>\d+)(_(?P<subnet>[^_]*))?")
@@ -63,6 +69,10 @@ def json_object(value: str | None) -> dict[str, Any]:
 
 def json_list(value: str | None) -> list[str]:
     return list(map(str, found)) if isinstance(found := _json(value), list) else []
+
+
+def flavor(given: Mapping[str, Any]) -> dict[str, bool]:
+    return {name: on for name, on in given.items() if isinstance(on, bool)}
 
 
 def _json(value: str | None) -> Any:
@@ -94,6 +104,14 @@ def address_of(key: str) -> str:
 
 def is_parking(key: str) -> bool:
     return address_of(key) in PARKING.values()
+
+
+def is_probing(key: str) -> bool:
+    return address_of(key) in PROBING.values()
+
+
+def child_ids(external_ids: Mapping[str, str], prefix: str) -> list[str]:
+    return [id for id, _, _ in children(external_ids, prefix)]
 
 
 def children(external_ids: Mapping[str, str], prefix: str) -> Iterator[tuple[str, bool, str]]:

@@ -2,17 +2,13 @@
 
 A parked backend is listed under a key that no client uses. It gets no new connections, but OVN goes
 on probing it, and routers go on translating the replies of its open connections.
-
-On a row with an affinity, OVN 23.03 sends a client back to its backend under whichever key that is
-listed. Such a row therefore keeps its parked backends in a second row, its annex.
+A row with an affinity keeps its parked backends in an annex.
 """
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from typing import NamedTuple
 
-from ovn_lb_provider.layout import checks, keys, spread
-from ovn_lb_provider.layout.rows import Check, Row, Rows
+from ovn_lb_provider.layout import keys, spread
 from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Pool, family
 
 
@@ -43,14 +39,11 @@ class Lot(NamedTuple):
     key: str
     pool: Pool
     members: list[Member]
+    probed: bool
 
     @property
     def backends(self) -> str:
         return ",".join(keys.endpoint(member.address, member.port) for member in self.members)
-
-    @property
-    def probed(self) -> bool:
-        return any(member.probe for member in self.members)
 
 
 def lots(part: Balancer, *, sticky: bool) -> Iterator[Lot]:
@@ -59,28 +52,6 @@ def lots(part: Balancer, *, sticky: bool) -> Iterator[Lot]:
         if pool and listener.enabled and part.serves(pool):
             for version in sorted({family(vip.address) for vip in part.vips}):
                 if parked := placed(pool, version, sticky=sticky).parked:
-                    yield Lot(keys.endpoint(keys.PARKING[version], listener.port), pool, parked)
-
-
-def annex(row: Row, part: Balancer, stored: Rows) -> Row | None:
-    """It has none of the keys by which Neutron and other providers know a load balancer."""
-    if not (is_sticky(row.options) and (found := list(lots(part, sticky=True)))):
-        return None
-    old = next((x for x in stored if x.annex and x.protocol == row.protocol), Row(annex=True))
-    members = [member for lot in found for member in lot.members]
-    known = {check.vip: check for check in old.checks}
-    return replace(
-        old,
-        protocol=row.protocol,
-        vips={lot.key: lot.backends for lot in found},
-        ip_port_mappings=dict(keys.mapping_entry(m.ip, m.probe) for m in members if m.probe),
-        checks=checks.ordered(
-            replace(known.get(lot.key, Check()), vip=lot.key, options=checks.options(monitor))
-            for lot in found
-            if lot.probed and (monitor := lot.pool.monitor)
-        ),
-        # Probes need no attachment, and the dead have no connections to keep.
-        routers=row.routers
-        if any(member.health is not Operating.ERROR for member in members)
-        else frozenset(),
-    )
+                    key = keys.endpoint(keys.PARKING[version], listener.port)
+                    probed = any(member.probe for member in parked) and not pool.probed_apart
+                    yield Lot(key, pool, parked, probed)

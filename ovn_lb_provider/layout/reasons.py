@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from ovn_lb_provider.layout import backends, keys
+from ovn_lb_provider.layout import backends, keys, parts
 from ovn_lb_provider.layout.ports import Group, Port
 from ovn_lb_provider.layout.reach import Fate, Reach
 from ovn_lb_provider.layout.rows import Rows
@@ -31,7 +31,7 @@ class Evidence:
 
     def target(self, pool: Pool, member: Member) -> Target | None:
         port = self.port(member)
-        return Target(port.id, member.ip, member.port, pool.protocol) if port else None
+        return Target(port.id, *member.target, pool.probe_protocol) if port else None
 
 
 def no_traffic(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> list[str]:
@@ -91,8 +91,9 @@ def _in_ovn(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> 
             yield "it is still parked"
     if not (rows and (topology := evidence.topology)):
         return
-    routers, attached = topology.routers_on(member.subnet_id), rows[0].routers
-    barred = Reach(topology).barred(list(graph.part(pool.protocol).members()))
+    row = next((x for x in rows if pool.id in keys.child_ids(x.external_ids, keys.POOL)), rows[0])
+    routers, attached = topology.routers_on(member.subnet_id), row.routers
+    barred = Reach(topology).barred(list(parts.held(graph, row).members()))
     for router in sorted(routers - attached - barred):
         yield f"the load balancer is not attached to its router {_id(router)}"
     for router in sorted(routers & attached):

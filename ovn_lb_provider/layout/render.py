@@ -6,13 +6,22 @@ neither does rendering a healthy row of ovn-octavia-provider.
 """
 
 import json
-from collections.abc import Iterator, Mapping, Set
+from collections.abc import Mapping, Set
 from dataclasses import replace
 
-from ovn_lb_provider.layout import attachments, backends, checks, keys, parking, spread
+from ovn_lb_provider.layout import (
+    annexes,
+    attachments,
+    backends,
+    checks,
+    keys,
+    parking,
+    parts,
+    spread,
+)
 from ovn_lb_provider.layout.rows import Row, Rows
 from ovn_lb_provider.layout.surroundings import Surroundings
-from ovn_lb_provider.model.balancer import Balancer, Operating, Protocol, family
+from ovn_lb_provider.model.balancer import Balancer, Operating, family
 
 
 def render(
@@ -25,32 +34,17 @@ def render(
     """``before`` is what ``rows`` decode to. Rows that stay keep their order; new ones follow."""
     if after is None:
         return ()
-    rendered, annexes = [], []
-    for protocol, old in _assigned(tuple(row for row in rows if not row.annex), after.protocols):
-        part = after.part(protocol)
-        row = _row(replace(old, protocol=protocol), part, around)
+    rendered = []
+    main = tuple(row for row in rows if not row.annex)
+    for old, protocol, part, further in parts.parts(main, after, separate=around.separate_pools):
+        ids = {key: value for key, value in old.external_ids.items() if key != keys.SPLIT}
+        ids |= {keys.SPLIT: "True"} if further else {}
+        row = _row(replace(old, protocol=protocol, external_ids=ids), part, around)
         if around.topology:
-            was = before.part(old.protocol) if before and old.uuid else None
+            was = parts.held(before, old) if before and old.external_ids else None
             row = attachments.attach(row, was, part, around.topology, unplugged)
-        rendered.append(row)
-        if annex := parking.annex(row, part, rows):
-            annexes.append(annex)
-    return (*rendered, *sorted(annexes, key=lambda row: (row.uuid is None, row.uuid)))
-
-
-def _assigned(rows: Rows, protocols: list[Protocol]) -> Iterator[tuple[Protocol | None, Row]]:
-    """One row for each protocol, or a single one without."""
-    if not protocols:
-        yield None, rows[0] if rows else Row()
-        return
-    unseen = list(protocols)
-    for row in rows:
-        rowless = (each for each in unseen if all(other.protocol != each for other in rows))
-        protocol = row.protocol or next(rowless, None)
-        if protocol and protocol in unseen:
-            unseen.remove(protocol)
-            yield protocol, row
-    yield from ((protocol, Row()) for protocol in unseen)
+        rendered.append((row, part))
+    return (*(row for row, _ in rendered), *annexes.render(after, rendered, rows))
 
 
 def _row(old: Row, part: Balancer, around: Surroundings) -> Row:
@@ -124,6 +118,11 @@ def _external_ids(
     put(keys.BACKUPS, json.dumps(backups) if backups else "")
     silent = sorted(member.id for member in part.members() if member.silent)
     put(keys.SILENT, json.dumps(silent) if silent else "")
+    addresses = {m.id: m.monitor_address for m in part.members() if m.monitor_address}
+    put(keys.MONITOR_ADDRESSES, json.dumps(addresses, sort_keys=True) if addresses else "")
+    ports = {m.id: m.monitor_port for m in part.members() if m.monitor_port}
+    put(keys.MONITOR_PORTS, json.dumps(ports, sort_keys=True) if ports else "")
+    put(keys.FLAVOR, json.dumps(part.flavor, sort_keys=True) if part.flavor else "")
     put(keys.OWN_OPTIONS, ",".join(sorted(own_options)))
     return ids
 

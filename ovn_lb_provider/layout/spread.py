@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 from ovn_lb_provider.layout import keys
 from ovn_lb_provider.layout.rows import Row
-from ovn_lb_provider.model.balancer import Algorithm, Balancer, Protocol, family
+from ovn_lb_provider.model.balancer import Algorithm, Balancer, Pool, Protocol, family
 
 AFFINITY = "affinity_timeout"
 REJECT = "reject"
@@ -19,6 +19,18 @@ _FIELDS = {
     Algorithm.SOURCE_IP_PORT: frozenset({"ip_src", "ip_dst", "tp_src", "tp_dst"}),
     Algorithm.SOURCE_IP: frozenset({"ip_src", "ip_dst"}),
 }
+
+Way = tuple[Algorithm, int]  # and the affinity
+
+
+def way(pool: Pool | None, row: Row) -> Way:
+    """How a row spreads connections, with what one of its pools asks for instead."""
+    by_source = row.selection_fields - IPV6_FIELDS == _FIELDS[Algorithm.SOURCE_IP]
+    algorithm = Algorithm.SOURCE_IP if by_source else Algorithm.SOURCE_IP_PORT
+    affinity = int(text) if (text := row.options.get(AFFINITY, "")).isdecimal() else 0
+    if not pool:
+        return algorithm, affinity
+    return pool.algorithm or algorithm, affinity if pool.affinity is None else pool.affinity
 
 
 def selection_fields(part: Balancer, old: Row, hashes_ipv6: bool) -> frozenset[str]:

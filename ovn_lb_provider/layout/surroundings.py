@@ -84,3 +84,4 @@ class Surroundings:
     replies_by_gateway: bool = False  # also those of a backend to its own clients
     # The options of a row that the operator has asked for. None: they stay as they are.
     row_options: frozenset[str] | None = None
+    separate_pools: bool = False

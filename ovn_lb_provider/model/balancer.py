@@ -85,14 +85,22 @@ class Member:
     enabled: bool = True
     weight: int | None = None  # None: weights are not in use, and it counts as 1
     backup: bool = False
+    monitor_address: str | None = None  # None: its own
+    monitor_port: int | None = None
+    subnet_implied: bool = field(default=False, compare=False)  # Octavia has none: it is a guess
     # Known to OVN only, so they outlive whatever Octavia says about the member.
     health: Operating = Operating.NO_MONITOR
     probe: Probe | None = None
-    silent: bool = False  # no server was behind its port, and no probe has had a result since
+    silent: bool = False  # parked until it answers a probe, since OVN would not leave it out
 
     @property
     def ip(self) -> str:
         return canonical(self.address)
+
+    @property
+    def target(self) -> tuple[str, int]:
+        """The address and the port that are probed."""
+        return canonical(self.monitor_address or self.address), self.monitor_port or self.port
 
     @property
     def eligible(self) -> bool:
@@ -106,9 +114,14 @@ class Member:
         return Operating.DRAINING if self.enabled else Operating.OFFLINE
 
     def succeeding(self, old: "Member | None") -> "Member":
-        if old is None or (old.ip, old.subnet_id) != (self.ip, self.subnet_id):
+        if old is None or (old.ip, old.subnet_id) != (self.ip, self.subnet_after(old)):
             return self
-        return replace(self, health=old.health, probe=old.probe, silent=old.silent)
+        return replace(
+            self, subnet_id=old.subnet_id, health=old.health, probe=old.probe, silent=old.silent
+        )
+
+    def subnet_after(self, old: "Member") -> str:
+        return (self.subnet_implied and old.subnet_id) or self.subnet_id
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +132,7 @@ class Monitor:
     successes: int
     failures: int
     enabled: bool = True
+    tcp: bool = False  # it probes with TCP, although its pool has another protocol
 
     def __post_init__(self) -> None:
         """Octavia admits any number. At 0 OVN probes without a pause, and larger ones overflow."""
@@ -133,13 +147,29 @@ class Pool:
     enabled: bool = True
     members: Mapping[str, Member] = field(default_factory=dict)
     monitor: Monitor | None = None
-    # OVN keeps these per protocol, not per pool. None means "not known: leave it as it is".
+    # OVN keeps these per row, not per pool. None means "not known: leave it as it is".
     algorithm: Algorithm | None = None
     affinity: int | None = None  # seconds, or 0 for no persistence
+
+    def __post_init__(self) -> None:
+        if self.monitor and self.monitor.tcp and self.protocol is Protocol.TCP:
+            object.__setattr__(self, "monitor", replace(self.monitor, tcp=False))
 
     @property
     def monitored(self) -> bool:
         return self.monitor is not None and self.monitor.enabled
+
+    @property
+    def probe_protocol(self) -> Protocol:
+        return Protocol.TCP if self.monitor and self.monitor.tcp else self.protocol
+
+    @property
+    def probed_apart(self) -> bool:
+        """Whether probes go elsewhere than traffic. OVN does not act on their verdicts; we do."""
+        if not self.monitored or self.probe_protocol is Protocol.SCTP:
+            return False
+        elsewhere = (m.monitor_address or m.monitor_port for m in self.members.values())
+        return self.probe_protocol is not self.protocol or any(elsewhere)
 
     @property
     def shares(self) -> dict[str, int]:
@@ -204,6 +234,9 @@ class Balancer:
     enabled: bool = True
     listeners: Mapping[str, Listener] = field(default_factory=dict)
     pools: Mapping[str, Pool] = field(default_factory=dict)
+    flavor: Mapping[str, bool] = field(default_factory=dict)
+    # Known to Octavia only: the features without which its objects would have been refused.
+    needs: frozenset[str] = field(default=frozenset(), compare=False)
 
     @property
     def ref(self) -> Ref:
@@ -246,7 +279,7 @@ class Balancer:
         return self.enabled and pool.enabled and any(each.enabled for each in listeners)
 
     def part(self, protocol: Protocol | None) -> "Balancer":
-        """What one Northbound row holds."""
+        """What the Northbound rows of one protocol hold."""
         return replace(
             self,
             listeners={id: x for id, x in self.listeners.items() if x.protocol == protocol},
@@ -296,7 +329,7 @@ class Balancer:
 
         def correct(member: Member) -> Member:
             true = truth.get(member.id, member)
-            return replace(member, enabled=true.enabled, subnet_id=true.subnet_id)
+            return replace(member, enabled=true.enabled, subnet_id=true.subnet_after(member))
 
         return self.with_pools(
             *(

@@ -164,7 +164,7 @@ class PutListener(Change):
 
 @dataclass(frozen=True, kw_only=True)
 class PutPool(Change):
-    """Pools of one protocol share an algorithm and an affinity. The last call to state one wins."""
+    """The pools of one row share an algorithm and an affinity. The last call to state one wins."""
 
     call: Call = Call.POOL_UPDATE
     pool: Pool

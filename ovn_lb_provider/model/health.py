@@ -13,6 +13,8 @@ judged by OVN's probes                  ONLINE or ERROR
 not judged, on a port without a server  ERROR, and it is silent
 not judged yet                          its last one, else ONLINE
 ======================================  =============================================
+
+In a pool that is probed apart, a failing member is silent too: nothing else keeps traffic from it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -58,24 +60,29 @@ class Findings:
 def assess(balancer: Balancer, findings: Findings) -> Balancer:
     def assessed(pool: Pool) -> Pool:
         probed = _is_probed(balancer, pool)
-        members = {id: _assess(pool, m, findings, probed=probed) for id, m in pool.members.items()}
+        apart = probed and pool.probed_apart
+        members = {
+            id: _assess(pool, member, findings, probed=probed, apart=apart)
+            for id, member in pool.members.items()
+        }
         return replace(pool, members=members | _last_resort(pool, members, findings))
 
     return balancer.with_pools(*map(assessed, balancer.pools.values()))
 
 
-def _assess(pool: Pool, member: Member, findings: Findings, *, probed: bool) -> Member:
+def _assess(pool: Pool, member: Member, findings: Findings, *, probed: bool, apart: bool) -> Member:
     probe, health, silent = None, Operating.NO_MONITOR, False
     if pool.monitored and member.eligible:
         probe = findings.probes.get(member.id, member.probe)
         if probe is None:
             health = Operating.ERROR if member.id in findings.probes else member.health
+            silent = apart and health is Operating.ERROR
         elif probe.port_id in findings.disabled_ports:
-            health, silent = Operating.ERROR, member.silent
+            health, silent = Operating.ERROR, member.silent or apart
         elif probed and _is_stranded(pool, member, probe, findings):
             health, silent = Operating.ERROR, True
         elif verdict := (findings.verdicts or {}).get(_target(pool, member, probe)):
-            health = verdict
+            health, silent = verdict, apart and verdict is Operating.ERROR
         else:
             # Nobody probes a port without a server, and OVN takes no result for a good one.
             unjudged = findings.verdicts is not None or probe != member.probe
@@ -135,10 +142,10 @@ def transitions(
         elif _is_stranded(pool, member, member.probe, findings):
             host = findings.stranded[member.probe.port_id]
             why = f"its host {host} is dead" if host else "its port has lost its host"
-        elif member.silent:
-            why = f"no server is behind its port {member.probe.port_id}"
         elif (findings.verdicts or {}).get(_target(pool, member, member.probe)) is member.health:
             why = "it answers" if member.health is Operating.ONLINE else "it fails its probes"
+        elif member.silent:
+            why = f"no server is behind its port {member.probe.port_id}"
         elif member.health is Operating.ERROR:
             why = f"its port {member.probe.port_id} is disabled"
         else:
@@ -147,8 +154,8 @@ def transitions(
 
 
 def _is_probed(balancer: Balancer, pool: Pool) -> bool:
-    return balancer.serves(pool) and pool.protocol is not Protocol.SCTP  # OVN cannot probe SCTP
+    return balancer.serves(pool) and pool.probe_protocol is not Protocol.SCTP  # OVN cannot
 
 
 def _target(pool: Pool, member: Member, probe: Probe) -> Target:
-    return Target(probe.port_id, member.ip, member.port, pool.protocol)
+    return Target(probe.port_id, *member.target, pool.probe_protocol)

@@ -20,6 +20,12 @@ def subnets_near(nb: Northbound, rows: Rows, subnet_ids: Iterable[str]) -> set[s
         return {id for router in _routers(nb, rows, subnet_ids) for id in _subnets(nb, router)}
 
 
+def subnets_beside(nb: Northbound, subnet_ids: Iterable[str]) -> set[str]:
+    """All that share a router with these."""
+    with nb.reading(stale=True):
+        return {id for own in subnet_ids for x in nb.routers_on(own) for id in _subnets(nb, x)}
+
+
 def floating_ips(nb: Northbound, vips: Iterable[Vip]) -> dict[str, Place]:
     """Each is on the network of its router's gateway."""
     with nb.reading():

@@ -14,13 +14,12 @@ After writing it all starts again, which undoes the repair of something that was
 
 import contextlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple, TypeVar
 
 from ovn_lb_provider.clients.octavia import StatusTree
-from ovn_lb_provider.engine import Engine, modes
-from ovn_lb_provider.engine.gather import fetch_graph
+from ovn_lb_provider.engine import Engine, graphs, modes
 from ovn_lb_provider.engine.reconcile import Overtaken, reconcile
 from ovn_lb_provider.engine.statuses import Abandoned, Delivery
 from ovn_lb_provider.errors import ProviderError
@@ -81,11 +80,12 @@ class Repair:
         self._deadline = engine.deadline(timeout)
         self._mended: list[str] = []
         self._recreated: Balancer | None = None
+        self._needs: tuple[str, ...] = ()
 
     def run(self) -> Finding:
         self._deadline = self._deadline.renewed()
         try:
-            return self._converge()
+            return replace(self._converge(), needs=self._needs)
         except _Skip as skip:
             if skip.leaving and (graph := self._recreated):
                 # We gave rows back to a load balancer whose deletion had already found none.
@@ -135,9 +135,10 @@ class Repair:
             raise _Skip(f"it is {now}", leaving=now is Provisioning.PENDING_DELETE)
         if tree and now is Provisioning.ERROR and not (rows or policy.revive):
             raise _Skip("it is in ERROR, perhaps from a deletion", leaving=False)
-        fetch = partial(fetch_graph, engine.sockets, engine.neutron, engine.features, id)
-        if not (tree and (graph := self._retry(fetch))):
+        if not (tree and (graph := self._retry(partial(graphs.fetch, engine, id)))):
             raise _Skip("Octavia has no such load balancer of this provider", leaving=True)
+        used = graph.needs | {name for name, on in graph.flavor.items() if on}
+        self._needs = tuple(sorted(x for x in used if not getattr(engine.features, x, False)))
         change = replacement(tree, graph, decode(id, rows), policy.call, revive=policy.revive)
         plan = reconcile(engine, id, change, policy.mode.dry, self._deadline, snapshot=rows)
         stuck = [

@@ -22,6 +22,8 @@ class Finding:
     result: Result
     differences: tuple[str, ...] = ()
     reason: str | None = None  # for skipping or failing
+    # The features that it uses although [ovn] has them off. ovn-octavia-provider has none of them.
+    needs: tuple[str, ...] = ()
 
     def log(self) -> None:
         logger = Logger(self.id)

@@ -17,8 +17,7 @@ from oslo_log import log
 
 from ovn_lb_provider.clients.octavia import Stamp
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import Engine, modes
-from ovn_lb_provider.engine.gather import fetch_graph
+from ovn_lb_provider.engine import Engine, graphs, modes
 from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.engine.reconcile import operate
 from ovn_lb_provider.layout.decode import decode
@@ -136,7 +135,7 @@ class Recovery:
         tree = engine.octavia.status_tree(id, engine.deadline())
         if not tree or tree.stamp != stamp:
             return None
-        graph = fetch_graph(engine.sockets, engine.neutron, engine.features, id)
+        graph = graphs.fetch(engine, id)
         stored = decode(id, engine.nb.read(id))
         return replacement(tree, graph, stored, Call.RECOVERY) if graph else None
 

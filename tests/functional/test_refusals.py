@@ -196,15 +196,12 @@ def test_refused_single_call_spares_the_users_port(api, neutron, front, refused)
     assert list(neutron.ports) == [own.id]
 
 
-def test_l7_flavors_and_zones_are_not_implemented(api):
+def test_l7_and_zones_are_not_implemented(api):
     driver = api.driver()
     for call in (
         lambda: driver.l7policy_create(data_models.L7Policy()),
         lambda: driver.l7rule_create(data_models.L7Rule()),
-        lambda: driver.validate_flavor({}),
         lambda: driver.validate_availability_zone({}),
-        driver.get_supported_flavor_metadata,
-        driver.get_supported_availability_zone_metadata,
     ):
         with pytest.raises(exceptions.NotImplementedError):
             call()

@@ -6,7 +6,7 @@ from ovn_lb_provider.clients import graph
 from ovn_lb_provider.model import changes
 from ovn_lb_provider.model.balancer import Kind, Ref
 from ovn_lb_provider.model.calls import Call
-from ovn_lb_provider.options import Features
+from ovn_lb_provider.model.features import Features
 
 from . import oracle
 from .builders import VIP4, VIP6
@@ -26,17 +26,19 @@ def histories(draw):
     """The features, an empty load balancer, and each call with Octavia's records after it."""
     vips = draw(st.sampled_from([(VIP4,), (VIP4, VIP6)]))
     lb = start = oracle.new([(each.address, each.port_id) for each in vips])
-    calls, weighted = [], draw(st.booleans())
+    calls, weighted, apart = [], draw(st.booleans()), draw(st.booleans())
+    start["flavor"] = {"separate_pools": draw(st.booleans()), "member_weights": weighted}
     for n in range(draw(st.integers(1, 25))):
-        call, fields = draw(st.sampled_from(_admissible(draw, lb, n, weighted)))
+        call, fields = draw(st.sampled_from(_admissible(draw, lb, n, weighted, apart)))
         lb = oracle.after(lb, call, fields)
         calls.append((call, fields, lb))
-    return Features(False, weighted, True, False, False, False, False), start, calls
+    options = Features(backup_members=True, accept_monitor_port=True, tcp_monitors_everywhere=True)
+    return options.under(start["flavor"]), start, calls
 
 
-def _admissible(draw, lb, n, weighted):
+def _admissible(draw, lb, n, weighted, apart):
     state = {"admin_state_up": draw(st.integers(0, 3)) > 0}
-    protocol = draw(st.sampled_from(["TCP", "UDP"]))
+    protocol = draw(st.sampled_from(["TCP", "UDP", "HTTPS"]))
     timeout = draw(st.sampled_from([0, 30, None]))
     wishes = state | {
         "lb_algorithm": draw(st.sampled_from(["SOURCE_IP", "SOURCE_IP_PORT"])),
@@ -44,12 +46,15 @@ def _admissible(draw, lb, n, weighted):
     }
 
     def on_some_pool(listener):
-        pools = [x["pool_id"] for x in lb["pools"] if x["protocol"] == listener["protocol"]]
+        pools = [x["pool_id"] for x in lb["pools"] if oracle.layer4(x) == oracle.layer4(listener)]
         return listener | state | {"default_pool_id": draw(st.sampled_from([*pools, None]))}
 
     def new_member(pool_id):
         address, subnet = draw(st.sampled_from(HOSTS))
+        second = address[:-1] + "7" if apart and draw(st.booleans()) else None
         return state | {
+            "monitor_address": second,
+            "monitor_port": draw(st.sampled_from([None, 9000, 1000 + n])) if apart else None,
             "member_id": f"m{n}",
             "pool_id": pool_id,
             "address": address,
@@ -71,6 +76,7 @@ def _admissible(draw, lb, n, weighted):
         own, old = {"pool_id": pool["pool_id"]}, pool["healthmonitor"]
         kept = [each for each in pool["members"] if draw(st.booleans())]
         monitor = {"healthmonitor_id": f"h{n}", "timeout": 1, "max_retries": 2, **(old or own)}
+        monitor.setdefault("type", "TCP" if apart else oracle.layer4(pool))
         found += [
             ("pool update", own | {"protocol": pool["protocol"]} | wishes),
             ("pool delete", own),
@@ -109,4 +115,4 @@ def change_for(before, call, fields, features):
         case ["member", _]:
             member = graph.member(fields, "a", features)
             return changes.PutMember(call=named, pool_id=pool_id, member=member)
-    return changes.PutMonitor(pool_id=pool_id, monitor=graph.monitor(fields))
+    return changes.PutMonitor(pool_id=pool_id, monitor=graph.monitor(fields, features))

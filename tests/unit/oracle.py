@@ -91,6 +91,10 @@ def marked(before, call, fields):
     return found
 
 
+def layer4(thing):
+    return thing["protocol"].replace("HTTPS", "TCP")
+
+
 def _at(address, port):
     return f"[{address}]:{port}" if ":" in address else f"{address}:{port}"
 
@@ -111,6 +115,21 @@ def _backend(member):
     return _at(member["address"], member["protocol_port"])
 
 
+def _target(member):
+    port = member["monitor_port"] or member["protocol_port"]
+    return _at(
+        ipaddress.ip_address(member["monitor_address"] or member["address"]).compressed, port
+    )
+
+
+def _is_apart(pool):
+    moved = any(
+        m["monitor_address"] or m["monitor_port"] not in (None, m["protocol_port"])
+        for m in pool["members"]
+    )
+    return _monitored(pool) and (moved or pool["healthmonitor"]["type"] != layer4(pool))
+
+
 def _enabled(pool, address):
     same_version = (m for m in pool["members"] if (":" in m["address"]) == (":" in address))
     return [member for member in same_version if member["admin_state_up"]]
@@ -122,7 +141,7 @@ def _shares(pool, address, sticky):
     alive = [m for m in members if _has_port(m) or not _monitored(pool)]
     if any(not m["backup"] for m in alive):
         members = [m for m in members if not m["backup"]]
-    if sticky and alive:
+    if (sticky and alive) or _is_apart(pool):
         members = [m for m in members if m in alive]
     unit = math.gcd(*(m["weight"] for m in members))
     return {_backend(m): m["weight"] // unit for m in members}
@@ -131,11 +150,13 @@ def _shares(pool, address, sticky):
 def expected(lb, protocol, floating_ips):
     """Where a protocol's packets go, who is parked, which keys are checked, and who is probed."""
     addresses = [lb["vip_address"], *(x["ip_address"] for x in lb["additional_vips"])]
-    sticky = any(x["session_persistence"] for x in lb["pools"] if x["protocol"] == protocol)
+    sticky = any(x["session_persistence"] for x in lb["pools"] if layer4(x) == protocol)
     backends, checked = {}, {}
-    for listener in (each for each in lb["listeners"] if each["protocol"] == protocol):
+    for listener in (each for each in lb["listeners"] if layer4(each) == protocol):
         if not (pool := find(lb, listener["default_pool_id"])):
             continue
+        if lb["flavor"]["separate_pools"]:
+            sticky = bool(pool["session_persistence"])
         is_up = lb["admin_state_up"] and listener["admin_state_up"] and pool["admin_state_up"]
         for address in (*addresses, *floating_ips):
             keys = [_at(address, listener["protocol_port"])]
@@ -146,12 +167,45 @@ def expected(lb, protocol, floating_ips):
                     lot = _at("100::1" if ":" in address else "0.0.0.1", listener["protocol_port"])
                     backends[lot] = dict.fromkeys(map(_backend, idle), 1)
                     keys += [lot] * any(m["weight"] and _has_port(m) for m in idle)
-            if _monitored(pool):
+            if _monitored(pool) and not _is_apart(pool):
                 checked |= dict.fromkeys(keys, str(pool["healthmonitor"]["delay"]))
     probed = {
         ipaddress.ip_address(member["address"])
         for pool in lb["pools"]
-        if pool["protocol"] == protocol and _monitored(pool)
+        if layer4(pool) == protocol and _monitored(pool)
         for member in filter(_has_port, _wanted(pool))
     }
     return backends, checked, probed
+
+
+def _served(lb):
+    for listener in lb["listeners"]:
+        pool = find(lb, listener["default_pool_id"])
+        if pool and all(each["admin_state_up"] for each in (lb, listener, pool)):
+            yield listener, pool
+
+
+def targets(lb):
+    """What is probed in place of a backend: with which protocol, where, and how often."""
+    return {
+        (
+            pool["healthmonitor"]["type"].lower(),
+            _target(member),
+            str(pool["healthmonitor"]["delay"]),
+        )
+        for _, pool in _served(lb)
+        if _is_apart(pool)
+        for member in filter(_has_port, _wanted(pool))
+    }
+
+
+def spreading(lb):
+    """By listener's port: whether the hash has the client's port, and the persistence."""
+    return {
+        listener["protocol_port"]: (
+            pool["lb_algorithm"] == "SOURCE_IP_PORT",
+            kept and str(kept["persistence_timeout"] or 360),
+        )
+        for listener, pool in _served(lb)
+        for kept in [pool["session_persistence"]]
+    }

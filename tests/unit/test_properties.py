@@ -3,6 +3,7 @@
 import ipaddress
 import json
 from collections import Counter
+from dataclasses import replace
 
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -38,15 +39,19 @@ thorough = settings(
 )
 
 
+def around(features):
+    return replace(AROUND, separate_pools=features.separate_pools)
+
+
 def play(features, start, calls):
     """For each call: Octavia's records before and after it, the plan, and the rows."""
-    rows, before = build(graph.balancer(start, features), AROUND), start
+    rows, before = build(graph.balancer(start, features), around(features)), start
     for call, fields, after in calls:
         change = change_for(before, call, fields, features)
         # Until it is told that they are deleted, Octavia lists what a call removes.
         shown = before if call.endswith(("delete", "batch")) else after
         asked = graph.balancer(shown, features) if needs_graph(decode("lb", rows), change) else None
-        plan = planned(rows, change, AROUND, graph=asked)
+        plan = planned(rows, change, around(features), graph=asked)
         rows = written(plan.rows)
         yield before, after, plan, rows
         before = after
@@ -65,8 +70,12 @@ def meaning(rows):
         keys.ROUTER_REFS: lambda v: set(v.split(",")),
     }
     return {
-        (row.protocol, row.annex): (
-            {key: parsed.get(key, str)(value) for key, value in row.external_ids.items()},
+        (row.protocol, row.annex, frozenset(keys.child_ids(row.external_ids, keys.POOL))): (
+            {
+                key: parsed.get(key, str)(value)
+                for key, value in row.external_ids.items()
+                if key != keys.SPLIT and not value.endswith(":")  # on whichever row came first
+            },
             {key: sorted(value.split(",")) for key, value in row.vips.items()},
             row.ip_port_mappings,
             sorted(
@@ -86,11 +95,37 @@ def test_after_every_call_the_rows_do_what_octavia_says(history):
     for _, lb, _, rows in play(*history):
         for protocol in "TCP", "UDP":
             own = [each for each in rows if each.protocol == protocol.lower()]
+            vips = {k: v for row in own for k, v in row.vips.items() if not keys.is_probing(k)}
+            checks = (x for row in own for x in row.checks if x.vip and not keys.is_probing(x.vip))
+            mapped = (x for row in own if not row.annex for x in row.ip_port_mappings)
             assert (
-                {key: Counter(keys.split(text)) for row in own for key, text in row.vips.items()},
-                {x.vip: x.options["interval"] for row in own for x in row.checks if x.vip},
-                {ipaddress.ip_address(x.strip("[]")) for row in own for x in row.ip_port_mappings},
+                {key: Counter(keys.split(text)) for key, text in vips.items()},
+                {check.vip: check.options["interval"] for check in checks},
+                {ipaddress.ip_address(each.strip("[]")) for each in mapped},
             ) == oracle.expected(lb, protocol, FLOATING_IPS)
+        assert oracle.targets(lb) == {
+            (row.protocol, target, check.options["interval"])
+            for row in rows
+            for check in row.checks
+            if keys.is_probing(check.vip)
+            for target in keys.split(row.vips[check.vip])
+            if target.rpartition(":")[0] in row.ip_port_mappings
+        }
+
+
+@thorough
+@given(histories().filter(lambda history: history[0].separate_pools))
+def test_separate_pools_spread_as_they_ask_on_as_few_rows_as_can_be(history):
+    for _, lb, _, rows in play(*history):
+        ways = [("tp_src" in x.selection_fields, x.options.get("affinity_timeout")) for x in rows]
+        found = {
+            int(value.partition(":")[0]): way
+            for row, way in zip(rows, ways, strict=True)
+            for _, _, value in keys.children(row.external_ids, keys.LISTENER)
+        }
+        assert oracle.spreading(lb).items() <= found.items()
+        kinds = [(row.protocol, way) for row, way in zip(rows, ways, strict=True) if not row.annex]
+        assert len(set(kinds)) == len(kinds)
 
 
 @thorough
@@ -108,7 +143,7 @@ def test_every_call_settles_what_octavia_marked_and_deletes_what_went(history):
 @given(histories())
 def test_any_history_ends_in_the_rows_of_its_final_graph(history):
     rows, final = outcome(history)
-    assert meaning(rows) == meaning(build(final, AROUND))
+    assert meaning(rows) == meaning(build(final, around(history[0])))
 
 
 @thorough
@@ -117,8 +152,8 @@ def test_neither_a_look_nor_a_sync_rewrites_rows_that_calls_made(history):
     rows, final = outcome(history)
     decoded = decode("lb", rows)
     assert (decoded.damage, decoded.doubts) == ((), frozenset())
-    assert step(rows, around=AROUND) == rows
-    assert step(rows, Replace(graph=final), AROUND) == rows
+    assert step(rows, around=around(history[0])) == rows
+    assert step(rows, Replace(graph=final), around(history[0])) == rows
 
 
 _KEYS = [

@@ -1,6 +1,8 @@
 """One user's view of the sandbox, with builders for what tests need."""
 
 import functools
+import json
+import uuid
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlencode
 
@@ -95,6 +97,13 @@ class Cloud:
         floating_ip = FloatingIp(self.neutron, body["id"], body["floating_ip_address"])
         self._floating_ips.append(floating_ip)
         return floating_ip
+
+    def flavor(self, name: str, **features: bool) -> str:
+        """An administrator's. Octavia wants each name to be new."""
+        name = f"{name}-{uuid.uuid4()}"
+        data = {"provider_name": "ovn", "flavor_data": json.dumps(features)}
+        profile = self.octavia.create("flavorprofiles", name=name, **data)
+        return str(self.octavia.create("flavors", name=name, flavor_profile_id=profile["id"])["id"])
 
     def load_balancer(
         self,

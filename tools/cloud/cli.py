@@ -19,6 +19,7 @@ variables:
   SANDBOX_API_WORKERS  Octavia API processes, read by up (default 1)
   SANDBOX_OVN          23.03 (default), 25.03 or 26.03, read by up
   SANDBOX_PRODUCTION   true for what `up --production` does, in any command that starts a sandbox
+  SANDBOX_FEATURES     [ovn] features: compatible (default) or full, read by up
   SANDBOX_DEBUG        true for Octavia's debug log, read by up
 
 $SANDBOX_HOME/instances/$SANDBOX_NAME holds log/ and etc/. To try a setting, edit the file

@@ -21,6 +21,7 @@ def render(name: str, public_network: str = "") -> None:
     text = string.Template((TEMPLATES / name).read_text()).substitute(
         base_venv=BASE_VENV,
         debug=DEBUG,
+        features=settings.FEATURES,
         instance=INSTANCE,
         nb=settings.NB_SERVERS,
         octavia_database="octavia-database.sock" if settings.PRODUCTION else "mariadb.sock",

@@ -39,6 +39,7 @@ COMMIT_DELAY = RUN / "commit-delay"  # read by octavia_wsgi.py
 
 API_WORKERS = os.environ.get("SANDBOX_API_WORKERS", "1")
 OVN_VERSION = os.environ.get("SANDBOX_OVN", "23.03")
+FEATURES = os.environ.get("SANDBOX_FEATURES", "compatible")
 DEBUG = os.environ.get("SANDBOX_DEBUG", "false").lower()
 
 KEYSTONE = "http://127.0.0.1:5000/v3"
@@ -74,6 +75,8 @@ def validate() -> None:
         raise SandboxError(f"SANDBOX_RELEASE must be one of {choices}, not {RELEASE!r}")
     if OVN_VERSION not in ("23.03", *OVN_SUITES):
         raise SandboxError(f"SANDBOX_OVN must be 23.03, 25.03 or 26.03, not {OVN_VERSION!r}")
+    if FEATURES not in ("compatible", "full"):
+        raise SandboxError(f"SANDBOX_FEATURES must be compatible or full, not {FEATURES!r}")
     for name in "SANDBOX_DEBUG", "SANDBOX_PRODUCTION":
         if (value := os.environ.get(name, "false")).lower() not in ("true", "false", "1", "0"):
             raise SandboxError(f"{name} must be true or false, not {value!r}")

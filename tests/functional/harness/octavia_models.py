@@ -10,6 +10,7 @@ _COLUMNS = {
     "loadbalancers": {
         "description": None,
         "availability_zone": None,
+        "flavor": None,
         "vip_address": None,
         "vip_network_id": None,
         "vip_subnet_id": None,

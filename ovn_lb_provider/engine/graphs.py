@@ -1,0 +1,68 @@
+"""Octavia's graph of a load balancer, under its flavor, and with the subnets that it leaves out."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from ovn_lb_provider.clients import graph
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.engine.process import Engine
+from ovn_lb_provider.layout import keys
+from ovn_lb_provider.layout.surroundings import Place
+from ovn_lb_provider.model.balancer import Balancer, Member
+from ovn_lb_provider.ovsdb import topology
+
+
+def fetch(engine: Engine, id: str) -> Balancer | None:
+    if not (fields := engine.sockets.balancer(id)):
+        return None
+    return with_subnets(engine, adopt(engine, fields), engine.deadline(engine.timing.request))
+
+
+def adopt(engine: Engine, fields: graph.Fields) -> Balancer:
+    """The graph also says whose it is and where its VIPs are, which saves asking Neutron."""
+    balancer = graph.balancer(fields, engine.features)
+    switch = keys.NEUTRON_PREFIX + fields["vip_network_id"]
+    additional = graph.children(fields, "additional_vips")
+    ids = [fields["vip_subnet_id"], *(each["subnet_id"] for each in additional)]
+    places = {vip: Place(id, switch) for vip, id in zip(balancer.vips, ids, strict=True)}
+    engine.neutron.remember(balancer.id, fields["project_id"], places)
+    return balancer
+
+
+def with_subnets(engine: Engine, balancer: Balancer, deadline: Deadline) -> Balancer:
+    """A member that no one subnet holds is left as it is."""
+    addresses = {member.ip for member in balancer.members() if member.subnet_implied}
+    if not (addresses and engine.features.under(balancer.flavor).find_member_subnets):
+        return balancer
+    found = holders(engine, balancer, addresses, deadline)
+
+    def placed(member: Member) -> Member:
+        if member.subnet_implied and len(ids := found[member.ip]) == 1:
+            return replace(member, subnet_id=ids[0], subnet_implied=False)
+        return member
+
+    return balancer.with_pools(
+        *(
+            replace(pool, members={id: placed(member) for id, member in pool.members.items()})
+            for pool in balancer.pools.values()
+        )
+    )
+
+
+def holders(
+    engine: Engine, balancer: Balancer, addresses: Iterable[str], deadline: Deadline
+) -> dict[str, list[str]]:
+    """For each address, the VIP's subnet that holds it, or else those on the VIPs' routers.
+
+    Not another project's: Octavia has not checked that this one may use it.
+    """
+    neutron, nb = engine.neutron, engine.nb
+    own = {place.subnet_id for place in neutron.places(balancer.vips, deadline).values() if place}
+    nb.wait(deadline.left, stale=True)
+    subnets = neutron.subnets(own | topology.subnets_beside(nb, own), deadline, afresh=True)
+    routed = {id for id, each in subnets.items() if each.project_id == neutron.project(balancer)}
+
+    def holding(address: str, among: set[str]) -> list[str]:
+        return sorted(id for id in among & subnets.keys() if subnets[id].holds(address))
+
+    return {each: holding(each, own) or holding(each, routed) for each in addresses}

@@ -1,0 +1,73 @@
+"""Rows that serve no client, and hold what OVN must know but a load balancer's own row cannot.
+
+* On a row with an affinity, OVN 23.03 sends a client back to its backend under whichever key that
+  is listed. So such a row's parked backends are here.
+* OVN probes only backends, on their own port and with their row's protocol. So the targets of a
+  pool that is probed apart are listed here as backends.
+
+An annex has none of the keys by which Neutron and other providers know a load balancer.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ovn_lb_provider.layout import checks, keys, parking
+from ovn_lb_provider.layout.parking import Lot
+from ovn_lb_provider.layout.rows import Check, Row, Rows
+from ovn_lb_provider.model.balancer import Balancer, Operating, Protocol, family
+
+
+def render(balancer: Balancer, parts: Sequence[tuple[Row, Balancer]], stored: Rows) -> Rows:
+    """At most one for each protocol. ``parts`` are the rendered rows, with what they hold."""
+    found = []
+    for protocol in Protocol:
+        parked = [
+            (row, lot)
+            for row, part in parts
+            if row.protocol == protocol and parking.is_sticky(row.options)
+            for lot in parking.lots(part, sticky=True)
+        ]
+        if lots := [lot for _, lot in parked] + list(_targets(balancer, protocol)):
+            old = next((x for x in stored if x.annex and x.protocol == protocol), Row(annex=True))
+            # Probes need no attachment, and the dead have no connections to keep.
+            routers = frozenset(
+                router
+                for row, lot in parked
+                if any(member.health is not Operating.ERROR for member in lot.members)
+                for router in row.routers
+            )
+            found.append(replace(_filled(old, lots), protocol=protocol, routers=routers))
+    return tuple(sorted(found, key=lambda row: (row.uuid is None, row.uuid)))
+
+
+def _targets(balancer: Balancer, protocol: Protocol) -> Iterator[Lot]:
+    """The key's port only tells the pools apart."""
+    apart = (x for x in balancer.pools.values() if x.probed_apart and balancer.serves(x))
+    pools = sorted((x for x in apart if x.probe_protocol is protocol), key=lambda pool: pool.id)
+    for number, pool in enumerate(pools, 1):
+        targets = {m.target: m for m in pool.members.values() if m.probe}
+        for version, address in keys.PROBING.items():
+            members = [
+                replace(member, address=ip, port=port)
+                for (ip, port), member in sorted(targets.items())
+                if family(ip) == version
+            ]
+            if members:
+                yield Lot(keys.endpoint(address, number), pool, members, probed=True)
+
+
+def _filled(old: Row, lots: list[Lot]) -> Row:
+    known = {check.vip: check for check in old.checks}
+    probed = [lot for lot in lots if lot.probed]
+    return replace(
+        old,
+        vips={lot.key: lot.backends for lot in lots},
+        ip_port_mappings=dict(
+            keys.mapping_entry(m.ip, m.probe) for lot in probed for m in lot.members if m.probe
+        ),
+        checks=checks.ordered(
+            replace(known.get(lot.key, Check()), vip=lot.key, options=checks.options(monitor))
+            for lot in probed
+            if (monitor := lot.pool.monitor)
+        ),
+    )

@@ -1,0 +1,89 @@
+"""Which listeners and pools each row holds.
+
+There is one row for each protocol, or a single one without. A row has one hash and one affinity,
+so with ``separate_pools`` a protocol has a row for each way in which its pools spread connections.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ovn_lb_provider.layout import keys, spread
+from ovn_lb_provider.layout.rows import Row, Rows
+from ovn_lb_provider.model.balancer import Balancer, Pool, Protocol
+
+
+class Part(NamedTuple):
+    old: Row  # to start from. One that splits off starts as a copy, so it is attached alike
+    protocol: Protocol | None
+    balancer: Balancer
+    further: bool = False  # not the first of its protocol
+
+
+def parts(rows: Rows, balancer: Balancer, *, separate: bool) -> list[Part]:
+    """Rows that stay keep their order; new ones follow."""
+    if not balancer.protocols:
+        return [Part(rows[0] if rows else Row(), None, balancer)]
+    blank = (row for row in rows if not row.protocol)
+    found: list[Part] = []
+    for protocol in balancer.protocols:
+        own = [row for row in rows if row.protocol == protocol]
+        firsts = [row for row in own if keys.SPLIT not in row.external_ids]
+        own = firsts[:1] + [row for row in own if row not in firsts] or [next(blank, Row())]
+        found += _of_protocol(own, protocol, balancer.part(protocol), separate=separate)
+    order = {row.uuid: position for position, row in enumerate(rows)}
+    return sorted(found, key=lambda part: order.get(part.old.uuid, len(rows)))
+
+
+def held(balancer: Balancer, row: Row) -> Balancer:
+    ids = keys.child_ids(row.external_ids, keys.POOL)
+    part = balancer.part(row.protocol)
+    return replace(part, pools={id: pool for id, pool in part.pools.items() if id in ids})
+
+
+def _of_protocol(
+    rows: list[Row], protocol: Protocol, whole: Balancer, *, separate: bool
+) -> Iterator[Part]:
+    """A listener goes with its pool. One without a pool is on the first row."""
+    groups = _groups(rows, list(whole.pools.values()), separate=separate) or [(rows[0], [])]
+    for position, (row, pools) in enumerate(groups):
+        own = {pool.id: pool for pool in pools}
+        listeners = {
+            id: each
+            for id, each in whole.listeners.items()
+            if each.pool_id in own or not (position or each.pool_id in whole.pools)
+        }
+        yield Part(row, protocol, replace(whole, listeners=listeners, pools=own), bool(position))
+
+
+def _groups(rows: list[Row], pools: list[Pool], *, separate: bool) -> list[tuple[Row, list[Pool]]]:
+    homes = {id: row for row in rows for id in keys.child_ids(row.external_ids, keys.POOL)}
+
+    def home(pool: Pool) -> Row:
+        return homes.get(pool.id, rows[0])
+
+    def moved(pool: Pool, to: Row) -> Pool:
+        """What it has not asked for anew, it takes along."""
+        algorithm, affinity = spread.way(pool, home(pool))
+        return pool if to is home(pool) else replace(pool, algorithm=algorithm, affinity=affinity)
+
+    if all(pool.algorithm is None and pool.affinity is None for pool in pools):
+        # Regrouping can move clients, so it waits for a call on a pool, or a sync.
+        staying = [(row, [pool for pool in pools if home(pool) is row]) for row in rows]
+        return [(row, own) for row, own in staying if own]
+    if not separate:
+        return [(rows[0], [moved(pool, rows[0]) for pool in pools])]
+
+    ways: dict[spread.Way, list[Pool]] = {}
+    for pool in pools:
+        ways.setdefault(spread.way(pool, home(pool)), []).append(pool)
+    # A row keeps the pools that spread as it does; failing that, some that it has.
+    kept = [ways.pop(spread.way(None, row), None) for row in rows]
+    groups = []
+    for row, own in zip(rows, kept, strict=True):
+        heirs = (way for way, some in ways.items() if any(home(pool) is row for pool in some))
+        if not own and (way := next(heirs, None)):
+            own = ways.pop(way)
+        groups += [(row, own)] if own else []
+    groups += [(replace(home(own[0]), uuid=None, checks=()), own) for own in ways.values()]
+    return [(row, [moved(pool, row) for pool in own]) for row, own in groups]

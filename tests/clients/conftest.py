@@ -1,0 +1,3 @@
+from tests.e2e.conftest import admin, cloud, shared_world, world
+
+__all__ = ["admin", "cloud", "shared_world", "world"]

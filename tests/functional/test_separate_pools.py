@@ -1,0 +1,84 @@
+"""Pools of one protocol that spread connections differently."""
+
+import pytest
+
+from .harness import wait
+from .harness.layout import ADDRESSES_ONLY, FIVE_TUPLE, backends
+from .harness.octavia_models import persistence, service
+
+PLAIN, STICKY, BY_SOURCE = (FIVE_TUPLE, None), (FIVE_TUPLE, "360"), (ADDRESSES_ONLY, None)
+ON = {"separate_pools": True}
+
+
+@pytest.fixture
+def servers(neutron, back, router):
+    return neutron.servers(back, 2)
+
+
+def ways(ovn, lb):
+    """By the ports that a row serves."""
+    return {
+        tuple(sorted(int(key.rpartition(":")[2]) for key in row.vips)): (
+            row.selection_fields,
+            row.options.get("affinity_timeout"),
+        )
+        for row in ovn.rows(lb)
+    }
+
+
+def test_rows_split_and_join_as_pools_differ(cloud, api, ovn, front, servers):
+    cloud.configure(**ON)
+    lb = api.create_lb(front, *(service(*servers, ports=[port]) for port in (80, 81, 82)))
+    first, served = ovn.row(lb), ovn.vips(lb)
+
+    for number, fields, expected in [
+        (1, {"session_persistence": persistence()}, {(80, 82): PLAIN, (81,): STICKY}),
+        (2, {"lb_algorithm": "SOURCE_IP"}, {(80,): PLAIN, (81,): STICKY, (82,): BY_SOURCE}),
+        (0, {"session_persistence": persistence()}, {(80, 81): STICKY, (82,): BY_SOURCE}),
+        (0, {"session_persistence": None}, {(80,): PLAIN, (81,): STICKY, (82,): BY_SOURCE}),
+        (2, {"lb_algorithm": "SOURCE_IP_PORT"}, {(80, 82): PLAIN, (81,): STICKY}),
+        (1, {"session_persistence": None}, {(80, 81, 82): PLAIN}),
+    ]:
+        api.update(lb.pools[number], **fields)
+        assert (ways(ovn, lb), ovn.vips(lb)) == (expected, served)
+        assert len({row.external_ids["lr_ref"] for row in ovn.rows(lb)}) == 1
+    assert ovn.row(lb).external_ids.keys() == first.external_ids.keys()
+
+
+def test_a_sync_splits_and_joins_and_a_member_call_does_neither(cloud, api, ovn, front, servers):
+    sticky = service(servers[0], ports=[81], session_persistence=persistence())
+    lb = api.create_lb(front, service(servers[0]), sticky)
+    joined = ovn.row(lb)
+
+    dry = cloud.sync("--dry-run", **ON)
+    assert f"the session_persistence of pool {lb.pools[0].id} is not in effect" in dry.out
+    assert cloud.sync(**ON).code == 0
+    api.delete(api.create_member(lb.pools[0], servers[1]))
+    assert ways(ovn, lb) == {(80,): PLAIN, (81,): STICKY}
+
+    assert cloud.sync().code == 0
+    assert ways(ovn, lb) == {(80, 81): STICKY}
+    assert ovn.row(lb).external_ids.keys() == joined.external_ids.keys()
+
+    ovn.erase(lb)
+    assert cloud.sync(**ON).code == 0
+    assert ways(ovn, lb) == {(80,): PLAIN, (81,): STICKY}
+
+
+def test_the_agent_serves_every_row(cloud, api, ovn, octavia, front, router, servers, agent):
+    services = (
+        service(*servers, ports=[80 + n], monitor={}, session_persistence=persistence(timeout=n))
+        for n in (1, 2)
+    )
+    lb = api.create_lb(front, *services, flavor=ON)
+    cloud.expose(lb, router)
+    assert [len(row.vips) for row in ovn.rows(lb)] == [2, 2]
+
+    ovn.set_health("offline", servers[0])
+
+    wait.becomes(lambda: octavia.health(*lb.pools), ["DEGRADED"] * 2)
+    assert ovn.parked(lb) == backends(servers[0]) * 2
+    assert list(ovn.vips(lb).values()) == [backends(servers[1])] * 4
+    assert cloud.sync("--dry-run").code == 0
+    api.delete(lb)
+    assert ovn.rows() == []

@@ -1,0 +1,29 @@
+"""Ansible and OpenTofu, each with its OpenStack plugin."""
+
+import shutil
+
+from tools.cloud import venvs
+from tools.cloud.releases import NEWEST
+from tools.cloud.settings import HOME, INSTALL_LOG, PYTHON
+from tools.cloud.shell import SandboxError, locked, logged, say
+
+ANSIBLE = HOME / "ansible"
+TOFU = HOME / "tofu"
+
+
+def install() -> None:
+    with locked(HOME / "clients.lock"):
+        if not (ANSIBLE / "bin/ansible-playbook").exists():
+            say("installing Ansible")
+            venvs.uv("venv", "--clear", "--python", PYTHON, ANSIBLE)
+            wanted = ("ansible==11.*", "openstacksdk", "-c", NEWEST.lock)
+            venvs.uv("pip", "install", "--python", ANSIBLE, *wanted)
+        if not (TOFU / "bin/tofu").exists():
+            if not shutil.which("micromamba"):
+                raise SandboxError("needs micromamba on PATH, to install OpenTofu from conda-forge")
+            say("installing OpenTofu from conda-forge")
+            where = ("--root-prefix", HOME / "conda", "--prefix", TOFU)
+            what = ("--channel=conda-forge", "opentofu", "terraform-provider-openstack")
+            logged(
+                INSTALL_LOG, "micromamba", "create", "--yes", "--override-channels", *where, *what
+            )
