@@ -113,6 +113,12 @@ ENTRIES = (
         "It should be safe on a live cloud.",
     ),
     Entry(
+        "flavors",
+        "Answers 501 to a flavor profile, and to the lists of capabilities.",
+        "Takes flavors whose keys are the optional features, and lists those keys.",
+        "Ansible's module needs a flavor, and a feature can be offered without imposing it.",
+    ),
+    Entry(
         "socket-paths",
         "Ignores ``[driver_agent] *_socket_path``.",
         "Honours them.",
