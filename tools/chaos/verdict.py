@@ -49,8 +49,8 @@ def silent_listeners(site: Site, balancers: Iterable[LoadBalancer]) -> tuple[int
         if not (statuses := lb.statuses()) or statuses["lb"].operating == "OFFLINE":
             continue
         for listener in api.find("listeners", loadbalancer_id=lb.id):
-            pool = f"pools/{listener['default_pool_id']}"
-            if listener["operating_status"] != "ONLINE" or not listener["default_pool_id"]:
+            pool = f"pools/{listener.get('default_pool_id')}"
+            if listener["operating_status"] != "ONLINE" or not listener.get("default_pool_id"):
                 continue
             enabled = (api.get(pool)["admin_state_up"] and api.find(f"{pool}/members")) or []
             addresses = {each["address"] for each in enabled if each["admin_state_up"]}
@@ -82,14 +82,14 @@ def wrong_backends(lb: LoadBalancer, serverless: set[str]) -> Iterator[str]:
         else []
     )
     for listener in listeners:
-        pool = f"pools/{listener['default_pool_id']}"
+        pool = f"pools/{listener.get('default_pool_id')}"
         if (
             listener["admin_state_up"]
-            and listener["default_pool_id"]
+            and listener.get("default_pool_id")
             and api.get(pool)["admin_state_up"]
         ):
             members = [each for each in api.find(f"{pool}/members") if each["admin_state_up"]]
-            monitor = api.get(pool)["healthmonitor_id"]
+            monitor = api.get(pool).get("healthmonitor_id")
             monitored = monitor and api.get(f"healthmonitors/{monitor}")["admin_state_up"]
             for member in members:
                 parked = monitored and member["address"] in serverless
