@@ -107,6 +107,8 @@ class StatusSender:
                 ref = rejection.ref
                 if ref.kind is not Kind.LISTENER or ref in known or ref not in message:
                     raise
+                if message[ref].provisioning is Provisioning.DELETED:
+                    raise  # Octavia ignores that of an unknown one, so this was a conflict
                 say(f"{rejection}; going on without it")
                 del message[ref]
             except Unanswered as error:

@@ -5,6 +5,7 @@ import os
 import pytest
 
 from .harness import wait
+from .harness.octavia_db import RejectedError
 from .harness.octavia_models import service
 
 
@@ -65,3 +66,22 @@ def test_an_operating_status_that_was_lost_is_sent_again(cloud, api, octavia, fr
     added = api.create_member(lb.pools[0], second)
 
     wait.becomes(lambda: octavia.status(added), "ACTIVE/ONLINE")
+
+
+@pytest.mark.parametrize("kind", ["listeners", "pools", "members", "monitors"])
+@pytest.mark.parametrize("cascade", [False, True])
+def test_a_deletion_that_loses_a_conflict_is_sent_again(
+    cloud, api, octavia, front, monkeypatch, kind, cascade
+):
+    lb = api.create_lb(front, service(cloud.neutron.server(front), monitor={}))
+    (child,), report, conflicts = getattr(lb, kind), octavia.report, ["Deadlock found"]
+
+    def conflicting(collection, record):
+        if record["id"] == child.id and conflicts:
+            raise RejectedError(conflicts.pop())
+        report(collection, record)
+
+    monkeypatch.setattr(octavia, "report", conflicting)
+    api.delete(lb if cascade else child)
+
+    assert (conflicts, octavia.statuses(child)) == ([], ["DELETED"])
