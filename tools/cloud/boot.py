@@ -88,7 +88,9 @@ def _define_octavia(suffix: str, port: int, sockets: str) -> None:
         for name in ("status", "stats", "get")
     )
     workers = 1 if PRODUCTION else int(API_WORKERS)
-    _define_api(f"octavia-api{suffix}", VENV, port, OCTAVIA_APPLICATION, workers, env)
+    # Octavia reads a new object back, perhaps from another node. The driver agent may still lag.
+    causal = " OS_DATABASE__MYSQL_WSREP_SYNC_WAIT=1" * PRODUCTION
+    _define_api(f"octavia-api{suffix}", VENV, port, OCTAVIA_APPLICATION, workers, env + causal)
     services.define(
         f"octavia-driver-agent{suffix}",
         f"{env} {VENV}/bin/octavia-driver-agent",
