@@ -35,7 +35,7 @@ def differences(site: Site, balancers: Iterable[LoadBalancer]) -> Iterator[str]:
         if lb.statuses():
             if findings[lb.id]["result"] != "right":
                 yield f"the dry run found {findings[lb.id]}"
-            yield from wrong_backends(lb, site.serverless)
+            yield from wrong_backends(site, lb)
 
 
 def silent_listeners(site: Site, balancers: Iterable[LoadBalancer]) -> tuple[int, list[str]]:
@@ -69,11 +69,8 @@ def silent_listeners(site: Site, balancers: Iterable[LoadBalancer]) -> tuple[int
     return tried, problems
 
 
-def wrong_backends(lb: LoadBalancer, serverless: set[str]) -> Iterator[str]:
-    """Worked out from the REST API alone, so that the provider is not its own judge.
-
-    ``serverless`` are the addresses of ports without a server, which a monitor has parked.
-    """
+def wrong_backends(site: Site, lb: LoadBalancer) -> Iterator[str]:
+    """Worked out from the REST API alone, so that the provider is not its own judge."""
     api = lb.octavia
     expected: dict[str, set[str]] = {}
     listeners = (
@@ -92,11 +89,15 @@ def wrong_backends(lb: LoadBalancer, serverless: set[str]) -> Iterator[str]:
             monitor = api.get(pool).get("healthmonitor_id")
             monitored = monitor and api.get(f"healthmonitors/{monitor}")["admin_state_up"]
             for member in members:
-                parked = monitored and member["address"] in serverless
+                parked = monitored and member["address"] in site.serverless
                 key = ovsdb.endpoint("0.0.0.1" if parked else lb.vip, listener["protocol_port"])
                 expected.setdefault(ovsdb.endpoint(lb.vip, listener["protocol_port"]), set())
                 backend = ovsdb.endpoint(member["address"], member["protocol_port"])
                 expected.setdefault(key, set()).add(backend)
+    if lb.id == site.steady.id:
+        expected[ovsdb.endpoint(site.floating_ip.address, 80)] = expected[
+            ovsdb.endpoint(lb.vip, 80)
+        ]
     if (found := ovsdb.backends(lb.id, "tcp") | ovsdb.backends(lb.id, "udp")) != expected:
         yield f"{lb.id} balances {found}, not {expected}"
 
