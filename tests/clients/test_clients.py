@@ -22,7 +22,7 @@ def flavor(admin):
 
 def run(*command, cwd):
     env = {name: value for name, value in os.environ.items() if name != "OS_CLOUD"}
-    env |= {"HOME": str(cwd), "LC_ALL": "C.UTF-8"}
+    env |= {"HOME": str(cwd), "ANSIBLE_REMOTE_TMP": str(cwd), "LC_ALL": "C.UTF-8"}
     how = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
     done = subprocess.run(command, cwd=cwd, env=env, **how)
     assert done.returncode == 0, done.stdout + done.stderr

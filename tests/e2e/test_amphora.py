@@ -93,7 +93,7 @@ def test_members_are_judged_at_their_monitor_port(cloud, world, asking, version,
 
 
 @both_versions
-def test_a_member_is_probed_at_its_monitor_address(cloud, world, asking, version):
+def test_a_member_is_probed_at_its_monitor_address(admin, cloud, world, asking, version):
     first, second = (f"10.0.2.{n}" if version == 4 else f"fd00:2::{n}" for n in (201, 202))
     vm = cloud.vm("twice", world.back, first, second)
     try:
@@ -107,7 +107,7 @@ def test_a_member_is_probed_at_its_monitor_address(cloud, world, asking, version
         reaches(lb.vip, vm, source=world.near)
     finally:
         vm.unplug()
-        cloud.neutron.delete(f"ports/{vm.port_id}")
+        admin.neutron.delete(f"ports/{vm.port_id}")
 
 
 def test_a_flavor_reaches_a_sync_and_no_other_load_balancer(admin, cloud, world):

@@ -3,7 +3,7 @@
 import shutil
 
 from tools.cloud import venvs
-from tools.cloud.releases import NEWEST
+from tools.cloud.releases import RELEASES
 from tools.cloud.settings import HOME, INSTALL_LOG, PYTHON
 from tools.cloud.shell import SandboxError, locked, logged, say
 
@@ -16,7 +16,8 @@ def install() -> None:
         if not (ANSIBLE / "bin/ansible-playbook").exists():
             say("installing Ansible")
             venvs.uv("venv", "--clear", "--python", PYTHON, ANSIBLE)
-            wanted = ("ansible==11.*", "openstacksdk", "-c", NEWEST.lock)
+            # This Ansible's collection does not work with the newest SDK.
+            wanted = ("ansible==11.*", "openstacksdk", "-c", RELEASES["2025.1"].lock)
             venvs.uv("pip", "install", "--python", ANSIBLE, *wanted)
         if not (TOFU / "bin/tofu").exists():
             if not shutil.which("micromamba"):
