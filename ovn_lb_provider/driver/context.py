@@ -56,6 +56,7 @@ class Context:
         raise ProviderError(f"Octavia does not know load balancer {id}")
 
     def _holders(self, balancer: Balancer, addresses: Iterable[str]) -> dict[str, str]:
+        self._engine.nb.wait(self._deadline.left, stale=True)
         ask = partial(graphs.holders, self._engine, balancer, addresses)
         found = self._deadline.enforce("Neutron", ask)
         return {address: refusals.one_subnet(address, ids) for address, ids in found.items()}
@@ -141,15 +142,22 @@ class PoolContext(Context):
         """One whose subnet was found for it may go, even if that feature is off by now."""
         if self._named_or_vips(member) or self.features.find_member_subnets:
             return
-        if self._stored_subnet(member) in ("", self._vip_subnet and self._vip_subnet[0]):
+        if self._stored_subnet(member) and not self._was_found(member):
             refusals.no_subnet(refusals.DELETION)
+
+    def _was_found(self, given: Fields) -> bool:
+        """Whether ``find_member_subnets`` gave the member its subnet."""
+        if self._stored_subnet(given) in ("", self._vip_subnet and self._vip_subnet[0]):
+            return False
+        member = _member_in(self._graph, self._pool_id, given["member_id"])
+        return bool(member and member.subnet_implied)
 
     def admit(self, members: Sequence[Fields], occasion: str) -> dict[str, Member]:
         subnet_ids = {}
         for given in members:
             refusals.other_family(given, self.vips)
             implied = self._named_or_vips(given)
-            if not (implied or self.features.find_member_subnets):
+            if not (implied or self.features.find_member_subnets or self._was_found(given)):
                 refusals.no_subnet(occasion)
             # Octavia keeps the stored subnet of a member that a batch repeats without one.
             subnet_ids[given["member_id"]] = self._stored_subnet(given) or implied or ""
@@ -159,8 +167,20 @@ class PoolContext(Context):
             found = self._holders(self.balancer if known else self._graph, homeless.values())
             subnet_ids |= {id: found[address] for id, address in homeless.items()}
         admitted = [graph.member(x, subnet_ids[x["member_id"]], self.features) for x in members]
+        self._vet_moves(admitted)
         self._vet_new_targets(admitted)
         return {member.id: member for member in admitted}
+
+    def _vet_moves(self, members: Iterable[Member]) -> None:
+        """Octavia checks that the project may use a subnet only for the new members of a batch."""
+        used = gather.subnet_ids(self.balancer.members())
+        moving = (m for m in members if _member_in(self.balancer, self._pool_id, m.id))
+        if ids := gather.subnet_ids(moving) - used:
+            neutron, balancer = self._engine.neutron, self._graph
+            found = self._deadline.enforce("Neutron", partial(neutron.subnets, ids, afresh=True))
+            for id in sorted(ids):
+                if id not in found or found[id].project_id != neutron.project(balancer):
+                    refusals.moved(id)
 
     def revised(self, given: Fields) -> Member:
         """An existing member. Its subnet was settled when it was admitted."""

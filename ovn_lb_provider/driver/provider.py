@@ -143,12 +143,12 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         around = PoolContext(engine.current(), given["pool_id"], given["loadbalancer_id"])
         _vet_pool(given, around)
         members = around.admit(children(given, "members"), refusals.CREATION)
-        features = around.features if given.get("healthmonitor") else engine.current().features
         change = changes.PutPool(
             call=Call.POOL_CREATE_ON_LISTENER if given.get("listener_id") else Call.POOL_CREATE,
-            pool=replace(graph.pool(given, "", features), members=members),
+            pool=replace(graph.pool(given, "", around.features), members=members),
             pool_id=given["pool_id"],
             listener_id=given.get("listener_id"),
+            separate=around.features.separate_pools,
         )
         _submit_members(around, change, children(given, "members"))
 
@@ -156,14 +156,17 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def pool_update(self, old_pool: Any, new_pool: Any) -> None:
         asked = fields(new_pool)
         given = fields(old_pool, asked, {"members": None, "healthmonitor": None})
-        refusals.pool(asked, _context(given["loadbalancer_id"]))
+        around = _context(given["loadbalancer_id"])
+        refusals.pool(asked, around)
         pool = replace(
-            graph.pool(given, "", engine.current().features),
+            graph.pool(given, "", around.features),
             algorithm=graph.algorithm(asked),
             affinity=graph.affinity(asked) if "session_persistence" in asked else None,
         )
         call = Call.POOL_UPDATE_OF_STATE if "admin_state_up" in asked else Call.POOL_UPDATE
-        _submit(given["loadbalancer_id"], changes.PutPool(call=call, pool=pool, pool_id=pool.id))
+        separate = around.features.separate_pools
+        change = changes.PutPool(call=call, pool=pool, pool_id=pool.id, separate=separate)
+        _submit(around.balancer_id, change)
 
     @translated()
     def pool_delete(self, pool: Any) -> None:

@@ -99,6 +99,13 @@ def monitor_address(member: Member) -> NoReturn:
     )
 
 
+def moved(subnet_id: str) -> NoReturn:
+    refuse(
+        f"OVN provider cannot move a member to subnet {subnet_id}, which is not this project's. "
+        "Remove the member, and add it again."
+    )
+
+
 def one_subnet(address: str, ids: Sequence[str]) -> str:
     where = "of this project on the VIP's routers"
     if len(ids) > 1:

@@ -1,11 +1,13 @@
 """Octavia's graph of a load balancer, under its flavor, and with the subnets that it leaves out."""
 
+import contextlib
 from collections.abc import Iterable
 from dataclasses import replace
 
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine.process import Engine
+from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.layout import keys
 from ovn_lb_provider.layout.surroundings import Place
 from ovn_lb_provider.model.balancer import Balancer, Member
@@ -15,7 +17,11 @@ from ovn_lb_provider.ovsdb import topology
 def fetch(engine: Engine, id: str) -> Balancer | None:
     if not (fields := engine.sockets.balancer(id)):
         return None
-    return with_subnets(engine, adopt(engine, fields), engine.deadline(engine.timing.request))
+    balancer = adopt(engine, fields)
+    # Deletions and health must not wait for Neutron. The members then keep their stored subnets.
+    with contextlib.suppress(Outage):
+        return with_subnets(engine, balancer, engine.deadline(engine.timing.request))
+    return balancer
 
 
 def adopt(engine: Engine, fields: graph.Fields) -> Balancer:
@@ -58,7 +64,6 @@ def holders(
     """
     neutron, nb = engine.neutron, engine.nb
     own = {place.subnet_id for place in neutron.places(balancer.vips, deadline).values() if place}
-    nb.wait(deadline.left, stale=True)
     subnets = neutron.subnets(own | topology.subnets_beside(nb, own), deadline, afresh=True)
     routed = {id for id, each in subnets.items() if each.project_id == neutron.project(balancer)}
 

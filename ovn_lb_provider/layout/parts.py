@@ -35,12 +35,6 @@ def parts(rows: Rows, balancer: Balancer, *, separate: bool) -> list[Part]:
     return sorted(found, key=lambda part: order.get(part.old.uuid, len(rows)))
 
 
-def held(balancer: Balancer, row: Row) -> Balancer:
-    ids = keys.child_ids(row.external_ids, keys.POOL)
-    part = balancer.part(row.protocol)
-    return replace(part, pools={id: pool for id, pool in part.pools.items() if id in ids})
-
-
 def _of_protocol(
     rows: list[Row], protocol: Protocol, whole: Balancer, *, separate: bool
 ) -> Iterator[Part]:
@@ -72,7 +66,13 @@ def _groups(rows: list[Row], pools: list[Pool], *, separate: bool) -> list[tuple
         staying = [(row, [pool for pool in pools if home(pool) is row]) for row in rows]
         return [(row, own) for row, own in staying if own]
     if not separate:
-        return [(rows[0], [moved(pool, rows[0]) for pool in pools])]
+        # A persistence is not lost by joining. The algorithm is the last call's, as ever.
+        stated = any(pool.affinity for pool in pools)
+        joined = (
+            pool if stated else replace(pool, affinity=moved(pool, rows[0]).affinity)
+            for pool in pools
+        )
+        return [(rows[0], list(joined))]
 
     ways: dict[spread.Way, list[Pool]] = {}
     for pool in pools:

@@ -117,7 +117,7 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
         probing = probes.probing(after, facts)
         settled = {*facts.probe_ports, *facts.refusals}
         reserve = {id: port for id, port in probing.sourceless.items() if id not in settled}
-        after = health.assess(after, probing.findings)
+        after = health.assess(health.taken_over(stored.balancer, after), probing.findings)
         if probing.refused:
             after = _without_refused(stored.balancer, change, after, probing.refused)
     return Plan(

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from ovn_lb_provider.layout import backends, keys, parts
+from ovn_lb_provider.layout import backends, keys
 from ovn_lb_provider.layout.ports import Group, Port
 from ovn_lb_provider.layout.reach import Fate, Reach
 from ovn_lb_provider.layout.rows import Rows
@@ -93,7 +93,7 @@ def _in_ovn(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> 
         return
     row = next((x for x in rows if pool.id in keys.child_ids(x.external_ids, keys.POOL)), rows[0])
     routers, attached = topology.routers_on(member.subnet_id), row.routers
-    barred = Reach(topology).barred(list(parts.held(graph, row).members()))
+    barred = Reach(topology).barred(list(graph.part(pool.protocol).members()))
     for router in sorted(routers - attached - barred):
         yield f"the load balancer is not attached to its router {_id(router)}"
     for router in sorted(routers & attached):

@@ -41,8 +41,9 @@ def render(
         ids |= {keys.SPLIT: "True"} if further else {}
         row = _row(replace(old, protocol=protocol, external_ids=ids), part, around)
         if around.topology:
-            was = parts.held(before, old) if before and old.external_ids else None
-            row = attachments.attach(row, was, part, around.topology, unplugged)
+            # A protocol's rows are attached alike, so that no client is lost by a split.
+            was = before.part(old.protocol) if before and old.external_ids else None
+            row = attachments.attach(row, was, after.part(protocol), around.topology, unplugged)
         rendered.append((row, part))
     return (*(row for row, _ in rendered), *annexes.render(after, rendered, rows))
 

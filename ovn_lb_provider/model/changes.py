@@ -169,6 +169,7 @@ class PutPool(Change):
     call: Call = Call.POOL_UPDATE
     pool: Pool
     listener_id: str | None = None
+    separate: bool = False  # they share nothing; a row may not show what each had asked for
     graph: Balancer | None = None
 
     def subjects(self) -> list[Ref]:
@@ -186,7 +187,7 @@ class PutPool(Change):
 
     def needs_graph(self, balancer: Balancer) -> bool:
         removes_affinity = self.call.action is Action.UPDATE and self.pool.affinity == 0
-        return removes_affinity and bool(balancer.siblings(self.pool))
+        return (removes_affinity or self.separate) and bool(balancer.siblings(self.pool))
 
     def knowing(self, graph: Balancer) -> "PutPool":
         return replace(self, graph=graph)
@@ -196,11 +197,16 @@ class PutPool(Change):
         if self.call.action is Action.UPDATE:
             old = balancer.pools[pool.id]
             pool = replace(pool, members=old.members, monitor=old.monitor)
-        outvoted = [
-            replace(other, algorithm=None, affinity=None if pool.affinity else other.affinity)
-            for other in _with_wishes(balancer.siblings(pool), self.graph)
-        ]
-        balancer = balancer.with_pools(*outvoted, pool)
+        own, *others = _with_wishes([pool, *balancer.siblings(pool)], self.graph)
+        if self.separate:
+            affinity = own.affinity if pool.affinity is None else pool.affinity
+            pool = replace(pool, algorithm=pool.algorithm or own.algorithm, affinity=affinity)
+        else:
+            others = [
+                replace(other, algorithm=None, affinity=None if pool.affinity else other.affinity)
+                for other in others
+            ]
+        balancer = balancer.with_pools(*others, pool)
         if listener := balancer.listeners.get(self.listener_id or ""):
             return balancer.with_listener(replace(listener, pool_id=pool.id))
         return balancer

@@ -59,8 +59,7 @@ class Findings:
 
 def assess(balancer: Balancer, findings: Findings) -> Balancer:
     def assessed(pool: Pool) -> Pool:
-        probed = _is_probed(balancer, pool)
-        apart = probed and pool.probed_apart
+        probed, apart = _is_probed(balancer, pool), pool.probed_apart
         members = {
             id: _assess(pool, member, findings, probed=probed, apart=apart)
             for id, member in pool.members.items()
@@ -68,6 +67,24 @@ def assess(balancer: Balancer, findings: Findings) -> Balancer:
         return replace(pool, members=members | _last_resort(pool, members, findings))
 
     return balancer.with_pools(*map(assessed, balancer.pools.values()))
+
+
+def taken_over(stored: Balancer | None, balancer: Balancer) -> Balancer:
+    """When a pool begins to be probed apart, OVN stops leaving out its failing members."""
+    was = {id for id, pool in stored.pools.items() if pool.probed_apart} if stored else set()
+    return balancer.with_pools(
+        *(
+            replace(
+                pool,
+                members={
+                    id: replace(member, silent=member.health is Operating.ERROR)
+                    for id, member in pool.members.items()
+                },
+            )
+            for pool in balancer.pools.values()
+            if pool.id not in was and pool.probed_apart
+        )
+    )
 
 
 def _assess(pool: Pool, member: Member, findings: Findings, *, probed: bool, apart: bool) -> Member:
@@ -83,6 +100,8 @@ def _assess(pool: Pool, member: Member, findings: Findings, *, probed: bool, apa
             health, silent = Operating.ERROR, True
         elif verdict := (findings.verdicts or {}).get(_target(pool, member, probe)):
             health, silent = verdict, apart and verdict is Operating.ERROR
+        elif pool.probe_protocol is Protocol.SCTP:
+            health = Operating.ONLINE  # no verdict will ever end an ERROR
         else:
             # Nobody probes a port without a server, and OVN takes no result for a good one.
             unjudged = findings.verdicts is not None or probe != member.probe

@@ -3,6 +3,9 @@
 import pytest
 from octavia_lib.api.drivers import exceptions
 
+from ovn_lb_provider import engine
+from ovn_lb_provider.engine import graphs
+
 from .harness.layout import at, backends, entry
 from .harness.neutron import PROJECT
 from .harness.octavia_models import member, service
@@ -115,3 +118,32 @@ def test_a_refusal_says_whether_none_or_several_hold_it(cloud, api, neutron, rou
         assert bare["address"] in text
         assert [each.id in text for each in twins] == [case == "several"] * 2
     assert len(cloud.provider_ports()) == 1
+
+
+def test_a_found_subnet_outlasts_its_option_and_an_outage(cloud, api, ovn, front, back, router):
+    bare = [member(server, subnet_id=None) for server in cloud.neutron.servers(back, 2)]
+    lb = api.create_lb(front, service(bare[0]))
+
+    cloud.configure()
+    (kept,) = api.set_members(lb.pools[0], bare[:1])
+    assert "Subnet is required" in refusal(api.set_members, lb.pools[0], bare)
+
+    cloud.configure(features="full")
+    cloud.neutron_api.stop()
+    found = graphs.fetch(engine.current(), lb.id)
+    assert [each.id for each in found.members()] == [kept.id]
+
+
+def test_a_batch_cannot_move_a_member_to_another_projects_subnet(cloud, api, ovn, front, back):
+    """Octavia checks the subnets of new members only."""
+    cloud.configure()
+    foreign, server = (
+        cloud.neutron.network("10.1.0.0/24", project_id="x"),
+        cloud.neutron.server(back),
+    )
+    lb = api.create_lb(front, service(member(server, subnet_id=front.id)))
+
+    text = refusal(api.set_members, lb.pools[0], [member(server, subnet_id=foreign.id)])
+    assert "Remove the member, and add it again" in text
+    (moved,) = api.set_members(lb.pools[0], [server])
+    assert ovn.row(lb).external_ids[f"pool_{lb.pools[0].id}"] == entry(moved, back)

@@ -107,3 +107,27 @@ def test_a_member_without_a_port_gets_no_traffic(api, ovn, octavia, neutron, fro
     lb = api.create_lb(front, service(member(server, monitor_port=9000), nobody, monitor={}))
     assert octavia.health(*lb.members) == ["ONLINE", "ERROR"]
     assert ovn.vips(lb)[at(lb.vip_address)] == backends(server)
+
+
+def test_the_call_that_moves_the_probes_parks_the_dead(cloud, api, ovn, octavia, front, agent):
+    dead, alive = cloud.neutron.servers(front, 2)
+    lb = api.create_lb(front, service(dead, alive, monitor={}))
+    ovn.set_health("offline", dead)
+    wait.becomes(lambda: octavia.health(lb), ["DEGRADED"])
+    agent.stop()
+
+    api.update(lb.members[1], monitor_port=9000)
+
+    assert ovn.vips(lb)[at(lb.vip_address)] == backends(alive)
+
+
+def test_an_sctp_member_returns_when_nothing_can_probe_it(cloud, api, ovn, octavia, front, agent):
+    server = cloud.neutron.server(front)
+    lb = api.create_lb(front, service(server, protocol="SCTP", monitor={"type": "TCP"}))
+    ovn.set_health("offline", server)
+    wait.becomes(lambda: octavia.health(lb), ["ERROR"])
+
+    assert cloud.sync().code == 0
+
+    assert ovn.vips(lb)[at(lb.vip_address)] == backends(server)
+    wait.becomes(lambda: octavia.health(lb), ["ONLINE"])

@@ -82,3 +82,34 @@ def test_the_agent_serves_every_row(cloud, api, ovn, octavia, front, router, ser
     assert cloud.sync("--dry-run").code == 0
     api.delete(lb)
     assert ovn.rows() == []
+
+
+def test_a_split_takes_no_client_from_the_pool_that_stays(
+    cloud, api, ovn, routing, front, back, servers
+):
+    further = routing.router(back, cloud.neutron.network("10.2.0.0/24"))
+    near = service(cloud.neutron.server(front))
+    lb = api.create_lb(front, near, service(servers[0], ports=[81]), flavor=ON)
+
+    api.update(lb.pools[1], session_persistence=persistence())
+
+    assert [further.id in row.external_ids["lr_ref"] for row in ovn.rows(lb)] == [True, True]
+
+
+def test_a_pool_call_sorts_out_what_pools_had_shared(cloud, api, ovn, front, servers):
+    sticky = service(servers[0], ports=[81], session_persistence=persistence())
+    lb = api.create_lb(front, service(servers[0]), sticky)
+
+    cloud.configure(**ON)
+    api.update(lb.pools[0], lb_algorithm="SOURCE_IP")
+    assert ways(ovn, lb) == {(80,): BY_SOURCE, (81,): STICKY}
+
+
+def test_the_last_call_wins_when_it_joins_rows(cloud, api, ovn, front, servers):
+    cloud.configure(**ON)
+    sticky = service(servers[0], ports=[81], session_persistence=persistence())
+    lb = api.create_lb(front, service(servers[0]), sticky)
+
+    cloud.configure()
+    api.update(lb.pools[0], lb_algorithm="SOURCE_IP")
+    assert ways(ovn, lb) == {(80, 81): (ADDRESSES_ONLY, "360")}

@@ -108,7 +108,9 @@ def change_for(before, call, fields, features):
             return changes.PutListener(call=named, listener=graph.listener(fields))
         case ["pool", _]:
             pool = graph.pool(fields, "a", features)
-            return changes.PutPool(call=named, pool=pool, pool_id=pool_id)
+            return changes.PutPool(
+                call=named, pool=pool, pool_id=pool_id, separate=features.separate_pools
+            )
         case ["member", "batch"]:
             members = graph.pool(fields | {"protocol": "TCP"}, "a", features).members
             return changes.SetMembers(pool_id=pool_id, members=members)

@@ -113,6 +113,12 @@ ENTRIES = (
         "It should be safe on a live cloud.",
     ),
     Entry(
+        "moved-members",
+        "Is not known to check the subnet of a member that a batch repeats.",
+        "Refuses a batch that moves a member to a further subnet of another project.",
+        "Octavia checks only new members' subnets.",
+    ),
+    Entry(
         "flavors",
         "Answers 501 to a flavor profile, and to the lists of capabilities.",
         "Takes flavors whose keys are the optional features, and lists those keys.",
