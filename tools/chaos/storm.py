@@ -83,7 +83,8 @@ class Storm:
             victim, pause = victims.pop(), self._random.uniform(0, 5)
             service = self._service(victim)
             what = victim if victim == service else f"{victim}, {service},"
-            self._say(f"fault {n}, after {accepted} calls: {what} is down for {pause:.1f} s")
+            when = f"at {time.strftime('%T', time.gmtime())}, after {accepted} calls"
+            self._say(f"fault {n} {when}: {what} is down for {pause:.1f} s")
             with faults.crashed(service):
                 time.sleep(pause)
                 if n == count:
@@ -122,5 +123,5 @@ class Storm:
         orphans = verdict.dry_run()["orphans"]
         outcome.figures["orphans listed"] = len(orphans)
         for orphan in orphans:
-            self._say(f"orphan: {orphan}")
+            self._say("\n    ".join([f"orphan: {orphan}", *verdict.trace(orphan)]))
         outcome.problems += verdict.remains(site.cloud, site.networks, orphans)

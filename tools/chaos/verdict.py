@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from tools.chaos.site import Site
 from tools.chaos.tenant import Promises
 from tools.client import Cloud, Json, LoadBalancer, Network, ask, ovsdb
+from tools.cloud.settings import LOGS
 
 
 def pending(balancers: Iterable[LoadBalancer]) -> list[str]:
@@ -108,6 +109,15 @@ def dry_run() -> Json:
     if done.returncode not in (0, 3):
         raise AssertionError(f"the dry run failed: {done.stderr}{done.stdout}")
     return dict(json.loads(done.stdout))
+
+
+def trace(orphan: Json) -> Iterator[str]:
+    """When its port was made, to hold against the faults, and what Octavia's hosts said of it."""
+    for port in Cloud("admin").neutron.find("ports", id=orphan["id"]):
+        yield f"made at {port['created_at']}"
+    id = orphan["loadbalancer_id"] or orphan["id"]
+    for log in sorted(LOGS.glob("octavia-*.log")):
+        yield from (line[:300] for line in log.read_text().splitlines() if id in line)
 
 
 def remains(cloud: Cloud, networks: Iterable[Network], orphans: list[Json]) -> Iterator[str]:
