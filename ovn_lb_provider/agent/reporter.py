@@ -2,10 +2,11 @@
 
 Statuses are read from the rows just before they are sent. *News* is what the agent itself has
 changed, and goes at once. A *routine* report has all that differs from what Octavia is known to
-show, so a new lock holder's has everything monitored. It is sent only when no news is waiting.
+show. It is sent only when no news is waiting.
 
 Whoever changes rows reports the result. With several Galera writers, saying it again could abort
 the tenant's next call. So after a change the routine report waits, and first asks what is shown.
+A new lock holder asks too.
 """
 
 import threading
@@ -113,7 +114,11 @@ class Reporter:
             if moved:
                 self._news.setdefault(id, set()).update(moved)
             if id not in self._postponed and self._is_followed(id, after):
-                self._routine[id] = set()
+                if id in self._acknowledged:
+                    self._routine[id] = set()
+                else:
+                    self._postponed[id] = time.monotonic()
+                    self._ask_later(id)
             self._changed.notify()
 
     def _is_followed(self, id: str, balancer: Balancer | None) -> bool:

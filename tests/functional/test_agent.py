@@ -50,7 +50,7 @@ def test_starting_catches_up_with_what_happened_meanwhile(cloud, upheaval):
 
 def test_second_agent_is_idle_until_it_takes_the_lock_of_a_killed_one(cloud, ovn, upheaval):
     first = cloud.start_agent()
-    wait.until(lambda: cloud.sockets.records(sender=first.pid))
+    wait.until(cloud.compared)
     sessions = ovn.sb.sessions()
     second = cloud.start_agent()
     wait.until(lambda: ovn.sb.sessions() > sessions)
@@ -70,7 +70,7 @@ def test_an_agent_that_cannot_report_gives_way_until_it_can(cloud, ovn, upheaval
     shared = cloud.sections["driver_agent"]
     cloud.sections["driver_agent"] = {f"{name}_socket_path": p for name, p in own.paths.items()}
     ill = cloud.start_agent(operation_timeout=5)
-    wait.until(own.records)
+    wait.until(cloud.compared)
     cloud.sections["driver_agent"] = shared
     standby = cloud.start_agent(operation_timeout=5)
     try:
@@ -107,7 +107,7 @@ def test_an_agent_that_cannot_recover_a_call_gives_way(cloud, front):
 @pytest.mark.parametrize("name", ["nb", "sb"])
 def test_database_restart_loses_nothing(cloud, ovn, upheaval, name):
     agent = cloud.start_agent()
-    wait.until(lambda: cloud.sockets.records(sender=agent.pid))
+    wait.until(cloud.compared)
     agent.freeze()
     database = getattr(ovn, name)
 
@@ -148,10 +148,10 @@ def test_starting_over_healthy_load_balancers_writes_nothing(
     ovn.set_health("online", four, six)
     before = ovn.writes(), cloud.neutron.named("")
 
-    agent = cloud.start_agent()
+    cloud.start_agent()
 
     ids = {lb.id for lb in balancers}
-    wait.until(lambda: ids <= {record["id"] for record in cloud.sockets.records(sender=agent.pid)})
+    wait.until(lambda: ids <= cloud.compared())
     wait.stays(lambda: (ovn.writes(), cloud.neutron.named("")), before)
 
 

@@ -128,10 +128,11 @@ def test_a_dead_host_stays_dead_for_the_next_agent(cloud, ovn, lb, servers, answ
     parked = ["ONLINE", "ERROR"], backends(servers[0])
     wait.becomes(state(lb), parked)
     agent.stop()
+    cloud.octavia_rest.requests.clear()
 
     agent = cloud.start_agent(**DETECTING)
 
-    wait.until(lambda: cloud.sockets.records(sender=agent.pid))
+    wait.until(cloud.compared)
     wait.stays(state(lb), parked, TIMEOUT)
     assert "ERROR -> ONLINE" not in agent.log()
     ovn.bind(servers[1], host="hv2")

@@ -85,3 +85,16 @@ def test_a_deletion_that_loses_a_conflict_is_sent_again(
     api.delete(lb if cascade else child)
 
     assert (conflicts, octavia.statuses(child)) == ([], ["DELETED"])
+
+
+def test_a_new_lock_holder_reports_only_what_octavia_has_wrong(cloud, api, octavia, front):
+    server = cloud.neutron.server(front)
+    _, wrong = (api.create_lb(front, service(server, monitor={})) for _ in range(2))
+    octavia.write(wrong.members[0].id, operating_status="ERROR")
+    since = len(cloud.sockets.messages)
+
+    agent = cloud.start_agent(recovery=False)
+    wait.becomes(lambda: octavia.health(*wrong.members), ["ONLINE"])
+    agent.stop()
+
+    assert [record["id"] for record in cloud.sockets.records(since)] == [wrong.members[0].id]

@@ -102,6 +102,11 @@ class Cloud:
         wait.until(call_and_look)
         return fip
 
+    def compared(self):
+        """Return the load balancers whose statuses were read, as an agent does after a look."""
+        paths = [request.path for request in self.octavia_rest.requests]
+        return {path.split("/")[-2] for path in paths if path.endswith("/status")}
+
     def provider_ports(self):
         return sorted(port["name"] for port in self.neutron.named("ovn-lb-"))
 
