@@ -236,7 +236,7 @@ ENTRIES = (
         "Gives every VIP port the owner ``ovn-lb:vip``.",
         "Gives it none on a provider network, or under Neutron's ``ignore_lsp_down``.",
         "With an owner, the VIP is dead from behind other routers, or from its own subnet.",
-        (Excuse(r"port vip\d", lambda step: True, ".*owner=ovn-lb:vip.*", ".*owner= .*"),),
+        (Excuse(r"port vip\d", lambda step: True, ".* subnet=e4 .*", lacking="ovn-lb:vip"),),
     ),
     Entry(
         "health-checks",

@@ -26,11 +26,14 @@ class Excuse:
     arises: Callable[[Step], object]
     theirs: str = ".*"  # a pattern for the reference's value; "-" stands for an absent field
     ours: str = ".*"  # likewise; it must also be what the user's requests call for
+    lacking: str = ""  # or else it must be the reference's without this
 
     def covers(self, difference: Difference, expected: Choices) -> bool:
         field, theirs, ours = difference
         if not (re.fullmatch(self.fields, field) and _matches(self.theirs, theirs)):
             return False
+        if self.lacking:
+            return ours == str(theirs).replace(self.lacking, "")
         right = field == "answer" or ours in expected.get(field, {None})
         return right and _matches(self.ours, ours)
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from tools.cloud import services
 from tools.cloud.rest import ApiError, Json, Session
-from tools.cloud.shell import run_main, say
+from tools.cloud.shell import run_main, say, sh
 from tools.dropin import hosts, sequences, transcripts
 from tools.dropin import world as w
 from tools.dropin.lane import Lane
@@ -131,6 +131,8 @@ def main() -> None:
     waiting = [sequences.generate(int(seed), int(length)) for seed in reversed(seeds)]
     # No packet is sent. Killed, the controller leaves its chassis for gateways to be placed on.
     services.kill("ovn-controller", "ovs-vswitchd", "neutron-maintenance")
+    # Neutron's default, which its maintenance has had no time to write.
+    sh("ovn-nbctl", "set", "NB_Global", ".", "options:ignore_lsp_down=false")
     session = Session()
 
     def work(lane: Lane) -> None:
