@@ -4,6 +4,7 @@ record.py PROVIDER LANES STEPS SEED...
 """
 
 import contextlib
+import re
 import sys
 import time
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from tools.cloud.rest import ApiError, Json, Session
 from tools.cloud.shell import run_main, say, sh
 from tools.dropin import hosts, sequences, transcripts
 from tools.dropin import world as w
-from tools.dropin.lane import Lane
+from tools.dropin.lane import GENERATED, Lane
 from tools.dropin.observe import Observer, transact
 from tools.dropin.sequences import Sequence, Step
 
@@ -76,6 +77,10 @@ class Recorder:
                 while seen["rows"] == previous["rows"] and time.monotonic() < since + _UNNOTICED:
                     time.sleep(2 * _POLL)
                     seen = self._observer.snapshot(step.subject)
+            # The agent can take a discarded load balancer's probe port from under the next one.
+            while _lacks_probe_port(seen) and time.monotonic() < since + _UNNOTICED * 2:
+                time.sleep(2 * _POLL)
+                seen = self._observer.snapshot(step.subject)
             time.sleep(_quiet(step))
             if seen == self._observer.snapshot(step.subject) and seen["statuses"] == statuses:
                 return seen
@@ -115,6 +120,12 @@ class Recorder:
             [[lane.ids[label] for label in w.FLOATING_IPS]],
         ):
             lane.neutron.update(f"floatingips/{id}", port_id=None)
+
+
+def _lacks_probe_port(seen: Json) -> bool:
+    """The address of one that exists has been normalised."""
+    sources = (each for row in seen["rows"] for each in row["ip_port_mappings"].values())
+    return any(re.search(GENERATED, each.rstrip("]")) for each in sources)
 
 
 def _quiet(step: Step) -> float:
