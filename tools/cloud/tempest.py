@@ -9,7 +9,7 @@ from tools.cloud.shell import say, sh
 DEFAULT_TESTS = r"tests\.(api|scenario)\.v2"
 # Tests that call Nova, and tests of what only the amphora provider has. The last one demands
 # that a list of zone capabilities, if it answers at all, is not empty.
-EXCLUDED = "traffic_ops|with_compute_flavor|test_amphora|test_availability_zone_capability_list"
+EXCLUDED = "traffic_ops|with_compute_flavor|test_amphora|zone_capabilities"
 
 
 def run(regex: str, concurrency: int) -> int:
