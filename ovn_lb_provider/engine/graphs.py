@@ -2,7 +2,6 @@
 
 import contextlib
 from collections.abc import Iterable
-from dataclasses import replace
 
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.deadline import Deadline
@@ -10,7 +9,7 @@ from ovn_lb_provider.engine.process import Engine
 from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.layout import keys
 from ovn_lb_provider.layout.surroundings import Place
-from ovn_lb_provider.model.balancer import Balancer, Member
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.ovsdb import topology
 
 
@@ -36,23 +35,10 @@ def adopt(engine: Engine, fields: graph.Fields) -> Balancer:
 
 
 def with_subnets(engine: Engine, balancer: Balancer, deadline: Deadline) -> Balancer:
-    """A member that no one subnet holds is left as it is."""
     addresses = {member.ip for member in balancer.members() if member.subnet_implied}
     if not (addresses and engine.features.under(balancer.flavor).find_member_subnets):
         return balancer
-    found = holders(engine, balancer, addresses, deadline)
-
-    def placed(member: Member) -> Member:
-        if member.subnet_implied and len(ids := found[member.ip]) == 1:
-            return replace(member, subnet_id=ids[0], subnet_implied=False)
-        return member
-
-    return balancer.with_pools(
-        *(
-            replace(pool, members={id: placed(member) for id, member in pool.members.items()})
-            for pool in balancer.pools.values()
-        )
-    )
+    return balancer.with_subnets(holders(engine, balancer, addresses, deadline))
 
 
 def holders(

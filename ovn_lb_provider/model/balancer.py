@@ -2,7 +2,7 @@
 
 import ipaddress
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -291,6 +291,21 @@ class Balancer:
 
     def with_pools(self, *pools: Pool) -> "Balancer":
         return replace(self, pools={**self.pools, **{pool.id: pool for pool in pools}})
+
+    def with_subnets(self, holders: Mapping[str, Sequence[str]]) -> "Balancer":
+        """Give each member without a subnet the one that holds its address, if only one does."""
+
+        def placed(member: Member) -> Member:
+            if member.subnet_implied and len(ids := holders[member.ip]) == 1:
+                return replace(member, subnet_id=ids[0], subnet_implied=False)
+            return member
+
+        return self.with_pools(
+            *(
+                replace(pool, members={id: placed(member) for id, member in pool.members.items()})
+                for pool in self.pools.values()
+            )
+        )
 
     def without(self, refs: Collection[Ref]) -> "Balancer":
         """Drop children. A pool takes its members and monitor along, and leaves its listeners."""

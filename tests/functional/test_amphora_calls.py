@@ -39,6 +39,17 @@ def test_https_is_tcp_and_outlives_its_option(cloud, api, ovn, neutron, front):
     assert cloud.sync().code == 0
 
 
+def test_https_for_everyone_survives_erased_rows(cloud, api, ovn, neutron, front):
+    web = service(server := neutron.server(front), protocol="HTTPS", ports=[443])
+    web["listeners"][0]["allowed_cidrs"] = ["0.0.0.0/0"]
+    lb = api.create_lb(front, web)
+
+    for features in "full", "compatible":
+        ovn.erase(lb)
+        assert cloud.sync(features=features).code == 0
+        assert ovn.vips(lb, "tcp") == {at(lb.vip_address, 443): backends(server)}
+
+
 @pytest.mark.parametrize(
     ("cidrs", "dual", "lacking"),
     [

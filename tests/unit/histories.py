@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.model import changes
-from ovn_lb_provider.model.balancer import Kind, Ref
+from ovn_lb_provider.model.balancer import Kind, Ref, canonical
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.features import Features
 
@@ -19,6 +19,14 @@ HOSTS = [
     ("10.2.0.11", "c"),
     ("fd00:0::11", "a6"),
 ]
+_OPTIONS = Features(
+    accept_https=True,
+    accept_monitor_port=True,
+    accept_open_cidrs=True,
+    backup_members=True,
+    find_member_subnets=True,
+    tcp_monitors_everywhere=True,
+)
 
 
 @st.composite
@@ -32,8 +40,7 @@ def histories(draw):
         call, fields = draw(st.sampled_from(_admissible(draw, lb, n, weighted, apart)))
         lb = oracle.after(lb, call, fields)
         calls.append((call, fields, lb))
-    options = Features(backup_members=True, accept_monitor_port=True, tcp_monitors_everywhere=True)
-    return options.under(start["flavor"]), start, calls
+    return _OPTIONS.under(start["flavor"]), start, calls
 
 
 def _admissible(draw, lb, n, weighted, apart):
@@ -47,7 +54,11 @@ def _admissible(draw, lb, n, weighted, apart):
 
     def on_some_pool(listener):
         pools = [x["pool_id"] for x in lb["pools"] if oracle.layer4(x) == oracle.layer4(listener)]
-        return listener | state | {"default_pool_id": draw(st.sampled_from([*pools, None]))}
+        return listener | {
+            **state,
+            "default_pool_id": draw(st.sampled_from([*pools, None])),
+            "allowed_cidrs": draw(st.sampled_from([None, ["0.0.0.0/0", "::/0"]])),
+        }
 
     def new_member(pool_id):
         address, subnet = draw(st.sampled_from(HOSTS))
@@ -58,7 +69,7 @@ def _admissible(draw, lb, n, weighted, apart):
             "member_id": f"m{n}",
             "pool_id": pool_id,
             "address": address,
-            "subnet_id": subnet,
+            "subnet_id": draw(st.sampled_from([subnet, None])),
             "protocol_port": 1000 + n,
             "weight": draw(st.sampled_from([2, 0, 4, 6])) if weighted else 1,
             "backup": draw(st.integers(0, 4)) == 4,
@@ -90,6 +101,16 @@ def _admissible(draw, lb, n, weighted, apart):
     return found
 
 
+def fetched(lb, features):
+    """Octavia's graph, as the engine completes it."""
+    holders = {canonical(address): [subnet] for address, subnet in HOSTS}
+    return graph.balancer(lb, features).with_subnets(holders)
+
+
+def _admitted(member, features):
+    return graph.member(member, dict(HOSTS)[member["address"]], features)
+
+
 def change_for(before, call, fields, features):
     pool_id = fields.get("pool_id")
     named = Call.__members__.get(call.upper().replace(" ", "_"))
@@ -112,9 +133,9 @@ def change_for(before, call, fields, features):
                 call=named, pool=pool, pool_id=pool_id, separate=features.separate_pools
             )
         case ["member", "batch"]:
-            members = graph.pool(fields | {"protocol": "TCP"}, "a", features).members
+            members = {each["member_id"]: _admitted(each, features) for each in fields["members"]}
             return changes.SetMembers(pool_id=pool_id, members=members)
         case ["member", _]:
-            member = graph.member(fields, "a", features)
+            member = _admitted(fields, features)
             return changes.PutMember(call=named, pool_id=pool_id, member=member)
     return changes.PutMonitor(pool_id=pool_id, monitor=graph.monitor(fields, features))

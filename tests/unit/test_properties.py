@@ -3,12 +3,17 @@
 import ipaddress
 import json
 from collections import Counter
+from contextlib import nullcontext
 from dataclasses import replace
+from types import SimpleNamespace
 
+import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from octavia_lib.api.drivers.exceptions import UnsupportedOptionError
 
 from ovn_lb_provider.clients import graph
+from ovn_lb_provider.driver import refusals
 from ovn_lb_provider.layout import keys
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.layout.plan import needs_graph
@@ -18,7 +23,7 @@ from ovn_lb_provider.model.changes import Replace
 
 from . import oracle
 from .builders import VIP4, build, cloud, planned, plug, step, written
-from .histories import change_for, histories
+from .histories import change_for, fetched, histories
 
 FLOATING_IPS = ("172.24.4.9",)
 AROUND = cloud(
@@ -50,7 +55,7 @@ def play(features, start, calls):
         change = change_for(before, call, fields, features)
         # Until it is told that they are deleted, Octavia lists what a call removes.
         shown = before if call.endswith(("delete", "batch")) else after
-        asked = graph.balancer(shown, features) if needs_graph(decode("lb", rows), change) else None
+        asked = fetched(shown, features) if needs_graph(decode("lb", rows), change) else None
         plan = planned(rows, change, around(features), graph=asked)
         rows = written(plan.rows)
         yield before, after, plan, rows
@@ -59,7 +64,7 @@ def play(features, start, calls):
 
 def outcome(history):
     *_, (_, last, _, rows) = play(*history)
-    return rows, graph.balancer(last, history[0])
+    return rows, fetched(last, history[0])
 
 
 def meaning(rows):
@@ -154,6 +159,29 @@ def test_neither_a_look_nor_a_sync_rewrites_rows_that_calls_made(history):
     assert (decoded.damage, decoded.doubts) == ((), frozenset())
     assert step(rows, around=around(history[0])) == rows
     assert step(rows, Replace(graph=final), around(history[0])) == rows
+
+
+@thorough
+@given(histories())
+def test_found_subnets_stay_while_neutron_cannot_be_asked(history):
+    features, _, calls = history
+    rows, _ = outcome(history)
+    assert (
+        step(rows, Replace(graph=graph.balancer(calls[-1][2], features)), around(features)) == rows
+    )
+
+
+@thorough
+@given(histories())
+def test_a_listener_is_refused_without_exactly_the_features_that_its_graph_needs(history):
+    features, _, calls = history
+    for *_, lb in calls:
+        for name in "accept_https", "accept_open_cidrs":
+            whole = fetched(lb | {"pools": []}, features)
+            subject = SimpleNamespace(features=replace(features, **{name: False}), vips=whole.vips)
+            with pytest.raises(UnsupportedOptionError) if name in whole.needs else nullcontext():
+                for listener in lb["listeners"]:
+                    refusals.listener(listener, subject)
 
 
 _KEYS = [
