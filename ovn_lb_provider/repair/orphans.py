@@ -93,11 +93,17 @@ def find(
         for id in {each.balancer_id for each in candidates}
         if id and not engine.sockets.balancer(id)
     }
-    return [each for each in candidates if each.balancer_id in gone] + [
+    return [x for x in candidates if x.balancer_id in gone and not _has_heir(engine, x)] + [
         Orphan(Sort.PROBE_PORT, port.id, None, port)
         for port in found
         if port.probes and set(probe.users(engine.nb, port)) <= gone
     ]
+
+
+def _has_heir(engine: Engine, orphan: Orphan) -> bool:
+    """A user can give a port that was left behind to another load balancer."""
+    users = engine.nb.mentioning(orphan.id) if orphan.sort is Sort.VIP_PORT else []
+    return any(engine.sockets.balancer(id) for id in users if id != orphan.balancer_id)
 
 
 def _vip_port_ids(engine: Engine, id: str) -> list[str]:
@@ -126,7 +132,7 @@ def delete(engine: Engine, orphan: Orphan) -> bool:
     def is_owned() -> bool:
         if not engine.sockets.balancer(id):
             engine.statuses.barrier(id, Operating.ONLINE)
-        return bool(engine.sockets.balancer(id))
+        return bool(engine.sockets.balancer(id)) or _has_heir(engine, orphan)
 
     if retry(is_owned, deadline, logger):
         return False

@@ -61,6 +61,17 @@ def test_ports_that_only_look_like_ours_are_kept(cloud, api, neutron, front, orp
     assert {port.id for port in (own, *lookalikes)} <= set(neutron.ports)
 
 
+def test_an_orphan_port_that_another_load_balancer_has_taken_is_kept(cloud, api, ovn, back, orphan):
+    """A user who retries a creation at a fixed address finds the port, and may pass it on."""
+    ovn.erase(orphan)
+    heir = api.create_lb(back, vip_port_id=orphan.vip_port_id)
+
+    run = cloud.sync("--delete-orphans")
+
+    assert (run.code, heir.vip_port_id in cloud.neutron.ports) == (0, True)
+    assert heir.vip_port_id not in run.out
+
+
 def test_absence_from_a_list_proves_nothing(cloud, api, front):
     lb = api.create_lb(front, service(cloud.neutron.server(front), monitor={}))
     _age_ports(cloud.neutron)
