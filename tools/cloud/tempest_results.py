@@ -1,4 +1,4 @@
-"""Turn a subunit stream on stdin into one sorted line per test, fit for diff.
+"""Turn a subunit stream on stdin into counts, and one sorted line per test, fit for diff.
 
 Tempest skips what a provider refuses, so one that refuses too much also passes: compare lists.
 """
@@ -30,6 +30,9 @@ def main() -> None:
 
     counts = collections.Counter(status for status, _ in results.values())
     print("#", ", ".join(f"{count} {status}" for status, count in sorted(counts.items())))
+    reasons = collections.Counter(note for status, note in results.values() if status == "skip")
+    for note, count in reasons.most_common():
+        print(f"# {count:4} skip{note}")
     for name, (status, note) in sorted(results.items()):
         print(f"{status:8}{name}{note}")
 
