@@ -36,6 +36,8 @@ class Storm:
         self._tenants = [Tenant(self._site, f"{seed}-{n}") for n in range(_CLIENTS)]
         self._calm = threading.Event()
         self._last_restart = time.monotonic()
+        self._worker_deaths: list[float] = []
+        self._earlier_orphans = verdict.dry_run()["orphans"]
 
     def run(self, calls: int, count: int, patience: float) -> Outcome:
         with ThreadPoolExecutor(_CLIENTS) as pool:
@@ -86,6 +88,7 @@ class Storm:
             when = f"at {time.strftime('%T', time.gmtime())}, after {accepted} calls"
             self._say(f"fault {n} {when}: {what} is down for {pause:.1f} s")
             with faults.crashed(service):
+                self._worker_deaths += [time.time()] * (victim in (faults.API, "an Octavia host"))
                 time.sleep(pause)
                 if n == count:
                     self._calm.set()
@@ -122,6 +125,7 @@ class Storm:
         site.close()
         orphans = verdict.dry_run()["orphans"]
         outcome.figures["orphans listed"] = len(orphans)
-        for orphan in orphans:
+        for orphan in (each for each in orphans if each not in self._earlier_orphans):
             self._say("\n    ".join([f"orphan: {orphan}", *verdict.trace(orphan)]))
+            outcome.problems += verdict.unexplained(orphan, self._worker_deaths)
         outcome.problems += verdict.remains(site.cloud, site.networks, orphans)

@@ -3,11 +3,14 @@
 import json
 import subprocess
 from collections.abc import Iterable, Iterator
+from datetime import datetime
 
 from tools.chaos.site import Site
 from tools.chaos.tenant import Promises
 from tools.client import Cloud, Json, LoadBalancer, Network, ask, ovsdb
 from tools.cloud.settings import LOGS
+
+_CREATION = 10  # seconds from a VIP port to the commit, on a busy machine
 
 
 def pending(balancers: Iterable[LoadBalancer]) -> list[str]:
@@ -118,6 +121,15 @@ def trace(orphan: Json) -> Iterator[str]:
     id = orphan["loadbalancer_id"] or orphan["id"]
     for log in sorted(LOGS.glob("octavia-*.log")):
         yield from (line[:300] for line in log.read_text().splitlines() if id in line)
+
+
+def unexplained(orphan: Json, worker_deaths: list[float]) -> Iterator[str]:
+    """Only a worker that dies in mid-creation cannot take its VIP port back."""
+    ports = Cloud("admin").neutron.find("ports", id=orphan["id"])
+    made = [datetime.strptime(x["created_at"], "%Y-%m-%dT%H:%M:%S%z").timestamp() for x in ports]
+    met_death = any(abs(death - each) < _CREATION for death in worker_deaths for each in made)
+    if not (orphan["kind"] == "vip_port" and met_death):
+        yield f"no worker died while {orphan['kind']} {orphan['id']} was made"
 
 
 def remains(cloud: Cloud, networks: Iterable[Network], orphans: list[Json]) -> Iterator[str]:
