@@ -7,7 +7,7 @@ from functools import partial
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.driver import transaction
 from ovn_lb_provider.engine import Engine
-from ovn_lb_provider.engine.release import SWEEPS
+from ovn_lb_provider.engine.release import delete_vip_ports, sweep_vip_ports
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Operating
@@ -56,7 +56,8 @@ def discard(engine: Engine, id: str, count: int, logger: Logger) -> None:
     """Delete the ports of a load balancer that will not exist, before its caller hears so."""
     try:
         delete = partial(vip.delete_by_name, engine.neutron, id, count)
-        Deadline(engine.timing.request).enforce("Neutron", delete)
+        if not Deadline(engine.timing.request).enforce("Neutron", delete):
+            sweep_vip_ports(engine, id, count, logger)
     except ProviderError:
         _sweep(engine, id, count, logger)
 
@@ -74,13 +75,10 @@ def _delete_if_unowned(engine: Engine, id: str, count: int, logger: Logger) -> N
 
 
 def _sweep(engine: Engine, id: str, count: int, logger: Logger) -> None:
-    for delay in (0, *SWEEPS):
-        engine.queue.submit(id, partial(_delete, engine, id, count, logger), delay=delay)
+    engine.queue.submit(id, partial(delete_vip_ports, engine, id, count, logger))
+    sweep_vip_ports(engine, id, count, logger)
 
 
 def _delete(engine: Engine, id: str, count: int, logger: Logger) -> None:
-    deadline = engine.deadline()
-    try:
-        retry(partial(vip.delete_by_name, engine.neutron, id, count, deadline), deadline, logger)
-    except ProviderError as error:
-        logger.warning("could not remove the VIP ports of a failed creation: %s", error)
+    if not delete_vip_ports(engine, id, count, logger):
+        sweep_vip_ports(engine, id, count, logger)

@@ -26,7 +26,7 @@ from ovn_lb_provider.engine import modes, unlock
 from ovn_lb_provider.engine.gather import Gatherer
 from ovn_lb_provider.engine.modes import Mode
 from ovn_lb_provider.engine.process import Engine
-from ovn_lb_provider.engine.release import SWEEPS, Releaser
+from ovn_lb_provider.engine.release import SWEEPS, Releaser, sweep_vip_ports
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.layout.backends import CROWDED
 from ovn_lb_provider.layout.decode import decode
@@ -182,7 +182,8 @@ class _Reconcile:
         if (gone := done.before) and not done.after:
             # Once it is DELETED nobody can ask again, so a deletion fails with its ports.
             self._waiting(partial(releaser(engine).now, id, loans, self._deadline))
-            self._waiting(partial(vip.delete, engine.neutron, gone, self._deadline))
+            if not self._waiting(partial(vip.delete, engine.neutron, gone, self._deadline)):
+                sweep_vip_ports(engine, id, len(gone.vips), self._logger)
         elif self._mode.wait_for_release:
             self._waiting(partial(releaser(engine).now, id, loans, self._deadline, relied_on))
         elif loans or relied_on:

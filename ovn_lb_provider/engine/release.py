@@ -1,4 +1,4 @@
-"""Giving back probe ports and members' floating IPs. Every step is safe to repeat.
+"""Giving back ports and members' floating IPs. Every step is safe to repeat.
 
 What Neutron will not take at once is tried again for a quarter of an hour. The agent sees the same
 rows change and does likewise, so nothing depends on the worker staying alive.
@@ -9,14 +9,34 @@ from functools import partial
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine.process import Engine
+from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.layout.plan import Loans
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.logger import Logger
-from ovn_lb_provider.ports import probe
+from ovn_lb_provider.ports import probe, vip
+from ovn_lb_provider.retry import retry
 
 PAUSES = (1, 2, 4, 8, 15, 30, 60, 120, 240, 480)
-# Seconds after a failed creation. Neutron may finish a request long after we stopped waiting.
+# Seconds until further looks for a port. Neutron may finish a request long after we stopped
+# waiting, and a worker of its that is starting may show no port at all.
 SWEEPS = (2, 10, 30, 120, 300)
+
+
+def sweep_vip_ports(engine: Engine, id: str, count: int, logger: Logger) -> None:
+    """Of a load balancer that is gone, or will not exist."""
+    for delay in SWEEPS:
+        engine.queue.submit(id, partial(delete_vip_ports, engine, id, count, logger), delay=delay)
+
+
+def delete_vip_ports(engine: Engine, id: str, count: int, logger: Logger) -> bool:
+    """Returns whether it deleted any."""
+    deadline = engine.deadline()
+    try:
+        delete = partial(vip.delete_by_name, engine.neutron, id, count, deadline)
+        return retry(delete, deadline, logger)
+    except ProviderError as error:
+        logger.warning("could not remove its VIP ports: %s", error)
+        return False
 
 
 class Releaser:

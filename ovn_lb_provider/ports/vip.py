@@ -82,14 +82,19 @@ def disown(neutron: Neutron, found: Iterable[Port], deadline: Deadline) -> None:
         neutron.update_port(port.id, deadline, device_owner="")
 
 
-def delete(neutron: Neutron, balancer: Balancer, deadline: Deadline) -> None:
+def delete(neutron: Neutron, balancer: Balancer, deadline: Deadline) -> bool:
+    """Returns whether Neutron showed them all."""
     found = neutron.ports_by("id", [vip.port_id for vip in balancer.vips], deadline)
     _delete_ours(neutron, balancer.id, found, deadline)
+    return len(found) == len(balancer.vips)
 
 
-def delete_by_name(neutron: Neutron, id: str, count: int, deadline: Deadline) -> None:
+def delete_by_name(neutron: Neutron, id: str, count: int, deadline: Deadline) -> bool:
+    """Returns whether Neutron showed any."""
     names = [ports.vip_name(id, position) for position in range(count)]
-    _delete_ours(neutron, id, neutron.ports_by("name", names, deadline), deadline)
+    found = neutron.ports_by("name", names, deadline)
+    _delete_ours(neutron, id, found, deadline)
+    return bool(found)
 
 
 def _delete_ours(neutron: Neutron, id: str, found: list[Port], deadline: Deadline) -> None:

@@ -3,6 +3,9 @@
 import pytest
 from octavia_lib.api.drivers import exceptions
 
+from ovn_lb_provider import engine
+
+from .harness import wait
 from .harness.neutron import PROJECT
 from .harness.octavia_models import service
 
@@ -109,6 +112,30 @@ def test_unanswered_port_create_leaves_no_orphan_and_no_twin(cloud, api, front, 
 
     assert spoiled.hits == 1
     assert list(cloud.neutron.ports) == expected
+
+
+@pytest.mark.parametrize("end", ["deleted", "refused", "rolled back"])
+def test_ports_that_a_starting_neutron_hides_are_deleted_later(cloud, api, front, front6, end):
+    """Until a worker has loaded its policy, its other threads answer with empty lists."""
+    policy = cloud.neutron_api.policy
+    seeing = policy["get_port"]
+    lb = api.create_lb(front, additional=[front6]) if end == "deleted" else None
+
+    def fail_to_commit():
+        raise ConnectionError
+
+    policy["get_port"] = set()
+    if lb:
+        api.delete(lb)
+    else:
+        with pytest.raises((exceptions.UnsupportedOptionError, ConnectionError)):
+            web = service(protocol="HTTP" if end == "refused" else "TCP")
+            api.but(before_commit=fail_to_commit).create_lb(front, web, additional=[front6])
+    engine.current().queue.drain(10)
+    assert len(cloud.provider_ports()) == 2
+
+    policy["get_port"] = seeing
+    wait.becomes(cloud.provider_ports, [])
 
 
 def test_conflict_with_our_own_repeated_request_reuses_the_port(cloud, api, front):
