@@ -125,7 +125,8 @@ class Storm:
         site.close()
         orphans = verdict.dry_run()["orphans"]
         outcome.figures["orphans listed"] = len(orphans)
+        created = {lb.id for tenant in self._tenants for lb in tenant.promises}
         for orphan in (each for each in orphans if each not in self._earlier_orphans):
             self._say("\n    ".join([f"orphan: {orphan}", *verdict.trace(orphan)]))
-            outcome.problems += verdict.unexplained(orphan, self._worker_deaths)
+            outcome.problems += verdict.unexplained(orphan, created, self._worker_deaths)
         outcome.problems += verdict.remains(site.cloud, site.networks, orphans)

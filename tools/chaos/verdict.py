@@ -120,16 +120,17 @@ def trace(orphan: Json) -> Iterator[str]:
         yield f"made at {port['created_at']}"
     id = orphan["loadbalancer_id"] or orphan["id"]
     for log in sorted(LOGS.glob("octavia-*.log")):
-        yield from (line[:300] for line in log.read_text().splitlines() if id in line)
+        lines = log.read_text().splitlines()
+        yield from (line[:300] for line in lines if id in line and "] GET " not in line)
 
 
-def unexplained(orphan: Json, worker_deaths: list[float]) -> Iterator[str]:
+def unexplained(orphan: Json, created: set[str], worker_deaths: list[float]) -> Iterator[str]:
     """Only a worker that dies in mid-creation cannot take its VIP port back."""
     ports = Cloud("admin").neutron.find("ports", id=orphan["id"])
     made = [datetime.strptime(x["created_at"], "%Y-%m-%dT%H:%M:%S%z").timestamp() for x in ports]
     met_death = any(abs(death - each) < _CREATION for death in worker_deaths for each in made)
-    if not (orphan["kind"] == "vip_port" and met_death):
-        yield f"no worker died while {orphan['kind']} {orphan['id']} was made"
+    if orphan["kind"] != "vip_port" or orphan["loadbalancer_id"] in created or not met_death:
+        yield f"no worker's death explains the orphan {orphan['id']}"
 
 
 def remains(cloud: Cloud, networks: Iterable[Network], orphans: list[Json]) -> Iterator[str]:
