@@ -7,6 +7,7 @@ import pytest
 
 from tests.e2e.world import World, probed, shows, status
 from tools.client import Cloud, eventually, faults, specs
+from tools.cloud import services
 
 METRICS_PORT = 9878
 
@@ -38,7 +39,12 @@ def test_a_failed_member_and_a_recovery_are_shown_and_counted(cloud: Cloud, worl
     shows(lb, {"web/web1": "ERROR", "lb": "DEGRADED"})
     assert status("show", lb.id).stdout.count("its probe is failing") == 1
 
-    with faults.configured(faults.AGENT, "ovn", operation_timeout=5, metrics_port=METRICS_PORT):
+    # The sandbox's Octavia hosts share one address, so only one agent can have the port.
+    agent, *others = services.members(faults.AGENT)
+    with (
+        faults.stopped(*others),
+        faults.configured(agent, "ovn", operation_timeout=5, metrics_port=METRICS_PORT),
+    ):
         with faults.stopped(faults.NB):
             cloud.octavia.update(lb.path("lb"), description="abandoned")
             faults.kill(faults.API)
