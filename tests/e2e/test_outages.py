@@ -16,6 +16,7 @@ def test_the_api_starts_without_a_service_and_works_once_it_is_up(
         faults.stop(faults.API)
         faults.start(faults.API)
         assert [provider["name"] for provider in cloud.octavia.find("providers")] == ["ovn"]
+    cloud.port("waits", world.front)  # until Neutron too is back: it tries one server every 8 s
 
     lb = cloud.load_balancer(world.front.v4, specs.service("web", specs.member(world.web1)))
     reaches(lb.vip, world.web1, source=world.near)
