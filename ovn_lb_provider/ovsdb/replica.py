@@ -103,6 +103,7 @@ class Replica:
             self._wake()
 
     def _wake(self) -> None:
+        self._connection.idl.run_again = True
         with contextlib.suppress(queue.Full):  # then it is awake already
             self._connection.txns.put(None, block=False)
 

@@ -45,6 +45,8 @@ class Session(compat.Idl):
         )
         self.link.reconnect.set_backoff(*_BACKOFF_MS)
         self.schema = schema
+        # ovsdbapp empties its queue after a run, and so swallows a wake-up that came during it.
+        self.run_again = False
         self._other_schema: dict[str, Any] | None = None
         self._on_row, self._on_run = on_row, on_run
         self._has_choice = len(database.remotes) > 1
@@ -79,6 +81,7 @@ class Session(compat.Idl):
             self._on_row(table, row, event != idl.ROW_DELETE)
 
     def run(self) -> bool:
+        self.run_again = False
         changed = super().run()
         self._watch_for_silence()
         self._on_run(self)
@@ -86,6 +89,8 @@ class Session(compat.Idl):
 
     def wait(self, poller: Any) -> None:
         super().wait(poller)
+        if self.run_again:
+            poller.immediate_wake()
         if self._watch_for_silence():
             poller.timer_wait(max(1, int((self._give_up_at - time.monotonic()) * 1000)))
 

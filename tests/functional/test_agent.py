@@ -6,12 +6,15 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ovn_lb_provider.ovsdb.southbound import Southbound
+
 from .harness import wait
 from .harness.layout import at, backends
 from .harness.neutron import names
 from .harness.octavia_models import member, service
 from .harness.octavia_sockets import DriverAgentSockets
 from .harness.ovn import AGENT_LOCK
+from .harness.replicas import opened
 
 
 @pytest.fixture
@@ -153,6 +156,16 @@ def test_starting_over_healthy_load_balancers_writes_nothing(
     ids = {lb.id for lb in balancers}
     wait.until(lambda: ids <= cloud.compared())
     wait.stays(lambda: (ovn.writes(), cloud.neutron.named("")), before)
+
+
+def test_a_lock_that_is_wanted_while_the_session_runs_is_asked_for(ovn):
+    def eager(database):
+        sb = Southbound(database)
+        sb.on_state = lambda: sb.want_lock(AGENT_LOCK)  # called at the end of a run
+        return sb
+
+    with opened(eager, ovn.sb.remote) as sb:
+        wait.until(lambda: sb.has_lock)
 
 
 def _assert_left_nothing(agent, ovn, sessions):
