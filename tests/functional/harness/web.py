@@ -44,8 +44,10 @@ class Fault:
     hits: int = 0
     over: threading.Event = dataclasses.field(default_factory=threading.Event)
 
-    def strikes(self, request):
+    def strikes(self, request, is_list):
         if self.method not in (None, request.method) or not re.search(self.path, request.path):
+            return False
+        if self.kind == "blank" and not is_list:
             return False
         if self.skip:
             self.skip -= 1
@@ -94,7 +96,10 @@ class _Handler(http.server.BaseHTTPRequestHandler):
 
 
 class Service:
-    """Subclasses give ``routes``: method, path pattern, name of the method that answers."""
+    """Subclasses give ``routes``: method, path pattern, name of the method that answers.
+
+    The name of a method that answers with a list starts with ``_list``.
+    """
 
     routes = ()
 
@@ -141,6 +146,7 @@ class Service:
         ``fail`` answers ``status`` and does nothing. ``hang`` does the work when the block ends.
         ``late`` does it at once and answers when the block ends. ``lose`` does it and hangs up.
         ``repeat`` does it twice and gives the second answer, as a proxy that retries would.
+        ``blank`` answers with an empty list and no links, and strikes only requests for a list.
         """
         fault = Fault(kind, method, path, skip, times, status)
         self._faults.append(fault)
@@ -156,9 +162,11 @@ class Service:
         )
 
     def answer(self, request):
+        name, _ = self._handler(request)
+        is_list = name.startswith("_list")
         with self._lock:
             self.requests.append(request)
-            fault = next((f for f in list(self._faults) if f.strikes(request)), None)
+            fault = next((f for f in list(self._faults) if f.strikes(request, is_list)), None)
         kind = fault.kind if fault else None
         if kind == "hang":
             fault.over.wait(2 * wait.PATIENCE)
@@ -167,25 +175,37 @@ class Service:
                 raise HttpError(fault.status, "The service is out of order.")
             if kind == "repeat":
                 self._route(request)
-            answer = self._route(request)
+            answer = _blank(request) if kind == "blank" else self._route(request)
         except HttpError as error:
             answer = error.status, self.error_document(error)
         if kind == "late":
             fault.over.wait(2 * wait.PATIENCE)
         return None if kind == "lose" else answer
 
-    def _route(self, request):
+    def _handler(self, request):
+        """The name of the method that answers, or "", and its arguments from the path."""
         for method, pattern, name in self.routes:
             if method == request.method and (match := re.fullmatch(pattern, request.path)):
-                self.authorize(request)
-                return getattr(self, name)(request, *match.groups())
-        raise HttpError(404, "The resource could not be found.")
+                return name, match.groups()
+        return "", ()
+
+    def _route(self, request):
+        name, arguments = self._handler(request)
+        if not name:
+            raise HttpError(404, "The resource could not be found.")
+        self.authorize(request)
+        return getattr(self, name)(request, *arguments)
 
     def authorize(self, request):
         """Raise ``HttpError`` unless the request may go on."""
 
     def error_document(self, error):
         return {"error": {"code": error.status, "message": error.message}}
+
+
+def _blank(request):
+    collection = request.path.rpartition("/")[2].replace("-", "_")
+    return 200, {collection: []}
 
 
 def only_fields(item, request):
