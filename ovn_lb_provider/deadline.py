@@ -13,16 +13,21 @@ T = TypeVar("T")
 _NEVER = threading.Event()
 
 
+def _now() -> float:
+    """Unlike the monotonic clock, this one counts the time for which the host was suspended."""
+    return time.clock_gettime(time.CLOCK_BOOTTIME)
+
+
 class Deadline:
     def __init__(self, seconds: float, stop: threading.Event = _NEVER) -> None:
         """Once ``stop`` is set, no time is left."""
         self._seconds = seconds
         self._stop = stop
-        self._start = time.monotonic()
+        self._start = _now()
 
     @property
     def elapsed(self) -> float:
-        return time.monotonic() - self._start
+        return _now() - self._start
 
     @property
     def left(self) -> float:
@@ -33,6 +38,12 @@ class Deadline:
         if not (left := self.left):
             raise Outage(f"not finished within {self._seconds:g} s")
         return min(left, most)
+
+    def at_most(self, seconds: float) -> "Deadline":
+        """One for a single wait. It never ends after this one, even if the process is frozen."""
+        shorter = Deadline(0, self._stop)
+        shorter._seconds = self.allow(seconds)
+        return shorter
 
     def sleep(self, seconds: float) -> None:
         self._stop.wait(seconds)

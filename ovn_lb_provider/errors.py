@@ -12,6 +12,14 @@ class Outage(ProviderError):
     """A service did not answer, and the same request may work later."""
 
 
+class Unknown(Outage):
+    """An answer proves nothing: a busy lock, or a 404 or an empty list that nobody confirms.
+
+    It is raised so that no caller can take it for "there is none". Nothing is changed because of
+    it, and the question is asked again.
+    """
+
+
 class BadRequest(ProviderError):
     """The tenant can mend this, and is shown the message. No other message reaches a tenant."""
 

@@ -11,7 +11,9 @@ from ovn_lb_provider import options
 from ovn_lb_provider.agent.duty import Duty
 from ovn_lb_provider.agent.hosts import Hosts
 from ovn_lb_provider.agent.maintenance import Maintenance
+from ovn_lb_provider.agent.records import Records
 from ovn_lb_provider.agent.reporter import Reporter
+from ovn_lb_provider.agent.restores import Restores
 from ovn_lb_provider.agent.tasks import every
 from ovn_lb_provider.agent.watcher import Watcher
 from ovn_lb_provider.engine import Engine
@@ -20,7 +22,7 @@ from ovn_lb_provider.errors import ConfigError
 from ovn_lb_provider.ovsdb.northbound import LOCK
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.repair.audit import Audit
-from ovn_lb_provider.repair.recovery import Recovery
+from ovn_lb_provider.repair.recovery import RECOVERY, Recovery
 
 LOG = log.getLogger(__name__)
 
@@ -50,13 +52,16 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     assert engine.sb
     sb, meter, timing = engine.sb, Meter(), engine.timing
     recovery, audit = Recovery(engine, meter), Audit(engine, meter)
-    reporter = Reporter(engine, recovery.is_timing)
-    watcher = Watcher(engine, sb, reporter, meter)
+    records = Records(engine.sockets)
+    reporter = Reporter(engine, records, recovery.is_timing)
+    watcher = Watcher(engine, sb, reporter, records, meter)
+    restores = Restores(engine, audit, records)
 
     def on_northbound_state() -> None:
         # Whoever has the Northbound lock does all the work. It takes the Southbound one only to
         # keep it from an agent of ovn-octavia-provider, which would report health beside it.
         sb.want_lock(LOCK if engine.nb.has_lock else None)
+        recovery.start_over()
         watcher.start_over()
 
     engine.nb.on_state = on_northbound_state
@@ -65,12 +70,13 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     if sb.host_timeout:
         hosts = Hosts(engine, sb, sb.host_timeout)
         every(hosts.interval, engine, "the search for dead hosts", hosts.poll, standby=True)
-    if options.value(conf, "recovery"):
-        every(timing.poll, engine, "recovery", recovery.poll)
+    if recovery.enabled:
+        every(timing.poll, engine, RECOVERY, recovery.poll)
         slowly = timing.poll * 6
         every(slowly, engine, "the recovery of listeners and pools", recovery.poll_children)
         every(slowly, engine, "the recovery of members and monitors", recovery.poll_members)
-    every(timing.poll, engine, "the audit of a rebuilt database", audit.after_rebuild)
+    every(timing.poll, engine, "the search for a restored database", restores.poll, standby=True)
+    every(timing.poll * 6, engine, "the check of shared networks' routes", watcher.networks.poll)
     if audit.enabled:
         every(audit.interval, engine, "the audit", audit.run)
     Maintenance(engine).schedule()

@@ -3,16 +3,18 @@
 Their unbracketed IPv6 mappings need no task: the agent's first look at a row rewrites them.
 """
 
+import math
 import time
 from collections.abc import Callable
 
 from oslo_log import log
 
 from ovn_lb_provider.agent.tasks import every
+from ovn_lb_provider.clients.rest import LISTING
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine
+from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.layout import keys, ports
-from ovn_lb_provider.repair import sync
 
 LOG = log.getLogger(__name__)
 
@@ -35,20 +37,23 @@ class Maintenance:
             nonlocal due
             if time.monotonic() >= due:
                 due = time.monotonic() + _SPACING
-                if step(self._engine.deadline(sync.LISTING)):
-                    due = float("inf")
+                try:
+                    due = math.inf if step(self._engine.deadline(LISTING)) else due
+                except Outage:
+                    due = time.monotonic() + self._engine.timing.poll * 2
+                    raise
 
         every(_TICK, self._engine, name, attempt)
 
     def _own_probe_ports(self, deadline: Deadline) -> bool:
         """They had the owner of Neutron's metadata ports, for which Neutron mistakes them."""
-        neutron = self._engine.neutron
-        for port in neutron.ports(deadline, device_owner=ports.LEGACY_PROBE_OWNER):
+        lookup = self._engine.ports
+        for port in lookup.owned_by([ports.LEGACY_PROBE_OWNER], deadline):
             if not port.probes:
                 continue
-            neutron.update_port(port.id, deadline, **ports.probe_identity(port.probes))
+            lookup.update(port.id, deadline, **ports.probe_identity(port.probes))
             if not self._engine.nb.is_localport(port.id, deadline):
-                neutron.update_port(
+                lookup.update(
                     port.id, deadline, device_owner=port.device_owner, device_id=port.device_id
                 )
                 LOG.warning(
@@ -60,14 +65,14 @@ class Maintenance:
 
     def _own_vip_ports(self, deadline: Deadline) -> bool:
         """They had no device id, or an owner where that hides the VIP."""
-        nb, neutron = self._engine.nb, self._engine.neutron
+        nb, lookup = self._engine.nb, self._engine.ports
         owners = {
             port_id: id
             for id in nb.balancer_ids()
             for row in nb.read(id)
             for port_id in keys.vip_port_ids(row.external_ids)
         }
-        for port in neutron.ports_by("id", owners, deadline):
+        for port in lookup.by_id(owners, deadline):
             owned = nb.owner_is_harmless(port.network_id)
             identity = ports.vip_identity(owners[port.id], owned=owned)
             if port.vip_of != owners[port.id] or (port.device_owner, port.device_id) == tuple(
@@ -77,6 +82,6 @@ class Maintenance:
             if port.device_id not in ("", identity["device_id"]):
                 LOG.warning("Leaving VIP port %s alone: it belongs to a device", port.id)
                 continue
-            neutron.update_port(port.id, deadline, **identity)
+            lookup.update(port.id, deadline, **identity)
             LOG.info("VIP port %s now has the owner %r", port.id, identity["device_owner"])
         return True

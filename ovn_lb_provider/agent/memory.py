@@ -7,6 +7,8 @@ from ovn_lb_provider.layout.plan import Loans, Plan
 
 
 class _BySwitch:
+    """Load balancers by the switches, or the networks, that concern them."""
+
     def __init__(self) -> None:
         self._switches: dict[str, Set[str]] = {}
         self._ids: dict[str, set[str]] = {}
@@ -24,6 +26,9 @@ class _BySwitch:
     def on(self, switches: Iterable[str]) -> set[str]:
         return {id for switch in switches for id in self._ids.get(switch, ())}
 
+    def switches(self) -> set[str]:
+        return set(self._ids)
+
 
 class Memory:
     def __init__(self) -> None:
@@ -31,6 +36,8 @@ class Memory:
         self._unplugged: dict[str, frozenset[tuple[str, str]]] = {}
         self._awaiting_port = _BySwitch()
         self._provider_vips = _BySwitch()  # no row records that its VIP is on a provider network
+        self._unusual_vips = _BySwitch()
+        self._routed = _BySwitch()
         self._loans: dict[str, Loans] = {}
         self._unreserved: dict[str, frozenset[tuple[str, str]]] = {}
 
@@ -52,6 +59,24 @@ class Memory:
         with self._lock:
             return self._provider_vips.on(switches)
 
+    def with_unusual_vip_on(self, switches: Iterable[str]) -> set[str]:
+        with self._lock:
+            return self._unusual_vips.on(switches)
+
+    def unusual_vip_switches(self) -> set[str]:
+        """The switches on which a VIP's port is gone, or has an unusual device owner."""
+        with self._lock:
+            return self._unusual_vips.switches()
+
+    def routed_through(self, network_ids: Iterable[str]) -> set[str]:
+        """The load balancers whose attachments depend on these networks' routes."""
+        with self._lock:
+            return self._routed.on(network_ids)
+
+    def routed_networks(self) -> set[str]:
+        with self._lock:
+            return self._routed.switches()
+
     def has_lost_source(self, id: str, unreserved: frozenset[tuple[str, str]]) -> bool:
         """True once for each: old releases probed from a DHCP port, which is no loss."""
         with self._lock:
@@ -72,6 +97,8 @@ class Memory:
             self._awaiting_port.put(id, portless)
             if topology or not plan.after:
                 self._provider_vips.put(id, public)
+                self._unusual_vips.put(id, plan.facts.unusual_vips or frozenset())
+                self._routed.put(id, topology.routed_networks if topology else frozenset())
                 if self._unplugged.get(id) == plan.change.unplugged:
                     del self._unplugged[id]
             had = self._loans.pop(id, Loans())

@@ -16,6 +16,7 @@ from functools import partial
 
 from oslo_log import log
 
+from ovn_lb_provider.agent.records import Records
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.layout.decode import decode
@@ -37,9 +38,15 @@ def _health(balancer: Balancer) -> Statuses:
     return {r: s for r, s in status.measured(balancer).items() if r.kind is not Kind.MONITOR}
 
 
+def _changes_by_itself(balancer: Balancer | None) -> bool:
+    """Otherwise only API calls change its statuses, and they report them."""
+    return bool(balancer and (balancer.monitored or balancer.lost_vips))
+
+
 class Reporter:
-    def __init__(self, engine: Engine, is_timing: Callable[[str], bool]) -> None:
+    def __init__(self, engine: Engine, records: Records, is_timing: Callable[[str], bool]) -> None:
         self._engine = engine
+        self._records = records
         self._is_timing = is_timing
         self._changed = threading.Condition()
         self._acknowledged: dict[str, Statuses] = {}
@@ -91,6 +98,7 @@ class Reporter:
                         r: each.operating for r, each in tree.statuses.items() if each.operating
                     }
                     pending = tree.stamp.provisioning.pending
+                    self._records.confirm([id])
         except Exception as error:
             LOG.debug("Repeating all statuses of load balancer %s: %s", id, error)
         with self._changed:
@@ -122,8 +130,7 @@ class Reporter:
             self._changed.notify()
 
     def _is_followed(self, id: str, balancer: Balancer | None) -> bool:
-        """Without a monitor only API calls change statuses, and they report them."""
-        return id in self._acknowledged or bool(balancer and balancer.monitored)
+        return id in self._acknowledged or _changes_by_itself(balancer)
 
     def _run(self) -> None:
         failing = False
@@ -165,12 +172,15 @@ class Reporter:
                     for ref, each in now.items()
                     if ref in unfinished[id] or (routine and told.get(ref) != each)
                 }
+                if untold and not self._records.exists(id):
+                    covered[id] = None
+                    continue
                 # Writing its record would restart the clock of the recovery that it waits for.
                 if (own := Ref(Kind.BALANCER, id)) in untold and self._is_timing(id):
                     del untold[own]
                     withheld[id] = {own}
                 message |= {ref: Status(None, each) for ref, each in untold.items()}
-                followed = untold or (balancer and balancer.monitored)
+                followed = untold or _changes_by_itself(balancer)
                 if routine or untold:
                     covered[id] = (now if routine else told | untold) if followed else None
             if message:

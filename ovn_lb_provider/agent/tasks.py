@@ -12,7 +12,7 @@ LOG = log.getLogger(__name__)
 
 
 def every(
-    seconds: float, engine: Engine, name: str, job: Callable[[], None], *, standby: bool = False
+    seconds: float, engine: Engine, name: str, job: Callable[[], object], *, standby: bool = False
 ) -> None:
     """Runs never overlap, and a failure that lasts is logged once."""
     failing: type[Exception] | None = None

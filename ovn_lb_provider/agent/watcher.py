@@ -6,15 +6,20 @@ them are looked at. A look is a reconcile with no change:
 * a glance uses the replicas alone, so health is reported even while Neutron is down;
 * an inquiry follows if something is unknown or suspect. It asks Neutron, and is repeated ever more
   rarely for as long as a member has no port or fails its probes.
+
+Whatever fails is tried again, and a glance as a glance, so that it still needs no Neutron.
 """
 
 import math
+import threading
 from collections.abc import Iterable
 from functools import partial
 
 from oslo_log import log
 
 from ovn_lb_provider.agent.memory import Memory
+from ovn_lb_provider.agent.networks import Networks
+from ovn_lb_provider.agent.records import Records
 from ovn_lb_provider.agent.reporter import Reporter
 from ovn_lb_provider.engine import Engine, gather, modes
 from ovn_lb_provider.engine.meter import Meter
@@ -30,7 +35,6 @@ from ovn_lb_provider.ovsdb import news, topology
 from ovn_lb_provider.ovsdb.replica import Event
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.repair.balancer import MEND, Repair
-from ovn_lb_provider.retry import retry
 
 LOG = log.getLogger(__name__)
 
@@ -38,6 +42,7 @@ LOG = log.getLogger(__name__)
 _BURST = 0.02
 _FLOATING_IP_UPDATE = 1.5
 _FIRST_INQUIRY = 0.5
+_AGAIN = 0.5
 _DURING_OUTAGE = 6
 _WHILE_REFUSED = 20  # nothing announces that a quota has room again
 _RAREST_INQUIRY = 600
@@ -46,16 +51,22 @@ _PREFETCH = 80
 
 
 class Watcher:
-    def __init__(self, engine: Engine, sb: Southbound, reporter: Reporter, meter: Meter) -> None:
+    def __init__(
+        self, engine: Engine, sb: Southbound, reporter: Reporter, records: Records, meter: Meter
+    ) -> None:
         self._engine = engine
         self._sb = sb
         self._reporter = reporter
         self._meter = meter
+        self._records = records
         self._memory = Memory()
+        self.networks = Networks(engine, self._memory)
+        self._following = threading.Lock()
         self._troubled: set[str] = set()
         self._leading = False
         self._sb_connected = False
         engine.nb.on_events = self._on_northbound
+        engine.subnets.on_change = lambda ids: self._glance_at(self._memory.routed_through(ids))
         sb.on_events = self._on_southbound
         sb.on_state = self._on_southbound_state
 
@@ -67,20 +78,23 @@ class Watcher:
         self._reporter.forget()
         self._meter.step_down()
         if self._leading:
-            self._engine.queue.submit("everything", self._look_at_everything, tag="look")
+            self._look_at_everything_after(0)
 
     def _on_southbound_state(self) -> None:
         was, self._sb_connected = self._sb_connected, self._sb.connected
         if self._sb_connected and not was and self._engine.nb.has_lock:
-            self._engine.queue.submit("everything", self._look_at_everything, tag="look")
+            self._look_at_everything_after(0)
 
     def _on_northbound(self, events: list[Event]) -> None:
+        self._records.follow(events)
         if not self._engine.nb.has_lock:
             return
         heard = news.interpret(self._engine.nb, events)
         self._memory.note_unplugged(heard.unplugged)
         self._reporter.postpone(heard.written)
         self._glance_at(heard.changed | self._memory.with_vip_on(heard.rewired))
+        self._glance_at(self._memory.with_unusual_vip_on(heard.readdressed))
+        self.networks.note(heard.switches)
         self._glance_at(heard.lost_floating_ip, _FLOATING_IP_UPDATE)
         for id in self._memory.awaiting_port_on(heard.switches):
             self._inquire(id, _FIRST_INQUIRY)
@@ -89,8 +103,10 @@ class Watcher:
         port_ids = {str(id) for each in events for ids in each.keys.get("port", ()) for id in ids}
 
         def route() -> None:  # not on this thread, which must not wait for the other replica
-            deadline = self._engine.deadline()
-            self._glance_at(retry(partial(self._probing, port_ids), deadline, Logger("none")))
+            try:
+                self._glance_at(self._probing(port_ids))
+            except Outage:
+                self._engine.queue.submit("southbound", route, delay=_AGAIN)
 
         if port_ids and self._engine.nb.has_lock:
             self._engine.queue.submit("southbound", route)
@@ -101,13 +117,18 @@ class Watcher:
     def _probing(self, port_ids: set[str]) -> list[str]:
         return self._engine.nb.probing(port_ids) if self._engine.nb.has_lock else []
 
+    def _look_at_everything_after(self, delay: float) -> None:
+        self._engine.queue.submit("everything", self._look_at_everything, delay=delay, tag="look")
+
     def _look_at_everything(self) -> None:
         """In batches, so that Neutron is asked about many load balancers at once."""
         engine = self._engine
         try:
             ids = engine.nb.balancer_ids()
         except Outage:
-            return  # we start over when it is back
+            if engine.nb.has_lock:  # or else we start over when it is back
+                self._look_at_everything_after(_AGAIN)
+            return
         asking = True
         for start in range(0, len(ids), _PREFETCH):
             batch = ids[start : start + _PREFETCH]
@@ -115,44 +136,51 @@ class Watcher:
                 if asking:
                     self._prefetch(batch)
             except ProviderError:
-                asking = False
+                asking = False  # each load balancer's own inquiry asks instead
             self._glance_at(batch, 0)
 
     def _prefetch(self, ids: list[str]) -> None:
         engine, deadline = self._engine, self._engine.deadline(self._engine.timing.request)
         found = [each for id in ids if (each := decode(id, engine.nb.read(id)).balancer)]
-        places = engine.neutron.places([vip for each in found for vip in each.vips], deadline)
+        places = engine.places.of([vip for each in found for vip in each.vips], deadline)
         subnet_ids = gather.subnet_ids(m for each in found for m in each.members())
         subnet_ids.update(place.subnet_id for place in places.values() if place)
         subnet_ids |= topology.subnets_near(engine.nb, (), subnet_ids)
-        engine.neutron.subnets(subnet_ids, deadline)
+        engine.subnets.by_id(subnet_ids, deadline)
 
     def _glance_at(self, ids: Iterable[str], delay: float = _BURST) -> None:
         for id in ids:
-            self._engine.queue.submit(id, partial(self._look, id, None), delay=delay, tag="glance")
+            job = partial(self._look, id, modes.GLANCE, delay)
+            self._engine.queue.submit(id, job, delay=delay, tag="glance")
 
     def _inquire(self, id: str, delay: float) -> None:
-        self._engine.queue.submit(id, partial(self._look, id, delay), delay=delay, tag="inquiry")
+        job = partial(self._look, id, modes.INQUIRY, delay)
+        self._engine.queue.submit(id, job, delay=delay, tag="inquiry")
 
-    def _look(self, id: str, waited: float | None) -> None:
-        """An inquiry has ``waited`` some seconds; a glance has not."""
+    def _look(self, id: str, mode: modes.Mode, waited: float) -> None:
+        """``waited`` is for how many seconds this look was put off."""
         if not self._engine.nb.has_lock:
             return
-        kind, mode = ("glance", modes.GLANCE) if waited is None else ("inquiry", modes.INQUIRY)
-        later = _FIRST_INQUIRY if waited is None else min(waited * 4, _RAREST_INQUIRY)
+        inquiry = mode is modes.INQUIRY
+        later = min(waited * 4, _RAREST_INQUIRY) if inquiry else _FIRST_INQUIRY
         try:
-            with self._meter.work(kind) as work:
+            with self._meter.work("inquiry" if inquiry else "glance") as work:
                 plan = self._reconcile(id, mode)
                 work.outcome = "done"
             self._troubled.discard(id)
             if self._is_settled(plan):
                 return
-            later = min(later, _WHILE_REFUSED) if plan.facts.refusals else later
+            if plan.facts.refusals and plan.facts.around.topology:
+                later = min(later, _WHILE_REFUSED)
         except Damaged:
-            if waited is not None:
+            if inquiry:
                 self._engine.queue.submit(id, partial(self._repair, id), tag="repair")
+        except Outage as error:
+            later = min(later, _DURING_OUTAGE)
+            self._complain(id, error)
+            if not inquiry:
+                self._glance_at([id], min(max(waited * 2, _AGAIN), _DURING_OUTAGE))
         except Exception as error:
-            later = min(later, _DURING_OUTAGE) if isinstance(error, Outage) else later
             self._complain(id, error)
         self._inquire(id, later)
 
@@ -168,13 +196,16 @@ class Watcher:
             releaser(engine).remap_soon(id)
         # Whoever changed the rows gives these back, unless it fails or dies.
         releaser(engine).later(id, self._memory.update(id, plan), engine.timing.poll * 2)
+        with self._following:
+            engine.nb.follow_switches(self._memory.unusual_vip_switches())
         return plan
 
     def _is_settled(self, plan: Plan) -> bool:
         if not (after := plan.after):
             return True
-        suspects = health.suspects(after, plan.facts.verdicts)
-        return bool(plan.facts.around.topology and not suspects)
+        facts = plan.facts
+        unknown = not facts.around.topology or facts.vips_in_doubt or facts.probed_by_owner is None
+        return not (unknown or health.suspects(after, facts.verdicts))
 
     def _repair(self, id: str) -> None:
         try:
@@ -193,8 +224,7 @@ class Watcher:
 def _log(id: str, plan: Plan) -> None:
     logger, others = Logger(id), plan.differences()
     if plan.before and plan.after:
-        findings = health.Findings(verdicts=plan.facts.verdicts, stranded=plan.facts.stranded)
-        for member, was, why in health.transitions(plan.before, plan.after, findings):
+        for member, was, why in health.transitions(plan.before, plan.after, plan.findings):
             where = keys.endpoint(member.ip, member.port)
             logger.info("member %s at %s: %s -> %s: %s", member.id, where, was, member.health, why)
             others = [each for each in others if f"{member.id} has operating_status" not in each]

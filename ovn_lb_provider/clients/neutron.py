@@ -1,26 +1,23 @@
-"""Neutron's ports, subnets and floating IPs. Look-ups are by list: many cost one request."""
+"""Requests to Neutron. Look-ups are by list, so that many cost one request.
+
+What an answer leaves out may exist all the same: ``ports.lookup`` and ``ports.subnets`` find out.
+"""
 
 import ipaddress
-import threading
-from collections.abc import Collection, Iterator, Mapping
-from typing import Any, Generic, NamedTuple, TypeVar
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
-import cachetools
 from oslo_config import cfg
-from oslo_log import log
 
 from ovn_lb_provider.clients import auth, rest
 from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.errors import Unknown
 from ovn_lb_provider.layout import keys
 from ovn_lb_provider.layout.ports import Group, Port, Rule
-from ovn_lb_provider.layout.surroundings import Place, Route
-from ovn_lb_provider.model.balancer import Balancer, Vip, canonical
-
-LOG = log.getLogger(__name__)
+from ovn_lb_provider.layout.surroundings import Route
+from ovn_lb_provider.model.balancer import canonical
 
 _PER_URL = 80  # values of a filter; web servers limit a request line to about 8 kB
-_REMEMBERED = 100_000
-_MISS_REMEMBERED = 60  # seconds
 # Under the default policy, these reach every project's ports.
 _PORT_ROLES = {"admin", "service"}
 _PORT_FIELDS = [
@@ -39,7 +36,7 @@ _PORT_FIELDS = [
     "security_groups",
     "qos_policy_id",
 ]
-_SUBNET_FIELDS = ["id", "network_id", "project_id", "cidr", "gateway_ip", "host_routes"]
+_SUBNET_FIELDS = ["id", "network_id", "project_id", "cidr", "gateway_ip", "host_routes", "shared"]
 
 
 class Subnet(NamedTuple):
@@ -47,37 +44,10 @@ class Subnet(NamedTuple):
     cidr: str
     project_id: str
     routes: tuple[Route, ...]  # of its hosts
+    shared: bool = False
 
     def holds(self, address: str) -> bool:
         return ipaddress.ip_address(address) in ipaddress.ip_network(self.cidr, strict=False)
-
-
-K = TypeVar("K")
-V = TypeVar("V")
-
-
-class _Answers(Generic[K, V]):
-    """What was found is kept. A miss (None) expires: a policy or a lagging server can cause one."""
-
-    def __init__(self) -> None:
-        self._found: cachetools.LRUCache[K, V] = cachetools.LRUCache(_REMEMBERED)
-        self._missed: cachetools.TTLCache[K, None] = cachetools.TTLCache(
-            _REMEMBERED, _MISS_REMEMBERED
-        )
-        self._lock = threading.Lock()
-
-    def recall(self, keys: Collection[K], *, misses: bool = True) -> dict[K, V | None]:
-        with self._lock:
-            missed = dict.fromkeys(key for key in keys if misses and key in self._missed)
-            return missed | {key: self._found[key] for key in keys if key in self._found}
-
-    def keep(self, answers: Mapping[K, V | None]) -> None:
-        with self._lock:
-            for key, answer in answers.items():
-                if answer is None:
-                    self._missed[key] = None
-                else:
-                    self._found[key] = answer
 
 
 class Neutron:
@@ -85,11 +55,6 @@ class Neutron:
         self.service = rest.Service(
             "Neutron", "/v2.0", lambda: auth.neutron(conf, timeout), "Neutron service"
         )
-        # A subnet never changes its network, range or project, nor a VIP its subnet, and ids are
-        # never reused. A subnet's routes can change: see ``renew``.
-        self._subnets: _Answers[str, Subnet] = _Answers()
-        self._places: _Answers[Vip, Place] = _Answers()
-        self._projects: _Answers[tuple[str, Vip], str] = _Answers()
 
     def ping(self, deadline: Deadline) -> None:
         self.ports(deadline, name="ovn-lb-")
@@ -137,58 +102,15 @@ class Neutron:
             map(_port, self.service.call("GET", "/ports", deadline.renewed(), **query)["ports"])
         )
 
-    def knows(self, vips: Collection[Vip], subnet_ids: Collection[str]) -> bool:
-        """Whether ``places`` and ``subnets`` would answer without asking Neutron."""
-        known = {*self._places.recall(vips), *self._subnets.recall(subnet_ids)}
-        return known >= {*vips, *subnet_ids}
-
-    def remember(self, id: str, project_id: str, places: Mapping[Vip, Place]) -> None:
-        self._places.keep(places)
-        self._projects.keep({(id, vip): project_id for vip in places})
-
-    def project(self, balancer: Balancer) -> str | None:
-        """Known from ``remember``, or from ``places`` if we made the VIP's port."""
-        key = balancer.id, balancer.vips[0]
-        return self._projects.recall([key]).get(key)
-
-    def places(
-        self, vips: Collection[Vip], deadline: Deadline, *, afresh: bool = False
-    ) -> dict[Vip, Place | None]:
-        """``afresh`` asks again about what was recently not found."""
-        found = self._places.recall(vips, misses=not afresh)
-        missing = [vip for vip in vips if vip not in found]
-        ports = {
-            port.id: port for port in self.ports_by("id", {v.port_id for v in missing}, deadline)
-        }
-        for vip in missing:
-            port = ports.get(vip.port_id)
-            if port and port.vip_of:
-                self._projects.keep({(port.vip_of, vip): port.project_id})
-            subnet_id = port and port.addresses.get(canonical(vip.address))
-            found[vip] = (
-                Place(subnet_id, keys.NEUTRON_PREFIX + port.network_id)
-                if port and subnet_id
-                else None
-            )
-        self._places.keep({vip: found[vip] for vip in missing})
-        return found
-
     def subnets(
-        self, ids: Collection[str], deadline: Deadline, *, afresh: bool = False
+        self, values: Collection[str], deadline: Deadline, *, by: str = "id"
     ) -> dict[str, Subnet]:
-        """Those that exist. ``afresh`` asks again about what was recently not found."""
-        found = self._subnets.recall(ids, misses=not afresh)
-        found |= self.renew([id for id in ids if id not in found], deadline)
-        return {id: subnet for id, subnet in found.items() if subnet}
-
-    def renew(self, subnet_ids: Collection[str], deadline: Deadline) -> dict[str, Subnet]:
-        found = {
+        """The subnets that Neutron shows, by id. ``by`` names the field that has the values."""
+        return {
             each["id"]: _subnet(each)
-            for some in _batches(subnet_ids)
-            for each in self.service.list("/subnets", deadline, id=some, fields=_SUBNET_FIELDS)
+            for some in _batches(values)
+            for each in self.service.list("/subnets", deadline, fields=_SUBNET_FIELDS, **{by: some})
         }
-        self._subnets.keep(dict.fromkeys(subnet_ids) | found)
-        return found
 
     def security_groups(self, ids: Collection[str], deadline: Deadline) -> dict[str, Group]:
         """Those that the credentials may see."""
@@ -224,29 +146,22 @@ class Neutron:
         return _port(self.service.call("POST", "/ports", deadline, {"port": fields})["port"])
 
     def update_port(self, id: str, deadline: Deadline, **fields: Any) -> None:
-        self._unless_gone("PUT", f"/ports/{id}", deadline, {"port": fields})
+        self.service.call("PUT", f"/ports/{id}", deadline, {"port": fields})
 
     def delete_port(self, id: str, deadline: Deadline) -> None:
-        self._unless_gone("DELETE", f"/ports/{id}", deadline)
+        self.service.call("DELETE", f"/ports/{id}", deadline)
 
     def refresh_floating_ip(self, id: str, deadline: Deadline) -> None:
-        """Any update makes Neutron write the NAT row afresh."""
-        if found := self.service.get(f"/floatingips/{id}", deadline):
-            body = {"floatingip": {"description": found["description"]}}
-            self._unless_gone("PUT", f"/floatingips/{id}", deadline, body)
-        else:
-            LOG.warning(
-                "Floating IP %s stays centralised: it is gone, or the [neutron] credentials lack "
-                "the policy get_floatingip",
-                id,
-            )
-
-    def _unless_gone(self, method: str, path: str, deadline: Deadline, body: Any = None) -> None:
+        """Have Neutron write a NAT row afresh, as any update does. OVN must still have the row."""
+        path = f"/floatingips/{id}"
         try:
-            self.service.call(method, path, deadline, body)
-        except rest.Refused as error:
-            if error.status != 404:
-                raise
+            description = self.service.call("GET", path, deadline)["floatingip"]["description"]
+            self.service.call("PUT", path, deadline, {"floatingip": {"description": description}})
+        except rest.NotFound as error:
+            raise Unknown(
+                f"floating IP {id} stays centralised: OVN has it, but Neutron does not show it. "
+                "The [neutron] credentials need the policy get_floatingip"
+            ) from error
 
 
 def _batches(values: Collection[str]) -> Iterator[list[str]]:
@@ -276,12 +191,12 @@ def _port(port: dict[str, Any]) -> Port:
 
 def _subnet(subnet: dict[str, Any]) -> Subnet:
     switch, cidr = keys.NEUTRON_PREFIX + subnet["network_id"], subnet["cidr"]
-    hops = [(each["destination"], each["nexthop"]) for each in subnet.get("host_routes") or ()]
+    hops = sorted((x["destination"], x["nexthop"]) for x in subnet.get("host_routes") or ())
     if gateway := subnet.get("gateway_ip"):
         hops.append(("::/0" if ":" in cidr else "0.0.0.0/0", gateway))
-    routes = (Route(prefix, canonical(nexthop), switch) for prefix, nexthop in hops)
+    routes = (Route(cidr, None, switch), *(Route(to, canonical(hop), switch) for to, hop in hops))
     project_id = subnet.get("project_id") or ""
-    return Subnet(subnet["network_id"], cidr, project_id, (Route(cidr, None, switch), *routes))
+    return Subnet(subnet["network_id"], cidr, project_id, routes, bool(subnet.get("shared")))
 
 
 def _group(group: dict[str, Any]) -> Group:

@@ -1,16 +1,22 @@
-"""Octavia's REST API: the only source of provisioning statuses, and of a list of load balancers."""
+"""Octavia's REST API: the only source of provisioning statuses, and of a list of load balancers.
+
+A 404 for a load balancer is believed only if the driver agent does not know it either.
+"""
 
 import itertools
+import math
 import uuid
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import datetime
+from datetime import datetime, timezone
 from typing import Any, NamedTuple
 
 from oslo_config import cfg
 
 from ovn_lb_provider.clients import auth, rest
+from ovn_lb_provider.clients.sockets import Sockets
 from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.errors import Unknown
 from ovn_lb_provider.model.balancer import Kind, Operating, Ref
 from ovn_lb_provider.model.status import Provisioning, Report, Status
 
@@ -26,6 +32,14 @@ class Stamp(NamedTuple):
 
     provisioning: Provisioning
     updated_at: str | None
+
+    @property
+    def age(self) -> float:
+        """The seconds since the write, by this host's clock. Infinite if its time is not known."""
+        if not self.updated_at:
+            return math.inf
+        written = datetime.fromisoformat(self.updated_at).replace(tzinfo=timezone.utc)
+        return (datetime.now(timezone.utc) - written).total_seconds()
 
 
 @dataclass(frozen=True)
@@ -48,6 +62,7 @@ class Octavia:
         self.service = rest.Service(
             "Octavia", "/v2/lbaas", lambda: auth.octavia(conf, timeout), "service_auth"
         )
+        self._sockets = Sockets(conf)
 
     def sees_all_projects(self, deadline: Deadline) -> bool:
         """Without the right, a plain list is cut silently; naming another project is refused."""
@@ -86,11 +101,13 @@ class Octavia:
     def _allows(self, path: str, deadline: Deadline, **query: Any) -> bool:
         try:
             self.service.call("GET", path, deadline, **query)
+        except rest.NotFound as error:
+            if path.count("/") == 1:  # a list. One object may have been deleted meanwhile
+                raise Unknown(str(error)) from error
         except rest.Refused as error:
-            deleted_meanwhile = error.status == 404 and path.count("/") > 1
-            if error.status != 403 and not deleted_meanwhile:
+            if error.status != 403:
                 raise
-            return deleted_meanwhile
+            return False
         return True
 
     def balancers(self, deadline: Deadline, **filters: Any) -> dict[str, Stamp]:
@@ -146,15 +163,14 @@ class Octavia:
     def status_tree(self, id: str, deadline: Deadline) -> StatusTree | None:
         """None if the load balancer is gone, or is another provider's."""
         lb = self._balancer(id, deadline)
-        tree = lb and self.service.get(f"/loadbalancers/{id}/status", deadline)
-        if not lb or not tree:
+        if not (lb and (tree := self._unless_gone(id, f"/loadbalancers/{id}/status", deadline))):
             return None
         top = tree["loadbalancer"]
         found = [(Kind.BALANCER, top), *((Kind.LISTENER, each) for each in top["listeners"])]
         pools = {pool["id"]: pool for listener in top["listeners"] for pool in listener["pools"]}
         for pool_id in {each["id"] for each in lb["pools"]} - pools.keys():
             pools[pool_id] = self._pool_without_listener(pool_id, deadline)
-        for pool in filter(None, pools.values()):
+        for pool in pools.values():
             found += [(Kind.POOL, pool), (Kind.MONITOR, pool.get("health_monitor"))]
             found += [(Kind.MEMBER, member) for member in pool["members"]]
         statuses = {
@@ -165,20 +181,30 @@ class Octavia:
         return StatusTree(stamp, statuses)
 
     def _balancer(self, id: str, deadline: Deadline) -> dict[str, Any] | None:
-        lb: dict[str, Any] | None = self.service.get(f"/loadbalancers/{id}", deadline)
+        lb: dict[str, Any] | None = self._unless_gone(id, f"/loadbalancers/{id}", deadline)
         return lb if lb and lb["provider"] == PROVIDER else None
 
-    def _pool_without_listener(self, id: str, deadline: Deadline) -> dict[str, Any] | None:
-        if not (pool := self.service.get(f"/pools/{id}", deadline)):
-            return None
+    def _unless_gone(self, id: str, path: str, deadline: Deadline) -> Any:
+        found = self.service.get(path, deadline)
+        if not found and self._sockets.balancer(id):
+            raise Unknown(f"Octavia answered 404 to GET {path}, but the load balancer exists")
+        return found
+
+    def _pool_without_listener(self, id: str, deadline: Deadline) -> dict[str, Any]:
+        """This takes several requests. If their answers disagree, the whole tree is read again."""
+
+        def child(path: str) -> Any:
+            if not (found := self.service.get(path, deadline)):
+                raise Unknown(f"Octavia answered 404 to GET {path}, which it had just named")
+            return found
+
+        pool = child(f"/pools/{id}")
+        members = pool["members"] and list(self.service.list(f"/pools/{id}/members", deadline))
+        if {each["id"] for each in members} != {each["id"] for each in pool["members"]}:
+            raise Unknown(f"Octavia's list of the members of pool {id} is not whole")
         monitor_id = pool.get("healthmonitor_id")
-        return {
-            **pool,
-            "members": pool["members"]
-            and list(self.service.list(f"/pools/{id}/members", deadline)),
-            "health_monitor": monitor_id
-            and self.service.get(f"/healthmonitors/{monitor_id}", deadline),
-        }
+        monitor = monitor_id and child(f"/healthmonitors/{monitor_id}")
+        return {**pool, "members": members, "health_monitor": monitor}
 
 
 def _stamp(item: dict[str, Any]) -> Stamp:

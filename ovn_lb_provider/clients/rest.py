@@ -15,8 +15,9 @@ from keystoneauth1 import adapter
 from keystoneauth1 import exceptions as keystone
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.errors import ConfigError, Outage, ProviderError
+from ovn_lb_provider.errors import ConfigError, Outage, ProviderError, Unknown
 
+LISTING = 3600  # seconds for all the pages of a whole cloud's list; each has its own limit
 _LONGEST_REQUEST = 20
 _LISTING_ATTEMPTS = 5
 
@@ -28,6 +29,10 @@ class Refused(ProviderError):
         super().__init__(message)
         self.status = status
         self.details = details
+
+
+class NotFound(Refused):
+    """A 404. A proxy or a policy can give one too, so it does not prove that anything is gone."""
 
 
 class Failed(Outage):
@@ -106,15 +111,13 @@ class Service:
         message = f"{self._title} answered {status} to {method} {path}: {details}"
         if status >= 500 or status in (408, 429):
             raise Failed(message, details)
-        raise Refused(message, status, details)
+        raise (NotFound if status == 404 else Refused)(message, status, details)
 
     def get(self, path: str, deadline: Deadline) -> Any:
-        """The resource, or None if there is none."""
+        """The resource, or None after a 404."""
         try:
             return next(iter(self.call("GET", path, deadline).values()))
-        except Refused as error:
-            if error.status != 404:
-                raise
+        except NotFound:
             return None
 
     def list(self, path: str, deadline: Deadline, **query: Any) -> Iterator[dict[str, Any]]:
@@ -138,6 +141,8 @@ class Service:
                 except Refused as error:
                     if marker and error.status in (400, 404):
                         break  # the last item of the page before has been deleted
+                    if isinstance(error, NotFound):
+                        raise Unknown(str(error)) from error
                     raise
                 ids = {item["id"] for item in page[name]}
                 if ids & earlier:

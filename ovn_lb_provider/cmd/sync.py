@@ -23,6 +23,17 @@ _FLAGS: list[cfg.Opt] = [
     # oslo.config reserves the name "project", but takes it as an alias.
     cfg.StrOpt("project-id", deprecated_name="project", metavar="ID", help="Only this project's."),
     cfg.BoolOpt("delete-orphans", default=False, help="Delete rows and ports that nothing owns."),
+    cfg.BoolOpt(
+        "restore-failed",
+        default=False,
+        help="Also put back objects in ERROR that are missing from OVN, although their owner may "
+        "have tried to delete them. Needs --loadbalancer.",
+    ),
+    cfg.BoolOpt(
+        "stop-foreign-probes",
+        default=False,
+        help="Stop probing members whose port is another project's. They then get no traffic.",
+    ),
     startup.FORMAT,
 ]
 
@@ -30,6 +41,7 @@ _FLAGS: list[cfg.Opt] = [
 class Exit(enum.IntEnum):
     RIGHT = 0
     FAILED = 1
+    USAGE = 2
     DIFFERENT = 3
     INTERRUPTED = 130
 
@@ -39,11 +51,16 @@ def main(argv: Sequence[str] | None = None) -> int:
         conf = startup.configure(
             PROGRAM, "Make OVN's load balancers match Octavia's.", _FLAGS, argv
         )
+        if conf.restore_failed and not conf.loadbalancer:
+            _complain("--restore-failed needs --loadbalancer")
+            return Exit.USAGE
         scope = sync.Scope(
             ids=conf.loadbalancer,
             filters={"project_id": conf.project_id} if conf.project_id else {},
             dry_run=conf.dry_run,
             delete_orphans=conf.delete_orphans,
+            restore_failed=conf.restore_failed,
+            stop_foreign_probes=conf.stop_foreign_probes,
         )
         with contextlib.closing(Engine(conf).start()) as engine:
             summary = _run(sync.Sync(engine, scope), as_text=conf.format == "text")
@@ -88,6 +105,10 @@ def _print_text(summary: sync.Summary, scope: sync.Scope) -> None:
         if each.needs:
             needs = inert(", ".join(each.needs))
             say(f"beyond ovn-octavia-provider: load balancer {each.id} uses {needs}")
+    for each in summary.findings:
+        if each.left_out:
+            objects = inert(", ".join(each.left_out))
+            say(f"not put back, since a deletion may have failed: {objects} of {inert(each.id)}")
     for orphan, fate in summary.orphans.items():
         say(inert(f"orphan: {orphan}{'' if fate == 'listed' else f': {fate}'}"))
     if summary.orphans and not scope.delete_orphans:
@@ -108,6 +129,7 @@ def _print_json(summary: sync.Summary, scope: sync.Scope) -> None:
             for o, fate in summary.orphans.items()
         ],
         "beyond_reference": {f.id: f.needs for f in summary.findings if f.needs},
+        "left_out": {f.id: f.left_out for f in summary.findings if f.left_out},
         "errors": summary.errors,
         "counts": summary.counts,
     }

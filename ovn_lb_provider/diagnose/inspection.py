@@ -132,6 +132,7 @@ class _Inspector:
             engine, graph.id, Replace(graph=graph), mode, self._deadline, snapshot=rows
         )
         self._evidence.topology = self._plan.facts.around.topology
+        self._evidence.foreign = self._plan.findings.foreign
         self._routers = {
             ip: engine.nb.router_of(vip, ip)
             for vip in graph.vips
@@ -140,7 +141,9 @@ class _Inspector:
 
     def _ask_neutron(self) -> None:
         neutron, evidence = self._engine.neutron, self._evidence
-        evidence.ports = gather.member_ports(neutron, list(self._graph.members()), self._deadline)
+        evidence.ports = gather.member_ports(
+            self._engine.ports, list(self._graph.members()), self._deadline
+        )
         ids = {id for port in evidence.ports.values() for id in port.security_groups or ()}
         evidence.groups = neutron.security_groups(ids, self._deadline)
 

@@ -64,7 +64,7 @@ class Context:
     def _vet_monitor_addresses(self, members: Iterable[Member]) -> None:
         """OVN sends a probe to the member's port, from an address on the member's subnet."""
         if asking := [member for member in members if member.monitor_address]:
-            ask = partial(gather.member_ports, self._engine.neutron, asking)
+            ask = partial(gather.member_ports, self._engine.ports, asking)
             ports = self._deadline.enforce("Neutron", ask)
             for member in asking:
                 port, (ip, _) = ports.get((member.subnet_id, member.ip)), member.target
@@ -122,9 +122,9 @@ class PoolContext(Context):
         engine, vip = self._engine, self.balancer.vips[0]
 
         def look_up(deadline: Deadline) -> tuple[str, Subnet] | None:
-            place = engine.neutron.places([vip], deadline, afresh=True)[vip]
+            place = engine.places.of([vip], deadline, afresh=True)[vip]
             ids = [place.subnet_id] if place else []
-            subnets = engine.neutron.subnets(ids, deadline, afresh=True)
+            subnets = engine.subnets.by_id(ids, deadline, afresh=True)
             return next(iter(subnets.items()), None)
 
         if found := self._deadline.enforce("Neutron", look_up):
@@ -163,7 +163,7 @@ class PoolContext(Context):
             subnet_ids[given["member_id"]] = self._stored_subnet(given) or implied or ""
         homeless = {x["member_id"]: x["address"] for x in members if not subnet_ids[x["member_id"]]}
         if homeless:
-            known = self._engine.neutron.project(self.balancer)
+            known = self._engine.places.project(self.balancer)
             found = self._holders(self.balancer if known else self._graph, homeless.values())
             subnet_ids |= {id: found[address] for id, address in homeless.items()}
         admitted = [graph.member(x, subnet_ids[x["member_id"]], self.features) for x in members]
@@ -176,10 +176,11 @@ class PoolContext(Context):
         used = gather.subnet_ids(self.balancer.members())
         moving = (m for m in members if _member_in(self.balancer, self._pool_id, m.id))
         if ids := gather.subnet_ids(moving) - used:
-            neutron, balancer = self._engine.neutron, self._graph
-            found = self._deadline.enforce("Neutron", partial(neutron.subnets, ids, afresh=True))
+            engine, balancer = self._engine, self._graph
+            ask = partial(engine.subnets.by_id, ids, afresh=True)
+            found = self._deadline.enforce("Neutron", ask)
             for id in sorted(ids):
-                if id not in found or found[id].project_id != neutron.project(balancer):
+                if id not in found or found[id].project_id != engine.places.project(balancer):
                     refusals.moved(id)
 
     def revised(self, given: Fields) -> Member:

@@ -11,14 +11,16 @@ from functools import partial
 from ovn_lb_provider.clients import rest
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.driver import transaction
-from ovn_lb_provider.engine import Engine, modes
+from ovn_lb_provider.engine import Engine, graphs, modes
 from ovn_lb_provider.engine.reconcile import operate
 from ovn_lb_provider.errors import ConfigError, Outage, ProviderError
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import status
-from ovn_lb_provider.model.balancer import Operating
+from ovn_lb_provider.model.balancer import Balancer, Operating
+from ovn_lb_provider.model.calls import Action
 from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.repair import late
 from ovn_lb_provider.repair.balancer import MEND, Repair
 from ovn_lb_provider.retry import retry
 
@@ -29,17 +31,41 @@ def submit(
     if change.call.marks_pool and change.pool_id:
         change = replace(change, listener_ids=transaction.listener_ids(change.pool_id))
 
+    if change.call.action is Action.UPDATE and engine.nb.interrupted:
+        change = replace(change, previous=_committed(engine, id))
+    deadline = engine.deadline()
+
+    def start_clock() -> None:
+        """Before the commit, so before the agent's clock, whenever this process is frozen."""
+        nonlocal deadline
+        deadline = engine.deadline()
+
     def enqueue() -> None:
-        # The clock starts here, since the agent's may be running while we wait in the queue.
-        engine.queue.submit(
-            id, partial(operate, engine, id, change, mode, engine.deadline(), logger)
-        )
+        engine.queue.submit(id, partial(_run, engine, id, change, mode, deadline, logger))
 
     rolled_back = partial(logger.info, "%s was rolled back", change)
     in_doubt = partial(logger.info, "%s failed to commit, and is dropped", change)
-    if not transaction.when_over(enqueue, rolled_back, in_doubt):
-        job = partial(_unwatched, engine, id, change, mode, engine.deadline(), logger)
-        engine.queue.submit(id, job)
+    if not transaction.when_over(enqueue, rolled_back, in_doubt, committing=start_clock):
+        engine.queue.submit(id, partial(_unwatched, engine, id, change, mode, deadline, logger))
+
+
+def _committed(engine: Engine, id: str) -> Balancer | None:
+    """The load balancer before the open call, or None if the driver agent does not say in time."""
+    try:
+        return Deadline(engine.timing.request).enforce(
+            "the driver agent", lambda _: graphs.fetch(engine, id, find_subnets=False)
+        )
+    except Outage:
+        return None
+
+
+def _run(
+    engine: Engine, id: str, change: Change, mode: modes.Mode, deadline: Deadline, logger: Logger
+) -> None:
+    in_time = bool(deadline.left)
+    operate(engine, id, change, mode, deadline, logger)
+    if in_time and deadline.elapsed > engine.timing.takeover:
+        late.undo(engine, id, logger)
 
 
 def _unwatched(
@@ -48,7 +74,7 @@ def _unwatched(
     try:
         retry(partial(engine.statuses.barrier, id, _shown(engine, id)), deadline, logger)
         if retry(partial(_is_committed, engine, id, change, deadline), deadline, logger):
-            operate(engine, id, change, mode, deadline, logger)
+            _run(engine, id, change, mode, deadline, logger)
         else:
             logger.info("%s was rolled back", change)
     except ProviderError as error:

@@ -55,7 +55,7 @@ def _owner_is_harmless(engine: Engine, network_id: str) -> bool:
 def discard(engine: Engine, id: str, count: int, logger: Logger) -> None:
     """Delete the ports of a load balancer that will not exist, before its caller hears so."""
     try:
-        delete = partial(vip.delete_by_name, engine.neutron, id, count)
+        delete = partial(vip.delete_by_name, engine.ports, id, count)
         if not Deadline(engine.timing.request).enforce("Neutron", delete):
             sweep_vip_ports(engine, id, count, logger)
     except ProviderError:

@@ -1,26 +1,24 @@
 """Octavia's graph of a load balancer, under its flavor, and with the subnets that it leaves out."""
 
-import contextlib
 from collections.abc import Iterable
 
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine.process import Engine
-from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.layout import keys
 from ovn_lb_provider.layout.surroundings import Place
 from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.ovsdb import topology
 
 
-def fetch(engine: Engine, id: str) -> Balancer | None:
+def fetch(engine: Engine, id: str, *, find_subnets: bool = True) -> Balancer | None:
+    """None if Octavia has no such load balancer. Only ``find_subnets`` may need Neutron."""
     if not (fields := engine.sockets.balancer(id)):
         return None
     balancer = adopt(engine, fields)
-    # Deletions and health must not wait for Neutron. The members then keep their stored subnets.
-    with contextlib.suppress(Outage):
-        return with_subnets(engine, balancer, engine.deadline(engine.timing.request))
-    return balancer
+    if not find_subnets:
+        return balancer
+    return with_subnets(engine, balancer, engine.deadline(engine.timing.request))
 
 
 def adopt(engine: Engine, fields: graph.Fields) -> Balancer:
@@ -30,8 +28,17 @@ def adopt(engine: Engine, fields: graph.Fields) -> Balancer:
     additional = graph.children(fields, "additional_vips")
     ids = [fields["vip_subnet_id"], *(each["subnet_id"] for each in additional)]
     places = {vip: Place(id, switch) for vip, id in zip(balancer.vips, ids, strict=True)}
-    engine.neutron.remember(balancer.id, fields["project_id"], places)
+    engine.places.remember(balancer.id, fields["project_id"], places)
     return balancer
+
+
+def project(engine: Engine, balancer: Balancer, deadline: Deadline) -> str | None:
+    """The load balancer's project, or None if Octavia has no such load balancer."""
+    if not engine.places.project(balancer):
+        engine.places.of(balancer.vips, deadline, afresh=True)
+    if not engine.places.project(balancer):  # its VIP port is a user's, or gone
+        fetch(engine, balancer.id, find_subnets=False)
+    return engine.places.project(balancer)
 
 
 def with_subnets(engine: Engine, balancer: Balancer, deadline: Deadline) -> Balancer:
@@ -48,10 +55,13 @@ def holders(
 
     Not another project's: Octavia has not checked that this one may use it.
     """
-    neutron, nb = engine.neutron, engine.nb
-    own = {place.subnet_id for place in neutron.places(balancer.vips, deadline).values() if place}
-    subnets = neutron.subnets(own | topology.subnets_beside(nb, own), deadline, afresh=True)
-    routed = {id for id, each in subnets.items() if each.project_id == neutron.project(balancer)}
+    own = {place.subnet_id for place in engine.places.of(balancer.vips, deadline).values() if place}
+    near = own | topology.subnets_beside(engine.nb, own)
+    subnets, project_id = (
+        engine.subnets.by_id(near, deadline, afresh=True),
+        engine.places.project(balancer),
+    )
+    routed = {id for id, each in subnets.items() if each.project_id == project_id}
 
     def holding(address: str, among: set[str]) -> list[str]:
         return sorted(id for id in among & subnets.keys() if subnets[id].holds(address))

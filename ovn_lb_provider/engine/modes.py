@@ -33,6 +33,10 @@ class Mode:
     # Report the plan's statuses, which unlocks the load balancer.
     unlock: bool
     write: bool = True
+    # A person has asked for this repair, so it may also change what was inherited and works.
+    requested: bool = False
+    # End the probing of other projects' ports, instead of keeping what is probed already.
+    stop_foreign_probes: bool = False
 
     @property
     def dry(self) -> "Mode":
@@ -47,9 +51,10 @@ Y, N = True, False
 #               |  ask_neutron     probes  options  wait  |  blame outage
 #               |  |                 |     |  confirm  |  |  |  unlock
 CALL     = Mode(Y, Recheck.NEW,      N,    Y, Y,       Y, N, Y, Y)  # a driver call
-FAILOVER = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, N, Y, Y)
+FAILOVER = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, N, Y, Y, requested=True)
 RECOVERY = Mode(Y, Recheck.NEW,      N,    Y, Y,       Y, N, N, Y)  # a call whose worker has died
-SYNC     = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, Y, N, N)  # also the audit, and show
+SYNC     = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, Y, N, N, requested=True)  # also show
+AUDIT    = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, Y, N, N)
 MEND     = Mode(Y, Recheck.ALL,      N,    N, Y,       Y, N, N, N)  # the agent's own repairs
 GLANCE   = Mode(N, Recheck.NOBODY,   Y,    N, N,       N, N, N, N)  # an event
 INQUIRY  = Mode(N, Recheck.SUSPECTS, Y,    N, N,       N, N, N, N)  # what a glance left open

@@ -13,11 +13,14 @@ from ovn_lb_provider.engine.queue import Queue
 from ovn_lb_provider.engine.statuses import StatusSender
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
+from ovn_lb_provider.ports.lookup import Ports
+from ovn_lb_provider.ports.places import Places
+from ovn_lb_provider.ports.subnets import Subnets
 
 # The agent may have every load balancer to look at, and a slow Neutron must not hold up health.
 # Driver calls have no limit: Octavia paces them, and each has a deadline.
 _AT_ONCE = {"glance": 8, "recovery": 12} | dict.fromkeys(
-    ["inquiry", "repair", "settle", "release", "remap", "statuses"], 4
+    ["inquiry", "repair", "settle", "release", "remap", "statuses", "network"], 4
 )
 
 
@@ -28,9 +31,13 @@ class Engine:
         self.conf = conf
         self.timing = options.timing(conf)
         self.features = options.features(conf)
+        self.probes_other_projects = False
         self.nb = Northbound(options.database(conf, "nb"), watching=watching)
         self.sb = _southbound(conf) if watching else None
         self.neutron = Neutron(conf, self.timing.request)
+        self.subnets = Subnets(self.neutron, self.nb)
+        self.ports = Ports(self.neutron, self.nb, self.subnets)
+        self.places = Places(self.ports)
         self.octavia = Octavia(conf, self.timing.request)
         self.sockets = Sockets(conf)
         self.statuses = StatusSender(self.sockets, self.nb, self.timing)

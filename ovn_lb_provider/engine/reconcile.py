@@ -15,6 +15,7 @@ report     sends statuses, the unlock last       the agent's recovery
 A plan made twice writes nothing the second time, so a write that got no answer is safe to repeat.
 """
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -22,20 +23,20 @@ from typing import TypeVar
 
 from ovn_lb_provider.clients import rest
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import modes, unlock
+from ovn_lb_provider.engine import graphs, modes, unlock
 from ovn_lb_provider.engine.gather import Gatherer
 from ovn_lb_provider.engine.modes import Mode
 from ovn_lb_provider.engine.process import Engine
 from ovn_lb_provider.engine.release import SWEEPS, Releaser, sweep_vip_ports
 from ovn_lb_provider.errors import Outage, ProviderError
-from ovn_lb_provider.layout.backends import CROWDED
-from ovn_lb_provider.layout.decode import decode
+from ovn_lb_provider.layout.decode import Decoded, decode
 from ovn_lb_provider.layout.facts import Facts
 from ovn_lb_provider.layout.plan import Loans, Plan, plan
 from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import status
-from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
+from ovn_lb_provider.model.calls import Action
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.ports import probe, vip
 from ovn_lb_provider.retry import retry
@@ -98,9 +99,10 @@ class _Reconcile:
         self._deadline = deadline
         self._logger = logger
         self._snapshot = snapshot
-        self._gatherer = Gatherer(engine, id, mode, deadline)
+        self._gatherer = Gatherer(engine, id, change, mode, deadline)
         # What the attempts so far have learned, or may have left behind.
-        self._stored: Balancer | None = None
+        self._stored: Decoded | None = None
+        self._rows_gone = False
         self._unanswered: Plan | None = None
         self._reserved = Loans()
 
@@ -108,9 +110,10 @@ class _Reconcile:
         try:
             done = self._waiting(self._write)
             if self._mode.write:
+                self._rows_gone = not done.after
                 # The write may have used up the deadline, and has succeeded all the same.
                 if ports := done.disown:
-                    self._waiting(partial(vip.disown, self._engine.neutron, ports, self._deadline))
+                    self._waiting(partial(vip.disown, self._engine.ports, ports, self._deadline))
                 self._release(done)
         except Exception as error:
             self._sweep()
@@ -127,7 +130,8 @@ class _Reconcile:
             if not (self._mode.write and (planned.writes or self._mode.confirm)):
                 return planned
             if self._commit(planned):
-                self._warn(planned)
+                for refusal in planned.facts.refusals.values():
+                    self._logger.warning("%s", refusal)
                 earlier, self._unanswered = self._unanswered, None
                 return planned.following(earlier) if earlier else planned
             if self._snapshot is not None:
@@ -137,13 +141,12 @@ class _Reconcile:
     def _plan(self) -> Plan:
         engine, change = self._engine, self._change
         rows = engine.nb.read(self._id) if self._snapshot is None else self._snapshot
-        stored = decode(self._id, rows)
-        self._stored = stored.balancer
+        stored = self._stored = decode(self._id, rows)
         if stored.damage and not self._mode.rebuild:
             raise Damaged("; ".join(stored.damage))
-        facts = self._gatherer.facts(stored, change)
+        facts = self._gatherer.facts(stored)
         if change.call.revives and facts.graph:
-            vip.require(engine.neutron, facts.graph, self._deadline)
+            vip.require(engine.ports, facts.graph, self._deadline)
         planned = plan(stored, change, facts)
         if current := self._gatherer.with_current_routes(planned):
             planned = plan(stored, change, current)
@@ -152,14 +155,17 @@ class _Reconcile:
         return planned
 
     def _reserve(self, planned: Plan) -> Facts:
-        neutron, nb = self._engine.neutron, self._engine.nb
+        # Only a call or a repair proves that Octavia has it: a restore brings back deleted rows.
+        if not (self._mode.rebuild or self._gatherer.graph):
+            why = "Octavia has no such load balancer, so it gets no probe port"
+            return replace(planned.facts, refusals=dict.fromkeys(planned.reserve, why))
         ports, refusals = dict(planned.facts.probe_ports), {}
         for subnet_id, neighbour in planned.reserve.items():
             self._reserved |= Loans(frozenset({subnet_id}))  # first: the answer may be lost
             project_id = planned.facts.project_id or neighbour.project_id
             try:
                 ports[subnet_id] = probe.create(
-                    neutron, nb, project_id, neighbour.network_id, subnet_id, self._deadline
+                    self._engine.ports, project_id, neighbour.network_id, subnet_id, self._deadline
                 )
             except rest.Refused as refusal:
                 self._reserved -= Loans(frozenset({subnet_id}))
@@ -181,8 +187,11 @@ class _Reconcile:
         relied_on = [port.id for port in done.facts.probe_ports.values()]
         if (gone := done.before) and not done.after:
             # Once it is DELETED nobody can ask again, so a deletion fails with its ports.
-            self._waiting(partial(releaser(engine).now, id, loans, self._deadline))
-            if not self._waiting(partial(vip.delete, engine.neutron, gone, self._deadline)):
+            probe_ports = Loans(loans.probe_subnets)
+            self._waiting(partial(releaser(engine).now, id, probe_ports, self._deadline))
+            if nats := loans - probe_ports:
+                releaser(engine).soon(id, nats, ())
+            if not self._waiting(partial(vip.delete, engine.ports, gone, self._deadline)):
                 sweep_vip_ports(engine, id, len(gone.vips), self._logger)
         elif self._mode.wait_for_release:
             self._waiting(partial(releaser(engine).now, id, loans, self._deadline, relied_on))
@@ -199,19 +208,36 @@ class _Reconcile:
         """ERROR must not be shown for what may be serving, so some failures are the agent's."""
         if self._unanswered or (isinstance(error, Outage) and not self._mode.blame_outage):
             raise unlock.Unfinished(error) from error
-        change, graph = self._change, None
+        change, graph, stored = self._change, None, self._last_known()
+        if not stored and change.call.action is Action.UPDATE and not change.call.revives:
+            raise unlock.Unfinished(error) from error  # nobody knows what it would have changed
+        view = stored.in_effect() if stored else None
         try:
             # The rows may be out of reach, so Octavia is asked what it has marked pending.
-            if change.call.marks_pool and change.listener_ids is None:
-                graph = retry(self._gatherer.graph, self._report_deadline, self._logger)
+            unlisted = change.call.marks_pool and change.listener_ids is None
+            if unlisted or (view and change.fits(view) and change.needs_graph(view)):
+                fetch = partial(graphs.fetch, self._engine, self._id, find_subnets=False)
+                graph = retry(fetch, self._report_deadline, self._logger)
                 change = change.knowing(graph) if graph else change
-            self._report(change, status.failure(self._id, change, self._stored, graph), None)
+            deleting = Ref(Kind.BALANCER, self._id) in change.removes()
+            gone = deleting and (self._rows_gone or not view)
+            self._report(
+                change, status.failure(self._id, change, view, graph, rows_gone=gone), None
+            )
         except ProviderError:
             self._logger.failure(f"{change} failed", error)
             raise
 
+    def _last_known(self) -> Decoded | None:
+        """The rows as this operation read them, or else as they were before the outage."""
+        with contextlib.suppress(Outage):
+            self._stored = self._stored or decode(
+                self._id, self._engine.nb.read(self._id, stale=True)
+            )
+        return self._stored
+
     def _report(self, change: Change, report: status.Report, after: Balancer | None) -> None:
-        view = after or self._stored
+        view = after or (self._stored.balancer if self._stored else None)
         unlock.report(
             self._engine, self._id, change, report, view, self._report_deadline, self._logger
         )
@@ -224,19 +250,6 @@ class _Reconcile:
 
     def _waiting(self, action: Callable[[], T]) -> T:
         return retry(action, self._deadline, self._logger) if self._mode.wait else action()
-
-    def _warn(self, done: Plan) -> None:
-        def largest(balancer: Balancer | None) -> int:
-            pools = balancer.pools.values() if balancer else ()
-            return max((len(pool.members) for pool in pools), default=0)
-
-        for refusal in done.facts.refusals.values():
-            self._logger.warning("%s", refusal)
-        if largest(done.after) >= CROWDED > largest(done.stored.balancer):
-            self._logger.warning(
-                "a pool has %d members; from about 1,000, a dump of groups can crash ovs-vswitchd",
-                largest(done.after),
-            )
 
 
 def releaser(engine: Engine) -> Releaser:

@@ -32,7 +32,7 @@ def delete_vip_ports(engine: Engine, id: str, count: int, logger: Logger) -> boo
     """Returns whether it deleted any."""
     deadline = engine.deadline()
     try:
-        delete = partial(vip.delete_by_name, engine.neutron, id, count, deadline)
+        delete = partial(vip.delete_by_name, engine.ports, id, count, deadline)
         return retry(delete, deadline, logger)
     except ProviderError as error:
         logger.warning("could not remove its VIP ports: %s", error)
@@ -49,14 +49,14 @@ class Releaser:
         self, id: str, loans: Loans, deadline: Deadline, relied_on: Collection[str] = ()
     ) -> None:
         """``relied_on`` are probe ports that the load balancer has just started to use."""
-        neutron, nb = self._engine.neutron, self._engine.nb
-        if not probe.all_exist(neutron, relied_on, deadline):
+        engine = self._engine
+        if not probe.all_exist(engine.ports, relied_on, deadline):
             self.remap_soon(id)
-        for port in probe.unused(neutron, nb, loans.probe_subnets, deadline):
+        for port in probe.unused(engine.ports, loans.probe_subnets, deadline):
             self.probe_port(port, deadline)
         # A refresh interrupts the address for a moment, so none is repeated.
-        for nat in filter(nb.is_centralised, loans.nats):
-            neutron.refresh_floating_ip(nat.floating_ip_id, deadline)
+        for nat in filter(engine.nb.is_centralised_in_vain, loans.nats):
+            engine.neutron.refresh_floating_ip(nat.floating_ip_id, deadline)
 
     def soon(self, id: str, loans: Loans, relied_on: Collection[str]) -> None:
         """Now if Neutron allows. Further tries stand in no load balancer's line."""
@@ -68,8 +68,7 @@ class Releaser:
             self._engine.queue.submit(object(), job, delay=delay, tag="release")
 
     def probe_port(self, port: Port, deadline: Deadline) -> bool:
-        engine = self._engine
-        return probe.release(engine.neutron, engine.nb, port, deadline, self.remap_soon)
+        return probe.release(self._engine.ports, port, deadline, self.remap_soon)
 
     def _briefly(self, id: str, loans: Loans, relied_on: Collection[str]) -> None:
         self.now(id, loans, self._engine.deadline(self._engine.timing.request), relied_on)

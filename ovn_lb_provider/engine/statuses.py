@@ -123,16 +123,23 @@ class StatusSender:
         Whoever reports looks at the rows again afterwards, so the last word is the right one.
         """
         told = {ref: each.operating for ref, each in sent.items() if each.operating}
-        with contextlib.suppress(ProviderError):
+        deadline = Deadline(self._timing.request)
+
+        def attempt() -> bool:
+            self._nb.catch_up(deadline)
+            balancer = decode(id, self._nb.read(id)).balancer
+            now = status.measured(balancer) if balancer else {}
+            stale = {ref: now[ref] for ref in told if now.get(ref, told[ref]) != told[ref]}
+            self.send({ref: Status(None, each) for ref, each in stale.items()}, logger.warning)
+            told.update(stale)
+            return bool(stale)
+
+        try:
             for _ in range(5):
-                self._nb.catch_up(Deadline(self._timing.request))
-                balancer = decode(id, self._nb.read(id)).balancer
-                now = status.measured(balancer) if balancer else {}
-                stale = {ref: now[ref] for ref in told if now.get(ref, told[ref]) != told[ref]}
-                if not stale:
+                if not retry(attempt, deadline, logger):
                     return
-                self.send({ref: Status(None, each) for ref, each in stale.items()}, logger.warning)
-                told |= stale
+        except ProviderError as error:
+            logger.warning("could not check that the health it reported still holds: %s", error)
 
     @contextlib.contextmanager
     def _turn(self, message: Report, deadline: Deadline) -> Iterator[None]:

@@ -73,7 +73,7 @@ def _undo_revival(engine: Engine, balancer: Balancer, logger: Logger) -> None:
         engine.nb.catch_up(deadline)
         if engine.nb.read(id) or not (graph := engine.sockets.balancer(id)):
             return
-        ports = engine.neutron.ports_by("id", [vip.port_id for vip in balancer.vips], deadline)
+        ports = engine.ports.by_id([vip.port_id for vip in balancer.vips], deadline)
         if graph.get("listeners") or graph.get("pools") or any(port.vip_of for port in ports):
             return
         logger.warning("a late status has revived it after its deletion; deleting it again")

@@ -45,7 +45,7 @@ def _targets(balancer: Balancer, protocol: Protocol) -> Iterator[Lot]:
     apart = (x for x in balancer.pools.values() if x.probed_apart and balancer.serves(x))
     pools = sorted((x for x in apart if x.probe_protocol is protocol), key=lambda pool: pool.id)
     for number, pool in enumerate(pools, 1):
-        targets = {m.target: m for m in pool.members.values() if m.probe}
+        targets = {m.target: m for m in pool.members.values() if m.probe and not m.owner_probes}
         for version, address in keys.PROBING.items():
             members = [
                 replace(member, address=ip, port=port)

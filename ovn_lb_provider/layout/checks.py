@@ -70,7 +70,7 @@ def render(
             ports = sorted({each.port for each in part.listeners_of(pool.id) if here})
             wanted = [(a, keys.endpoint(a, port)) for a in addresses for port in ports]
             wanted += [(keys.address_of(key), key) for key, id in parked.items() if id == pool.id]
-            wanted = wanted or [(address, "") for address in addresses]
+            wanted = wanted or [(address, "") for address in addresses or [part.vips[0].address]]
             mine = [
                 check
                 for check in old.checks

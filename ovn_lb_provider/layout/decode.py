@@ -3,11 +3,12 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from ovn_lb_provider.layout import backends, checks, keys, parking
+from ovn_lb_provider.layout import backends, checks, keys, parking, spread
 from ovn_lb_provider.layout.rows import Row, Rows
 from ovn_lb_provider.model.balancer import (
     Balancer,
     Listener,
+    Loss,
     Member,
     Operating,
     Pool,
@@ -29,6 +30,19 @@ class Decoded:
     # The members whose admin state, subnet or weight the rows leave open.
     doubts: frozenset[str] = frozenset()
 
+    def in_effect(self) -> Balancer | None:
+        """The load balancer, with each pool given the algorithm and the affinity of its row."""
+        if not (balancer := self.balancer):
+            return None
+        return balancer.with_pools(
+            *(
+                replace(balancer.pools[id], algorithm=algorithm, affinity=affinity)
+                for row in self.rows
+                for algorithm, affinity in [spread.way(None, row)]
+                for id in balancer.pools.keys() & keys.child_ids(row.external_ids, keys.POOL)
+            )
+        )
+
 
 def decode(id: str, rows: Rows) -> Decoded:
     damage: list[str] = []
@@ -42,6 +56,7 @@ def decode(id: str, rows: Rows) -> Decoded:
     if len(set(firsts)) < len(firsts):
         damage.append("two rows have the same protocol")
 
+    head = replace(heads[0], lost_vips=_lost_vips(heads[0], main))
     listeners: dict[str, Listener] = {}
     pools: dict[str, Pool] = {}
     doubts: set[str] = set()
@@ -50,7 +65,7 @@ def decode(id: str, rows: Rows) -> Decoded:
             if any(key.startswith((keys.LISTENER, keys.POOL)) for key in row.external_ids):
                 damage.append("a row without a protocol has listeners or pools")
             continue
-        part = _part(heads[0], row, row.protocol, damage)
+        part = _part(head, row, row.protocol, damage)
         if part.listeners.keys() & listeners.keys() or part.pools.keys() & pools.keys():
             damage.append("a listener or a pool is on two rows")
         listeners |= part.listeners
@@ -58,7 +73,7 @@ def decode(id: str, rows: Rows) -> Decoded:
         doubts.update(_doubts(part, row, [each for each in rows if each.protocol == row.protocol]))
     if len({(each.protocol, each.port) for each in listeners.values()}) < len(listeners):
         damage.append("two listeners have the same port")
-    balancer = replace(heads[0], listeners=listeners, pools=pools)
+    balancer = replace(head, listeners=listeners, pools=pools)
     return Decoded(id, rows, balancer, tuple(dict.fromkeys(damage)), frozenset(doubts))
 
 
@@ -71,6 +86,17 @@ def _head(id: str, row: Row, damage: list[str]) -> Balancer | None:
         return None
     vips, flavor = map(Vip, addresses, ports), keys.flavor(keys.json_object(ids.get(keys.FLAVOR)))
     return Balancer(id, tuple(vips), ids.get(keys.ENABLED) != "False", flavor=flavor)
+
+
+def _lost_vips(head: Balancer, rows: list[Row]) -> dict[str, Loss]:
+    """One row's word is enough, since ovn-octavia-provider adds rows without the key."""
+    marks = [keys.json_object(row.external_ids.get(keys.LOST_VIPS)) for row in rows]
+    return {
+        vip.address: loss
+        for vip in head.vips
+        for loss in Loss
+        if any(each.get(vip.address) == loss for each in marks)
+    }
 
 
 def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Balancer:
@@ -105,6 +131,7 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
     weights = {id: weight for id, weight in stored.items() if type(weight) is int and weight >= 0}
     backups = set(keys.json_list(row.external_ids.get(keys.BACKUPS)))
     silent = set(keys.json_list(row.external_ids.get(keys.SILENT)))
+    owner_probes = set(keys.json_list(row.external_ids.get(keys.OWNER_PROBES)))
     stored = keys.json_object(row.external_ids.get(keys.MONITOR_ADDRESSES))
     addresses = {id: x for id, x in stored.items() if type(x) is str and keys.is_address(x)}
     stored = keys.json_object(row.external_ids.get(keys.MONITOR_PORTS))
@@ -127,6 +154,7 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
                 probe=probes.get(member.ip),
                 # The mark lapses when somebody else has given the member another status.
                 silent=member.id in silent and status == Operating.ERROR,
+                owner_probes=member.id in owner_probes,
             )
         yield id, enabled, members
 
@@ -137,7 +165,7 @@ def _doubts(part: Balancer, row: Row, with_annex: list[Row]) -> Iterator[str]:
     Either shows as a status that the backends or the mappings contradict.
     """
     mapped = {member.ip for _, member in part.monitored_members()}
-    families = {family(vip.address) for vip in part.vips}
+    families = set(map(family, part.addresses))
     for pool in part.pools.values():
         listeners, served = part.listeners_of(pool.id), part.serves(pool)
         listed = backends.listed([row], listeners)

@@ -22,7 +22,15 @@ _WORDS = {
 }
 # Children are compared one by one, and the rest is compared on the rows.
 _CHILDREN = {"listeners", "pools", "members", "monitor"}
-_SKIPPED = _CHILDREN | {"algorithm", "affinity", "probe", "silent", "vips"}
+_SKIPPED = _CHILDREN | {
+    "algorithm",
+    "affinity",
+    "probe",
+    "silent",
+    "owner_probes",
+    "vips",
+    "lost_vips",
+}
 _PARKED = "the parked members are wrong"
 _OPTIONS = {spread.REJECT: "reject_without_backends", spread.FLUSH: "flush_udp_connections"}
 
@@ -60,12 +68,17 @@ def _objects(stored: Balancer, wanted: Balancer) -> Iterator[str]:
     yield from (f"{ref} is in OVN but not in Octavia" for ref in have if ref not in want)
     if set(stored.vips) != set(wanted.vips):
         yield f"the VIPs are {_addresses(stored)} in OVN, not {_addresses(wanted)}"
+    if stored.lost_vips != wanted.lost_vips:
+        yield "the rows do not record which ports have the VIPs' addresses"
     for ref in (ref for ref in want if ref in have):
         for name in (x.name for x in fields(want[ref]) if x.compare and x.name not in _SKIPPED):
             if (old := getattr(have[ref], name)) != (new := getattr(want[ref], name)):
                 yield f"{ref} has {_WORDS.get(name, name)} {old} in OVN, not {new}"
         if ref.kind is Kind.MEMBER and have[ref].probe != want[ref].probe:
             yield f"{ref} {_probe(have[ref].probe is not None, want[ref].probe is not None)}"
+        if ref.kind is Kind.MEMBER and have[ref].owner_probes != want[ref].owner_probes:
+            whose = "its port's owner's" if want[ref].owner_probes else "its own"
+            yield f"{ref} must follow {whose} monitor"
 
 
 def _probe(has: bool, wants: bool) -> str:

@@ -33,6 +33,8 @@ FLAVOR = "ovn-lb-provider:flavor"
 SPLIT = "ovn-lb-provider:split"
 MONITOR_ADDRESSES = "ovn-lb-provider:monitor_addresses"
 MONITOR_PORTS = "ovn-lb-provider:monitor_ports"
+OWNER_PROBES = "ovn-lb-provider:owner_probes"
+LOST_VIPS = "ovn-lb-provider:lost_vips"
 
 CHECK_MONITOR = "octavia:healthmonitor"
 CHECK_POOL = "octavia:pool_id"
@@ -190,6 +192,12 @@ def mentions(external_ids: Mapping[str, str]) -> set[str]:
         for match in filter(None, map(_MEMBER.fullmatch, split(value))):
             found.update(match[part] for part in parts if match[part])
     return found
+
+
+def has_member(external_ids: Mapping[str, str], subnet_id: str, address: str) -> bool:
+    entries = (entry for _, _, value in children(external_ids, POOL) for entry in split(value))
+    found = filter(None, map(_MEMBER.fullmatch, entries))
+    return any((match["subnet"], match["address"]) == (subnet_id, address) for match in found)
 
 
 def _key(prefix: str, child: Listener | Pool) -> str:

@@ -5,6 +5,10 @@ is tracked. Its own distributed floating IP would send the answer out of its hyp
 
 Newer releases of OVN send all that comes from a backend's port to the gateway, whether or not the
 VIP has a floating IP. Only a centralised floating IP is translated there.
+
+Centralising clears the NAT row's ``logical_port``, by which ovn-bgp-agent finds what to announce.
+So a floating IP that was already distributed when we took over stays so, until its server joins a
+load balancer, the VIP gets a floating IP, or somebody asks for a sync.
 """
 
 from ovn_lb_provider.layout.surroundings import Nat, Surroundings
@@ -12,18 +16,22 @@ from ovn_lb_provider.model.balancer import Balancer
 
 
 def to_centralise(
-    before: Balancer | None, after: Balancer | None, around: Surroundings
+    before: Balancer | None, after: Balancer | None, around: Surroundings, *, was_exposed: bool
 ) -> list[Nat]:
+    """``was_exposed`` says whether the stored rows have a floating IP for a VIP."""
     exposed = any(around.floating_ips.values())
     if not (exposed or around.replies_by_gateway):
         return []
     old, new = _places(before), _places(after)
-    return [
-        nat
-        for place, nat in around.member_nats.items()
-        # Without distributed routing all rows are bound, and taking over must not rewrite them.
-        if place in new and (nat.distributed or (exposed and nat.bound and place not in old))
-    ]
+
+    def is_due(nat: Nat, *, joins: bool) -> bool:
+        if not nat.distributed:  # without distributed routing, all rows are bound
+            return exposed and nat.bound and joins
+        asked = joins or around.centralise_inherited or (exposed and not was_exposed)
+        return asked or not nat.inherited
+
+    nats = around.member_nats.items()
+    return [nat for place, nat in nats if place in new and is_due(nat, joins=place not in old)]
 
 
 def to_hand_back(

@@ -50,7 +50,7 @@ def lots(part: Balancer, *, sticky: bool) -> Iterator[Lot]:
     for listener in part.listeners.values():
         pool = part.pools.get(listener.pool_id or "")
         if pool and listener.enabled and part.serves(pool):
-            for version in sorted({family(vip.address) for vip in part.vips}):
+            for version in sorted(set(map(family, part.addresses))):
                 if parked := placed(pool, version, sticky=sticky).parked:
                     key = keys.endpoint(keys.PARKING[version], listener.port)
                     probed = any(member.probe for member in parked) and not pool.probed_apart

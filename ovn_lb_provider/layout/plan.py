@@ -9,7 +9,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ovn_lb_provider.errors import ProviderError
-from ovn_lb_provider.layout import differences, member_nats, probes
+from ovn_lb_provider.layout import differences, keys, lost_vips, member_nats, probes
 from ovn_lb_provider.layout.decode import Decoded
 from ovn_lb_provider.layout.facts import Facts
 from ovn_lb_provider.layout.ports import VIP_OWNER, Port
@@ -52,6 +52,7 @@ class Plan:
     # The subnets that need a probe port first, each with the port of one of its members.
     reserve: Mapping[str, Port] = field(default_factory=dict)
     release: Loans = Loans()
+    findings: Findings = field(default_factory=Findings)
 
     @property
     def writes(self) -> bool:
@@ -76,17 +77,14 @@ class Plan:
     @property
     def disown(self) -> list[Port]:
         """Our VIP ports whose owner keeps clients from the VIP."""
-        found = (self.facts.vip_ports or {}).values() if not self.facts.owner_is_harmless else ()
+        found = (
+            () if self.facts.owner_is_harmless else filter(None, self.facts.vip_holders.values())
+        )
         return [p for p in found if p.vip_of == self.stored.id and p.device_owner == VIP_OWNER]
 
     def beyond_repair(self) -> list[str]:
         """Octavia cannot be given another VIP port."""
-        found, vips = self.facts.vip_ports, self.after.vips if self.after else ()
-        return [
-            f"VIP port {vip.port_id} has been deleted, so a server can be given {vip.address}"
-            for vip in vips
-            if found is not None and vip.port_id not in found
-        ]
+        return lost_vips.describe(self.after) if self.after else []
 
     def following(self, unanswered: "Plan") -> "Plan":
         """An earlier plan whose write got no answer may be the one that took effect."""
@@ -113,13 +111,17 @@ class Intent(NamedTuple):
 def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
     change, before, after = intent(stored, change, facts)
     reserve: dict[str, Port] = {}
+    findings = Findings()
     if after:
+        after = health.deferring(lost_vips.updated(after, facts.vip_holders), facts.probed_by_owner)
         probing = probes.probing(after, facts)
+        findings = probing.findings
         settled = {*facts.probe_ports, *facts.refusals}
         reserve = {id: port for id, port in probing.sourceless.items() if id not in settled}
-        after = health.assess(health.taken_over(stored.balancer, after), probing.findings)
+        after = health.assess(health.taken_over(stored.balancer, after), findings)
         if probing.refused:
             after = _without_refused(stored.balancer, change, after, probing.refused)
+    exposed = any(keys.floating_ips(row.external_ids) for row in stored.rows)
     return Plan(
         change,
         stored,
@@ -127,9 +129,12 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
         before,
         after,
         rows=render(stored.rows, stored.balancer, after, facts.around, change.unplugged),
-        centralise=tuple(member_nats.to_centralise(stored.balancer, after, facts.around)),
+        centralise=tuple(
+            member_nats.to_centralise(stored.balancer, after, facts.around, was_exposed=exposed)
+        ),
         reserve=reserve,
         release=_no_longer_needed(stored.balancer, before, after, facts),
+        findings=findings,
     )
 
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 VIP_OWNER = "ovn-lb:vip"
+VIP_OWNERS = (VIP_OWNER, "")  # see ``vip_identity``
 PROBE_OWNER = "ovn-lb-hm:distributed"
 LEGACY_PROBE_OWNER = "network:distributed"
 PROBE_OWNERS = (PROBE_OWNER, LEGACY_PROBE_OWNER)
@@ -17,6 +18,11 @@ _PROBE_PREFIX = "ovn-lb-hm-"
 def vip_name(balancer_id: str, position: int) -> str:
     """The main VIP has position 0."""
     return f"ovn-lb-vip-{f'additional-{position}-' if position else ''}{balancer_id}"
+
+
+def vip_named(name: str) -> str | None:
+    """The id of the load balancer that a VIP port of this name is for."""
+    return match["id"] if (match := _VIP_NAME.fullmatch(name)) else None
 
 
 def vip_identity(balancer_id: str, *, owned: bool = True) -> dict[str, str]:
@@ -80,8 +86,7 @@ class Port:
     @property
     def vip_of(self) -> str | None:
         """The load balancer that we made this port for. Older releases set no owner."""
-        match = _VIP_NAME.fullmatch(self.name)
-        return match["id"] if match and self.device_owner in (VIP_OWNER, "") else None
+        return vip_named(self.name) if self.device_owner in VIP_OWNERS else None
 
     @property
     def probes(self) -> str | None:

@@ -3,7 +3,7 @@
 from collections.abc import Set
 from typing import NamedTuple
 
-from ovn_lb_provider.layout.facts import Facts
+from ovn_lb_provider.layout.facts import Facts, ForeignPorts
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Probe, family
 from ovn_lb_provider.model.health import Findings
@@ -16,7 +16,7 @@ class Probing(NamedTuple):
     findings: Findings
     # The subnets that have no source in use, each with the port of one of its members.
     sourceless: dict[str, Port]
-    refused: frozenset[str]  # the members that cannot be probed for want of a probe port
+    refused: frozenset[str]  # the members that have a port, but that cannot or must not be probed
 
 
 def unmapped(stored: Balancer | None, after: Balancer, subjects: Set[str]) -> set[str]:
@@ -33,11 +33,13 @@ def unmapped(stored: Balancer | None, after: Balancer, subjects: Set[str]) -> se
 def probing(balancer: Balancer, facts: Facts) -> Probing:
     monitored = [member for _, member in balancer.monitored_members()]
     members = [m for m in monitored if m.id in facts.looked_up]
-    held = {
+    found = {
         m.id: port
         for m in members
         if (port := facts.ports.get((m.subnet_id, m.ip))) and not port.is_neutrons
     }
+    foreign = frozenset(m.id for m in members if _is_forbidden(m, found.get(m.id), facts))
+    held = {id: port for id, port in found.items() if id not in foreign}
 
     # A source that is in use stays, even if it is the DHCP port that old releases borrowed.
     in_use = {
@@ -66,9 +68,18 @@ def probing(balancer: Balancer, facts: Facts) -> Probing:
     probes = {member.id: probe(member) for member in members}
     disabled = frozenset(port.id for port in held.values() if not port.enabled)
     idle = frozenset(port.id for port in held.values() if not port.active)
-    refused = frozenset(id for id in held if not probes[id])
-    findings = Findings(probes, disabled, idle, facts.verdicts, facts.stranded)
+    refused = frozenset(id for id in found if not probes[id])
+    findings = Findings(probes, disabled, idle, facts.verdicts, facts.stranded, foreign)
     return Probing(findings, sourceless, refused)
+
+
+def _is_forbidden(member: Member, port: Port | None, facts: Facts) -> bool:
+    """Whether the port is another project's. Probes would pass that project's security groups."""
+    if not port or port.project_id == facts.project_id:
+        return False
+    if facts.foreign_ports is ForeignPorts.KEEP:
+        return not (member.probe and member.probe.port_id == port.id)
+    return facts.foreign_ports is ForeignPorts.STOP
 
 
 def probed_subnets(balancer: Balancer | None) -> set[str]:

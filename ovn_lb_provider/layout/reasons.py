@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 
 from ovn_lb_provider.layout import backends, keys
 from ovn_lb_provider.layout.ports import Group, Port
-from ovn_lb_provider.layout.reach import Fate, Reach
+from ovn_lb_provider.layout.reach import Reach
+from ovn_lb_provider.layout.routes import Fate
 from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.layout.surroundings import Place, Topology
 from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Pool, Protocol, family
@@ -25,6 +26,7 @@ class Evidence:
     stranded: Stranded = field(default_factory=dict)
     verdicts: Verdicts | None = None
     groups: Mapping[str, Group] = field(default_factory=dict)  # those that could be read
+    foreign: frozenset[str] = frozenset()  # the members whose port is not ours to probe
 
     def port(self, member: Member) -> Port | None:
         return (self.ports or {}).get((member.subnet_id, member.ip))
@@ -79,6 +81,9 @@ def _chosen(graph: Balancer, pool: Pool, member: Member) -> Iterator[str]:
 
 def _in_ovn(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
     if evidence.rows is None:
+        return
+    if family(member.ip) not in map(family, graph.addresses):
+        yield "another port has taken the VIP's address"
         return
     rows = [row for row in evidence.rows if row.protocol == pool.protocol]
     listeners, backend = graph.listeners_of(pool.id), keys.endpoint(member.address, member.port)
@@ -165,6 +170,8 @@ def _at_the_port(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str
             # Only under a monitor does OVN insist on a port.
             unless = "" if pool.monitored else " (unless it is reached some other way)"
             yield f"no port has its address{unless}"
+    elif member.id in evidence.foreign:
+        yield f"its port {port.id} belongs to another project, so it is not probed"
     elif not port.enabled:
         yield f"its port {port.id} is disabled"
     elif evidence.bound is not None and port.id not in evidence.bound:

@@ -51,7 +51,7 @@ def render(
 def _row(old: Row, part: Balancer, around: Surroundings) -> Row:
     own = spread.own_options(old, around.row_options)
     ids = _external_ids(old.external_ids, part, around.floating_ips, own)
-    addresses = [vip.address for vip in part.vips] + keys.floating_ips(ids)
+    addresses = part.addresses + keys.floating_ips(ids)
     options = spread.options(part, old, own)
     sticky = parking.is_sticky(options)
     lots = [] if sticky else list(parking.lots(part, sticky=False))
@@ -123,6 +123,9 @@ def _external_ids(
     put(keys.MONITOR_ADDRESSES, json.dumps(addresses, sort_keys=True) if addresses else "")
     ports = {m.id: m.monitor_port for m in part.members() if m.monitor_port}
     put(keys.MONITOR_PORTS, json.dumps(ports, sort_keys=True) if ports else "")
+    deferring = sorted(member.id for member in part.members() if member.owner_probes)
+    put(keys.OWNER_PROBES, json.dumps(deferring) if deferring else "")
+    put(keys.LOST_VIPS, json.dumps(part.lost_vips, sort_keys=True) if part.lost_vips else "")
     put(keys.FLAVOR, json.dumps(part.flavor, sort_keys=True) if part.flavor else "")
     put(keys.OWN_OPTIONS, ",".join(sorted(own_options)))
     return ids

@@ -4,10 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ovn_lb_provider.layout import keys
+
 
 class Place(NamedTuple):
     subnet_id: str
     switch: str
+
+    @property
+    def network_id(self) -> str:
+        return self.switch.removeprefix(keys.NEUTRON_PREFIX)
 
 
 class Route(NamedTuple):
@@ -59,6 +65,21 @@ class Topology:
         found = {id: self.subnets[id] for id in self.foreign & self.subnets.keys()}
         return {id: switch for id, switch in found.items() if switch not in own}
 
+    @property
+    def routed_networks(self) -> set[str]:
+        """The ids of the networks whose gateways and host routes decide where a row belongs.
+
+        There are none if the project shares no router or network, and the VIP's is its own.
+        """
+        shared = any(i.subnet_ids & self.foreign for i in self.interfaces if not i.gateway)
+        matter = shared or self.foreign_switches or self.vip_switches & self.provider_switches
+        switches = self.subnets.values() if matter else ()
+        return {switch.removeprefix(keys.NEUTRON_PREFIX) for switch in switches}
+
+    def is_public(self, place: Place) -> bool:
+        """Whether the place is on one of the operator's provider networks."""
+        return place.switch in self.provider_switches and place.subnet_id in self.foreign
+
     def routers_on(self, subnet_id: str) -> set[str]:
         return {i.router for i in self.interfaces if not i.gateway and subnet_id in i.subnet_ids}
 
@@ -72,6 +93,8 @@ class Nat:
     address: str
     distributed: bool  # has external_mac
     bound: bool  # has logical_port, so Neutron distributes it once the port is up
+    member: tuple[str, str] = ("", "")  # the subnet and the address that it leads to
+    inherited: bool = False  # nobody here saw it become distributed
 
 
 @dataclass(frozen=True)
@@ -82,6 +105,7 @@ class Surroundings:
     member_nats: Mapping[tuple[str, str], Nat] = field(default_factory=dict)  # (subnet, address)
     hashes_ipv6: bool = False
     replies_by_gateway: bool = False  # also those of a backend to its own clients
+    centralise_inherited: bool = False
     # The options of a row that the operator has asked for. None: they stay as they are.
     row_options: frozenset[str] | None = None
     separate_pools: bool = False

@@ -53,6 +53,13 @@ class Operating(StrEnum):
     DRAINING = "DRAINING"
 
 
+class Loss(StrEnum):
+    """What has become of a VIP's address, now that the VIP's port no longer has it."""
+
+    FREE = "free"
+    TAKEN = "taken"  # by another port
+
+
 def family(address: str) -> int:
     return 6 if ":" in address else 4
 
@@ -92,6 +99,8 @@ class Member:
     health: Operating = Operating.NO_MONITOR
     probe: Probe | None = None
     silent: bool = False  # parked until it answers a probe, since OVN would not leave it out
+    # Its port is another project's, which probes the same target. We then only read the results.
+    owner_probes: bool = False
 
     @property
     def ip(self) -> str:
@@ -117,7 +126,12 @@ class Member:
         if old is None or (old.ip, old.subnet_id) != (self.ip, self.subnet_after(old)):
             return self
         return replace(
-            self, subnet_id=old.subnet_id, health=old.health, probe=old.probe, silent=old.silent
+            self,
+            subnet_id=old.subnet_id,
+            health=old.health,
+            probe=old.probe,
+            silent=old.silent,
+            owner_probes=old.owner_probes,
         )
 
     def subnet_after(self, old: "Member") -> str:
@@ -165,11 +179,13 @@ class Pool:
 
     @property
     def probed_apart(self) -> bool:
-        """Whether probes go elsewhere than traffic. OVN does not act on their verdicts; we do."""
+        """Whether the pool's probes differ from its backends, so that we act on the verdicts."""
         if not self.monitored or self.probe_protocol is Protocol.SCTP:
             return False
-        elsewhere = (m.monitor_address or m.monitor_port for m in self.members.values())
-        return self.probe_protocol is not self.protocol or any(elsewhere)
+        apart = (
+            m.monitor_address or m.monitor_port or m.owner_probes for m in self.members.values()
+        )
+        return self.probe_protocol is not self.protocol or any(apart)
 
     @property
     def shares(self) -> dict[str, int]:
@@ -193,6 +209,24 @@ class Pool:
         shares = self.shares
         members = {id: replace(m, weight=shares.get(id, 1)) for id, m in self.members.items()}
         return replace(self, members=members)
+
+    def unchanged_in(self, other: "Pool") -> Iterator[Ref]:
+        """The pool, its monitor and each member, if its own settings are the same in ``other``."""
+        if (
+            other.enabled == self.enabled
+            and other.algorithm in (None, self.algorithm)
+            and other.affinity in (None, self.affinity)
+        ):
+            yield Ref(Kind.POOL, self.id)
+        if self.monitor and self.monitor == other.monitor:
+            yield Ref(Kind.MONITOR, self.monitor.id)
+        # Rows hold only the ratio of the weights, which a member that comes or goes would shift.
+        both = self.members.keys() & other.members.keys()
+        old, new = (
+            replace(pool, members={id: pool.members[id] for id in both}).reduced().members
+            for pool in (self, other)
+        )
+        yield from (Ref(Kind.MEMBER, id) for id in both if old[id] == new[id])
 
     def ranked_as(self, graph: "Balancer | None") -> "Pool":
         """With Octavia's weights and backup flags. Rows hold only the ratio of the weights."""
@@ -237,6 +271,12 @@ class Balancer:
     flavor: Mapping[str, bool] = field(default_factory=dict)
     # Known to Octavia only: the features without which its objects would have been refused.
     needs: frozenset[str] = field(default=frozenset(), compare=False)
+    lost_vips: Mapping[str, Loss] = field(default_factory=dict)  # by address. Known to OVN only
+
+    @property
+    def addresses(self) -> list[str]:
+        """The VIP addresses at which it answers: all but those that another port has taken."""
+        return [x.address for x in self.vips if self.lost_vips.get(x.address) is not Loss.TAKEN]
 
     @property
     def ref(self) -> Ref:
@@ -258,6 +298,25 @@ class Balancer:
         yield from (Ref(Kind.LISTENER, id) for id in self.listeners)
         yield self.ref
 
+    def refs_below(self, ref: Ref) -> set[Ref]:
+        """The objects that a deletion of this one takes along."""
+        if ref == self.ref:
+            return set(self.refs()) - {ref}
+        pool = self.pools.get(ref.id) if ref.kind is Kind.POOL else None
+        return set(pool.refs()) - {ref} if pool else set()
+
+    def unchanged_in(self, other: "Balancer") -> set[Ref]:
+        """The objects whose own settings are the same in ``other``, whatever their children's."""
+        same = {self.ref} if self.enabled == other.enabled else set()
+        same |= {
+            Ref(Kind.LISTENER, id)
+            for id, x in self.listeners.items()
+            if other.listeners.get(id) == x
+        }
+        for id in self.pools.keys() & other.pools.keys():
+            same.update(self.pools[id].unchanged_in(other.pools[id]))
+        return same
+
     def members(self) -> Iterator[Member]:
         for pool in self.pools.values():
             yield from pool.members.values()
@@ -276,7 +335,8 @@ class Balancer:
     def serves(self, pool: Pool) -> bool:
         """Whether traffic can reach the pool. OVN probes no other."""
         listeners = self.listeners_of(pool.id)
-        return self.enabled and pool.enabled and any(each.enabled for each in listeners)
+        enabled = self.enabled and pool.enabled and any(each.enabled for each in listeners)
+        return enabled and bool(self.addresses)
 
     def part(self, protocol: Protocol | None) -> "Balancer":
         """What the Northbound rows of one protocol hold."""
@@ -328,9 +388,10 @@ class Balancer:
         return replace(self, listeners=listeners, pools=pools)
 
     def succeeding(self, stored: "Balancer | None") -> "Balancer":
-        """Octavia's graph, with what only OVN knows: the members' order, health and probes."""
-        old = stored.pools if stored else {}
-        return self.with_pools(
+        """Octavia's graph, with what only OVN knows: members' order and health, and lost VIPs."""
+        old, lost = (stored.pools, stored.lost_vips) if stored else ({}, {})
+        lost = {vip.address: lost[vip.address] for vip in self.vips if vip.address in lost}
+        return replace(self, lost_vips=lost).with_pools(
             *(
                 replace(pool, members=old[id].members).with_members(pool.members)
                 for id, pool in self.pools.items()

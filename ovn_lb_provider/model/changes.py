@@ -31,6 +31,10 @@ class Change:
     listener_ids: frozenset[str] | None = None
     # Router interfaces that the agent saw go, as (router, switch).
     unplugged: frozenset[tuple[str, str]] = frozenset()
+    # What Octavia had committed before the call. Fetched only while OVN is out of reach.
+    previous: Balancer | None = None
+    # Objects whose pending deletion is given up. They stay as they are, and end in ERROR.
+    abandoned: frozenset[Ref] = frozenset()
 
     @property
     def origin(self) -> Balancer | None:
@@ -53,9 +57,11 @@ class Change:
         """What is surely pending, once Octavia has committed the call."""
         return {Ref(Kind.BALANCER, id), *self.subjects()}
 
-    def untouched(self, stored: Balancer | None) -> set[Ref]:
-        """The subjects that the change leaves as they are, and that its failure spares."""
-        return set()
+    def untouched(self, balancer: Balancer | None) -> set[Ref]:
+        """The subjects that are already as the change wants them, and that its failure spares."""
+        if not (balancer and self.call.action is Action.UPDATE and self.fits(balancer)):
+            return set()
+        return balancer.unchanged_in(self.apply(balancer) or balancer) & set(self.subjects())
 
     def removes(self) -> frozenset[Ref]:
         """Octavia frees a child's quota only when it is told that the child is deleted."""
@@ -252,12 +258,6 @@ class SetMembers(_InPool):
     def evidence(self, id: str) -> set[Ref]:
         """An additive batch names members that it does not mark."""
         return {Ref(Kind.BALANCER, id), Ref(Kind.POOL, self.pool_id)}
-
-    def untouched(self, stored: Balancer | None) -> set[Ref]:
-        if not (stored and self.fits(stored)):
-            return set()
-        old, new = (x.pools[self.pool_id].reduced().members for x in (stored, self.apply(stored)))
-        return {Ref(Kind.MEMBER, id) for id, member in new.items() if member == old.get(id)}
 
     def removes(self) -> frozenset[Ref]:
         return frozenset(Ref(Kind.MEMBER, id) for id in self.dropped or ())

@@ -6,11 +6,11 @@ A member that is                        has the status
 disabled                                OFFLINE
 of weight 0                             DRAINING
 in a pool without an enabled monitor    NO_MONITOR
-without a port                          ERROR
+without a port that may be probed       ERROR
 on a disabled port                      ERROR
 on a host that is gone or dead          ERROR, and it is silent unless it is the last
 judged by OVN's probes                  ONLINE or ERROR
-not judged, on a port without a server  ERROR, and it is silent
+not judged, on a port without a server  ERROR, and it is silent unless it is the last
 not judged yet                          its last one, else ONLINE
 ======================================  =============================================
 
@@ -55,6 +55,7 @@ class Findings:
     idle_ports: frozenset[str] = frozenset()  # no server is behind them
     verdicts: Verdicts | None = None  # None: they were not read
     stranded: Stranded = field(default_factory=dict)
+    foreign: frozenset[str] = frozenset()  # the members whose port is not ours to probe
 
 
 def assess(balancer: Balancer, findings: Findings) -> Balancer:
@@ -64,9 +65,34 @@ def assess(balancer: Balancer, findings: Findings) -> Balancer:
             id: _assess(pool, member, findings, probed=probed, apart=apart)
             for id, member in pool.members.items()
         }
-        return replace(pool, members=members | _last_resort(pool, members, findings))
+        return replace(pool, members=members | _last_resort(pool, members, findings, apart=apart))
 
     return balancer.with_pools(*map(assessed, balancer.pools.values()))
+
+
+def targets(balancer: Balancer) -> Iterator[tuple[Target, Member]]:
+    """The members whose health follows OVN's probes, each after its target."""
+    probed = {pool.id for pool in balancer.pools.values() if _is_probed(balancer, pool)}
+    for pool, member in balancer.monitored_members():
+        if member.probe and pool.id in probed:
+            yield _target(pool, member, member.probe), member
+
+
+def deferring(balancer: Balancer, probed_by_owner: frozenset[Target] | None) -> Balancer:
+    """With ``owner_probes`` set for the members that have these targets. None changes nothing."""
+    if probed_by_owner is None:
+        return balancer
+    ids = {member.id for target, member in targets(balancer) if target in probed_by_owner}
+    return balancer.with_pools(
+        *(
+            replace(
+                pool,
+                members={id: replace(m, owner_probes=id in ids) for id, m in pool.members.items()},
+            )
+            for pool in balancer.pools.values()
+            if any(member.owner_probes != (id in ids) for id, member in pool.members.items())
+        )
+    )
 
 
 def taken_over(stored: Balancer | None, balancer: Balancer) -> Balancer:
@@ -122,16 +148,28 @@ def _is_stranded(pool: Pool, member: Member, probe: Probe, findings: Findings) -
 
 
 def _last_resort(
-    pool: Pool, assessed: Mapping[str, Member], findings: Findings
+    pool: Pool, assessed: Mapping[str, Member], findings: Findings, *, apart: bool
 ) -> dict[str, Member]:
-    """A host that is only cut off from OVN still serves, so the last ones to serve stay."""
+    """The members that stay among the backends because all others of their IP version are down.
+
+    These are the ones that no probe has failed. A host that is only cut off from OVN still serves,
+    and so may a machine outside the cloud whose port is never bound.
+    """
+
+    def may_serve(member: Member) -> bool:
+        if not member.probe or member.probe.port_id in findings.disabled_ports:
+            return False
+        if findings.verdicts is None:  # probed apart, a member is also parked for failing
+            return not apart or member.probe.port_id in findings.idle_ports
+        return findings.verdicts.get(_target(pool, member, member.probe)) is not Operating.ERROR
+
     eligible = [member for member in assessed.values() if member.eligible]
     kept: list[Member] = []
-    for version in {family(member.ip) for member in eligible} if findings.stranded else ():
+    for version in {family(member.ip) for member in eligible if member.silent}:
         members = [member for member in eligible if family(member.ip) == version]
         if all(member.health is Operating.ERROR for member in members):
-            lost = [m for m in members if m.probe and _is_stranded(pool, m, m.probe, findings)]
-            kept += [member for member in lost if not pool.members[member.id].silent] or lost
+            last = list(filter(may_serve, members))
+            kept += [member for member in last if not pool.members[member.id].silent] or last
     return {member.id: replace(member, silent=False) for member in kept}
 
 
@@ -156,14 +194,16 @@ def transitions(
     for pool, member in after.monitored_members():
         if (old := was.get(member.id, member.health)) is member.health:
             continue
-        if not member.probe:
+        if member.id in findings.foreign:
+            why = "its port belongs to another project, and is not probed"
+        elif not member.probe:
             why = "no port has its address, or its subnet has no probe port"
         elif _is_stranded(pool, member, member.probe, findings):
             host = findings.stranded[member.probe.port_id]
             why = f"its host {host} is dead" if host else "its port has lost its host"
         elif (findings.verdicts or {}).get(_target(pool, member, member.probe)) is member.health:
             why = "it answers" if member.health is Operating.ONLINE else "it fails its probes"
-        elif member.silent:
+        elif member.silent or member.probe.port_id in findings.idle_ports:
             why = f"no server is behind its port {member.probe.port_id}"
         elif member.health is Operating.ERROR:
             why = f"its port {member.probe.port_id} is disabled"

@@ -54,7 +54,9 @@ def operating(balancer: Balancer) -> dict[Ref, Operating]:
         )
         for id, listener in balancer.listeners.items()
     }
-    return statuses | listeners | {balancer.ref: _worst(balancer.enabled, listeners.values())}
+    lost = Operating.ERROR if balancer.lost_vips else None
+    own = _worst(balancer.enabled, [lost, *listeners.values()])
+    return statuses | listeners | {balancer.ref: own}
 
 
 def measured(balancer: Balancer) -> dict[Ref, Operating]:
@@ -94,9 +96,11 @@ def success(
     report = {ref: Status(None, status) for ref, status in now.items() if was.get(ref) != status}
     removed = change.removes()
     revived = set(now) if change.call.revives else set()
-    for ref in _pending(id, change, before, after, graph) | removed | revived:
+    for ref in _pending(id, change, before, after, graph) | removed | revived | change.abandoned:
         if ref in removed:
             report[ref] = Status(Provisioning.DELETED, _WHEN_DELETED.get(ref.kind))
+        elif ref in change.abandoned:
+            report[ref] = Status(Provisioning.ERROR, now.get(ref))
         elif ref not in now:  # its creation failed, in this call or an earlier one
             report[ref] = Status(Provisioning.ERROR, Operating.ERROR)
         elif after and ref.kind is Kind.POOL and _is_idle(after.pools[ref.id]):
@@ -106,10 +110,23 @@ def success(
     return report
 
 
-def failure(id: str, change: Change, stored: Balancer | None, graph: Balancer | None) -> Report:
-    """Only what failed is in ERROR; its parents are free for the next call."""
+def failure(
+    id: str,
+    change: Change,
+    stored: Balancer | None,
+    graph: Balancer | None,
+    *,
+    rows_gone: bool = False,
+) -> Report:
+    """Only what the call would have changed is in ERROR; all else is free for the next call.
+
+    ``rows_gone`` says that the load balancer's deletion has removed its rows, and failed after.
+    """
     report = dict.fromkeys(_pending(id, change, stored, graph), Status(Provisioning.ACTIVE))
-    failed = set(change.subjects()) - change.untouched(stored)
+    untouched = change.untouched(stored)
+    if change.previous:  # the rows were read before an outage, and may be out of date
+        untouched &= change.untouched(change.previous)
+    failed = (set(change.subjects()) - untouched) | change.abandoned
     if stored:
         failed |= {r for r in report if r.kind is Kind.LISTENER and r.id not in stored.listeners}
     for ref in failed:
@@ -117,6 +134,8 @@ def failure(id: str, change: Change, stored: Balancer | None, graph: Balancer | 
         working = ref.kind is Kind.LISTENER and change.call.action is Action.UPDATE
         broken = ref.kind in _WHEN_DELETED and not working
         report[ref] = Status(Provisioning.ERROR, Operating.ERROR if broken else None)
+    if rows_gone:
+        report[Ref(Kind.BALANCER, id)] = Status(Provisioning.ERROR, Operating.OFFLINE)
     return report
 
 
@@ -132,6 +151,7 @@ def left_out(
 
     ``told`` is what Octavia shows, and ``whole`` whether the rows are undamaged. A call on a pool
     hides its listeners' ERROR under PENDING_UPDATE; such a listener is known by its absence.
+    What is missing below an object in ERROR may have gone in that object's deletion.
     """
     held = set(stored.refs()) if stored else set()
 
@@ -142,7 +162,9 @@ def left_out(
             return bool(held) and whole and (pool in held or health is Operating.ERROR)
         return provisioning is Provisioning.ERROR
 
-    return set(filter(has_failed, set(graph.refs()) - held - {graph.ref, *subjects}))
+    failed = set(filter(has_failed, graph.refs()))
+    failed.update(*map(graph.refs_below, failed))
+    return failed - held - {graph.ref, *subjects}
 
 
 def _pending(id: str, change: Change, *views: Balancer | None) -> set[Ref]:

@@ -31,10 +31,9 @@ class Index:
             self._keys[uuid] = tuple(new)
         return old, new
 
-    def prune(self, rows: Mapping[UUID, Any]) -> None:
-        """A fresh dump announces no deletion for the rows that went meanwhile."""
-        for uuid in [uuid for uuid in self._keys if uuid not in rows]:
-            self.update(uuid, None)
+    def beyond(self, rows: Mapping[UUID, Any]) -> set[UUID]:
+        """The indexed rows that are not among these."""
+        return self._keys.keys() - rows.keys()
 
     def __getitem__(self, key: Hashable) -> list[UUID]:
         return self._rows.get(key, [])

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 from ovn_lb_provider.ovsdb import tables
 from ovn_lb_provider.ovsdb.northbound import Northbound, owners
-from ovn_lb_provider.ovsdb.operations import BALANCERS, ROUTERS, SWITCHES
+from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Event
 from ovn_lb_provider.ovsdb.tables import INTERFACES, NATS, PORTS
 
@@ -24,6 +24,7 @@ class News:
     # Switches that gained or lost a router interface, or a subnet of one. No row records that its
     # VIP is on a provider network, so ``changed`` lacks those load balancers.
     rewired: set[str] = field(default_factory=set)
+    readdressed: set[str] = field(default_factory=set)  # switches where a copied port came or went
 
 
 def interpret(nb: Northbound, events: list[Event]) -> News:
@@ -42,6 +43,7 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
         if event.table == BALANCERS:
             news.written |= _named(nb, [event.uuid])
             news.changed.update(map(str, gone["name"]))
+            news.changed |= nb.with_backends(cast("set[tuple[str, int]]", either["backends"]))
         elif event.table == SWITCHES:
             news.changed |= _named(nb, moved["balancers"]) | _mentioning(nb, moved["name"])
             news.switches.update(map(str, either["name"]))
@@ -52,6 +54,9 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
         elif event.table == PORTS:
             lost = cast("set[tuple[str, str]]", gone["source"])
             news.changed |= _mentioning(nb, {subnet_id for subnet_id, _ in lost})
+            if addresses := cast("set[tuple[str, str]]", moved["address"]):
+                news.changed |= _mentioning(nb, either["name"])
+                news.readdressed.update(switch for switch, _ in addresses)
         elif event.table == NATS:
             concerned = _mentioning(nb, either["port"] | either["address"])
             (news.lost_floating_ip if gone["port"] else news.changed).update(concerned)
@@ -74,6 +79,19 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
                         news.unplugged.setdefault(id, set()).add((router.name, str(switch)))
     news.changed |= news.written
     return news
+
+
+def rewritten(nb: Northbound, events: list[Event]) -> set[str]:
+    """The load balancers whose own rows or health checks these events are about."""
+    ids: set[str] = set()
+    for event in events:
+        if event.table == BALANCERS:
+            old, new = event.keys["name"]
+            ids |= _named(nb, [event.uuid]) | set(map(str, old - new))
+        elif event.table == CHECKS:
+            settings = cast("set[tuple[str, int]]", event.keys["settings"][1])
+            ids |= _mentioning(nb, (pool_id for pool_id, _ in settings))
+    return ids
 
 
 def _named(nb: Northbound, uuids: Iterable[Any]) -> set[str]:

@@ -5,7 +5,7 @@ cannot make a write depend on rows that it does not touch.
 """
 
 import contextlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -26,7 +26,7 @@ from ovn_lb_provider.ovsdb.tables import GLOBAL, INTERFACES, NATS, PORTS
 # ovn-octavia-provider's, so that its agents and ours keep out of each other's way in an upgrade.
 LOCK = "neutron_ovn_octavia_event_lock"
 PROTOCOLS = {each.value: each for each in Protocol}  # a newer OVN may have others
-_OVN_23_03 = (7, 0, 0)  # its schema
+_OVN_23_09 = (7, 1, 0)  # its schema
 
 
 class Abilities(NamedTuple):
@@ -46,9 +46,13 @@ class Northbound(Replica):
         super().__init__(
             "Northbound", "OVN_Northbound", tables.northbound(watching=watching), database
         )
+        # The databases that have served. One that was rebuilt or restored is another.
+        self.origins: set[Hashable] = set()
         self._watching = watching
         self._localnets = Localnets()
         self._localnets_placed = False
+        self._followed: list[Any] = tables.WATCHED_PORTS
+        self._inherited: set[UUID] = set()  # NAT rows that were distributed before we led
 
     def transact(self, operations: Sequence[Operation], deadline: Deadline) -> bool:
         """An agent that has stopped asking for the lock would no longer be held to it."""
@@ -59,8 +63,23 @@ class Northbound(Replica):
     def _changed(self, table: str, row: Any, exists: bool) -> None:
         super()._changed(table, row, exists)
         self._localnets_placed &= table != PORTS
+        if table == NATS:
+            if not (exists and row.logical_port):
+                self._inherited.discard(row.uuid)
+            elif row.external_mac and self._watching and not self.has_lock:
+                self._inherited.add(row.uuid)
+
+    def follow_switches(self, names: Iterable[str]) -> None:
+        """Have an agent's replica copy all the ports of these switches, and of no others."""
+        wanted = tables.WATCHED_PORTS + [tables.on_switch(name) for name in sorted(names)]
+        if wanted != self._followed:
+            self._followed = wanted
+            self._wake()
 
     def _complete(self, session: Session) -> bool:
+        if self._watching:
+            session.follow(PORTS, self._followed)
+            self.origins.update((session.cluster, uuid) for uuid in self.rows(GLOBAL))
         if not (self._localnets_placed and self.connected):
             ports = {port.uuid for port in self.find(PORTS, "localnet", True)}
             self._localnets_placed = self._localnets.follow(session, ports)
@@ -102,7 +121,7 @@ class Northbound(Replica):
     @property
     def replies_by_gateway(self) -> bool:
         """Whether OVN may send all that comes from a backend's port to the gateway chassis."""
-        return tuple(map(int, self.schema["version"].split("."))) > _OVN_23_03
+        return tuple(map(int, self.schema["version"].split("."))) >= _OVN_23_09
 
     def probe_mac(self) -> str | None:
         """The MAC address that OVN's probes come from."""
@@ -129,6 +148,12 @@ class Northbound(Replica):
     def probing(self, port_ids: Iterable[str]) -> list[str]:
         with self.reading():
             return sorted(owners(r for id in port_ids for r in self.find(BALANCERS, "probed", id)))
+
+    def with_backends(self, backends: Iterable[tuple[str, int]]) -> set[str]:
+        """The load balancers that may probe these Neutron ports on these port numbers."""
+        with self.reading():
+            found = {x.uuid: x for key in backends for x in self.find(BALANCERS, "backends", key)}
+            return owners(found.values())
 
     def answering_at(self, address: str) -> list[str]:
         """The load balancers with this VIP or floating IP. It goes through every row."""
@@ -208,14 +233,22 @@ class Northbound(Replica):
                             nat.external_ip,
                             bool(nat.external_mac),
                             bool(nat.logical_port),
+                            (subnet_id, address),
+                            inherited=not self._watching or nat.uuid in self._inherited,
                         )
         return found
 
-    def is_centralised(self, nat: Nat) -> bool:
-        """Neutron writes a new row whenever it refreshes a floating IP."""
+    def is_centralised_in_vain(self, nat: Nat) -> bool:
+        """Whether a floating IP is centralised although no load balancer has its server.
+
+        Neutron writes a new row whenever it refreshes a floating IP.
+        """
         with self.reading():
             row = self.rows(NATS).get(UUID(nat.uuid))
-            return bool(row and not row.logical_port)
+            users = self.find(BALANCERS, "mentions", nat.member[0])
+            return bool(row and not row.logical_port) and not any(
+                keys.has_member(each.external_ids, *nat.member) for each in users
+            )
 
     def write(self, id: str, old: Rows, new: Rows, nats: Sequence[Nat], deadline: Deadline) -> bool:
         """Returns False, with nothing written, if the rows are no longer ``old``."""

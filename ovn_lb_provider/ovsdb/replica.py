@@ -18,7 +18,7 @@ from ovsdbapp import exceptions
 from ovsdbapp.backend.ovs_idl import connection
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.errors import Outage, ProviderError, Unknown
 from ovn_lb_provider.options import Database
 from ovn_lb_provider.ovsdb import remotes
 from ovn_lb_provider.ovsdb.index import Index, Keys
@@ -27,6 +27,7 @@ from ovn_lb_provider.ovsdb.session import Attempt, Operation, Session
 LOG = log.getLogger(__name__)
 
 _LONGEST_RETRY = 4  # seconds; operations are waiting
+_LONGEST_SELECT = 10
 
 
 @dataclass(frozen=True)
@@ -55,10 +56,11 @@ class Replica:
         self.schema: dict[str, Any] = {}
         self.connected = False  # and up to date
         self.has_lock = False
-        self.clusters: list[Hashable] = []  # those that have served: a rebuilt one has a new id
         self.times_contended = 0  # grows whenever somebody else is seen to hold the lock
-        # Both are called on the session's thread, with the replica locked.
+        # These are called on the session's thread, with the replica locked.
         self.on_events: Callable[[list[Event]], None] | None = None
+        # Given the changes that were found on reconnecting.
+        self.on_missed: Callable[[list[Event]], None] | None = None
         self.on_state: Callable[[], None] | None = None
 
         self._schema_name = schema_name
@@ -75,6 +77,7 @@ class Replica:
         self._trouble = "not connected yet"
         self._loaded = False
         self._events: list[Event] = []
+        self._missed: list[Event] = []
         self._progress = threading.Condition()
         self._closed = threading.Event()
         self._opener = threading.Thread(target=self._open, name=f"ovn-{title}", daemon=True)
@@ -95,6 +98,11 @@ class Replica:
             self._wake()
             self._connection.thread.join(5)
         self._dialer.hang_up()
+
+    @property
+    def interrupted(self) -> bool:
+        """Whether the replica holds what was known before an outage."""
+        return self._loaded and not self.connected
 
     def want_lock(self, name: str | None) -> None:
         """Ask for a lock, or give it up. While one is asked for, writes need it."""
@@ -128,7 +136,7 @@ class Replica:
         if not self._readable(stale):
             raise self._outage()
         if not self._connection.lock.acquire(timeout=2):
-            raise Outage(f"the {self.title} database is still being read")
+            raise Unknown(f"the {self.title} database is still being read")
         try:
             yield
         finally:
@@ -146,13 +154,8 @@ class Replica:
 
         After an Outage the transaction may have been committed, or not.
         """
-        if not self.connected:
-            raise self._outage()
-        deadline = Deadline(deadline.allow(self._database.timeout))
-        try:
-            sent = Attempt(self._connection, operations, deadline).commit()
-        except exceptions.TimeoutException as error:
-            raise Outage(f"the session with the {self.title} database is busy") from error
+        deadline = deadline.at_most(self._database.timeout)
+        sent = self._send(lambda session: session.send(operations), deadline)
         with self._progress:
             self._progress.wait_for(
                 lambda: sent.commit() != sent.INCOMPLETE or not self.connected, deadline.left
@@ -167,6 +170,27 @@ class Replica:
         if status == sent.TRY_AGAIN and self.connected:
             return False
         raise Outage(f"the {self.title} database did not answer a transaction")
+
+    def select(
+        self, table: str, wheres: Sequence[Any], columns: Sequence[str], deadline: Deadline
+    ) -> list[dict[str, Any]]:
+        """Ask the server for the rows that meet any of ``wheres``, in OVSDB's own notation."""
+        selects = [{"op": "select", "table": table, "where": x, "columns": columns} for x in wheres]
+        deadline, answers = deadline.at_most(_LONGEST_SELECT), list[Any]()
+        self._send(lambda session: session.ask("transact", selects, answers.append), deadline)
+        with self._progress:
+            self._progress.wait_for(lambda: answers or not self.connected, deadline.left)
+        if not answers or not all(result and "rows" in result for result in answers[0]):
+            raise Outage(f"the {self.title} database did not answer a question about {table}")
+        return [row for result in answers[0] for row in result["rows"]]
+
+    def _send(self, send: Callable[[Session], Any], deadline: Deadline) -> Any:
+        if not self.connected:
+            raise self._outage()
+        try:
+            return Attempt(self._connection, send, deadline).commit()
+        except exceptions.TimeoutException as error:
+            raise Outage(f"the session with the {self.title} database is busy") from error
 
     def catch_up(self, deadline: Deadline) -> None:
         """A server sends what was committed earlier before it answers."""
@@ -220,12 +244,20 @@ class Replica:
             LOG.warning("%s; trying again", self._outage())
 
     def _changed(self, table: str, row: Any, exists: bool) -> None:
-        current = row if exists else None
-        keys = {
-            name: index.update(row.uuid, current) for name, index in self._indexes[table].items()
-        }
+        self._index(table, row.uuid, row if exists else None)
+
+    def _index(self, table: str, uuid: UUID, row: Any | None) -> None:
+        keys = {name: index.update(uuid, row) for name, index in self._indexes[table].items()}
         if self.on_events and self.connected:
-            self._events.append(Event(table, row.uuid, keys))
+            self._events.append(Event(table, uuid, keys))
+        elif self.on_missed and self._loaded and any(old != new for old, new in keys.values()):
+            self._missed.append(Event(table, uuid, keys))
+
+    def _prune(self) -> None:
+        """A fresh dump announces no deletion for the rows that went meanwhile."""
+        for table, indexes in self._indexes.items():
+            for uuid in {x for index in indexes.values() for x in index.beyond(self.rows(table))}:
+                self._index(table, uuid, None)
 
     def _ran(self, session: Session) -> None:
         if session.successor:
@@ -242,12 +274,11 @@ class Replica:
         self.times_contended += bool(session.is_lock_contended)
         moved = (connected, has_lock) != (self.connected, self.has_lock)
         if connected and not self.connected:
-            for table, indexes in self._indexes.items():
-                for index in indexes.values():
-                    index.prune(self.rows(table))
+            self._prune()
             LOG.info("Connected to the %s database", self.title)
-            if session.cluster not in self.clusters:
-                self.clusters.append(session.cluster)
+            missed, self._missed = self._missed, []
+            if missed and self.on_missed:
+                self.on_missed(missed)
         elif self.connected and not connected:
             LOG.warning("Lost the %s database; reconnecting", self.title)
         with self._progress:

@@ -141,16 +141,16 @@ def _plain(column: dict[str, Any]) -> dict[str, Any]:
 
 
 class Attempt(transaction.Transaction):  # type: ignore[misc]
-    """Sends operations on the session's thread, and leaves the waiting to the caller.
+    """Sends a request on the session's thread, and leaves the waiting to the caller.
 
     ovsdbapp's own commit waits on that thread, with the replica locked, and repeats itself.
     """
 
-    def __init__(self, session: Any, operations: Sequence[Operation], deadline: Deadline) -> None:
-        super().__init__(None, session, deadline.left + 0.1, check_error=True, log_errors=False)
-        self._operations = operations
+    def __init__(self, connection: Any, send: Callable[[Session], Any], deadline: Deadline) -> None:
+        super().__init__(None, connection, deadline.left + 0.1, check_error=True, log_errors=False)
+        self._send = send
         self._deadline = deadline
 
     def do_commit(self) -> Any:
         self._deadline.allow(0)
-        return self.ovsdb_connection.idl.send(self._operations)
+        return self._send(self.ovsdb_connection.idl)

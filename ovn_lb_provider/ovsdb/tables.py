@@ -1,14 +1,16 @@
 """The Northbound columns that are replicated, and their indexes.
 
 ``Logical_Switch_Port`` is by far the largest table. Only its ``localnet`` rows are copied, and in
-an agent the probe ports. Router ports and routes give the topology, NAT rows the floating IPs, and
-Neutron the few other ports needed.
+an agent the probe ports and VIP ports. Router ports and routes give the topology, NAT rows the
+floating IPs, and Neutron the few other ports needed.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ovn_lb_provider.layout import keys, ports
+from ovn_lb_provider.model.balancer import canonical
+from ovn_lb_provider.ovsdb.index import Keys
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Table
 
@@ -18,14 +20,30 @@ PORTS = "Logical_Switch_Port"
 ROUTES = "Logical_Router_Static_Route"
 GLOBAL = "NB_Global"
 
+OWNER = "neutron:device_owner"
+PORT_NAME = "neutron:port_name"
+SWITCH_NAME = "neutron:network_name"
+
 _LOCALNET = ["type", "==", "localnet"]
-_PROBE = ["external_ids", "includes", ["map", [["neutron:device_owner", ports.PROBE_OWNER]]]]
+
+
+def owned_by(owner: str) -> list[Any]:
+    """The condition for the switch ports that have this device owner in Neutron."""
+    return ["external_ids", "includes", ["map", [[OWNER, owner]]]]
+
+
+def on_switch(name: str) -> list[Any]:
+    """The condition for the ports of one switch."""
+    return ["external_ids", "includes", ["map", [[SWITCH_NAME, name]]]]
+
+
+WATCHED_PORTS = [_LOCALNET, *map(owned_by, (ports.PROBE_OWNER, *ports.VIP_OWNERS))]
 
 
 def northbound(*, watching: bool) -> dict[str, Table]:
     """An agent is ``watching``: it must also hear of ports, and find rows by their probes."""
     return {
-        GLOBAL: Table(["options"]),
+        GLOBAL: Table(["options"], {"self": lambda row: [row.uuid]}),
         BALANCERS: Table(
             [
                 "name",
@@ -38,17 +56,24 @@ def northbound(*, watching: bool) -> dict[str, Table]:
                 "health_check",
             ],
             {"name": _balancer_id, "mentions": lambda row: keys.mentions(row.external_ids)}
-            | ({"probed": _probed_ports} if watching else {}),
+            | (_WATCHED_BALANCERS if watching else {}),
         ),
-        CHECKS: Table(["vip", "options", "external_ids"]),
+        CHECKS: Table(
+            ["vip", "options", "external_ids"], {"settings": _settings} if watching else {}
+        ),
         SWITCHES: Table(
             ["name", "external_ids", "load_balancer"] + (["ports"] if watching else []),
             {"name": _name, "balancers": lambda row: row.load_balancer},
         ),
         PORTS: Table(
-            ["type", "external_ids"],
-            {"localnet": lambda row: [True] if row.type == "localnet" else [], "source": _sources},
-            where=[_LOCALNET, _PROBE] if watching else [_LOCALNET],  # any one of them
+            ["name", "type", "external_ids"],
+            {
+                "localnet": lambda row: [True] if row.type == "localnet" else [],
+                "source": _sources,
+                "name": _name,
+                "address": _addresses,
+            },
+            where=WATCHED_PORTS if watching else [_LOCALNET],  # any one of them
         ),
         ROUTERS: Table(
             ["name", "ports", "nat", "static_routes", "load_balancer"],
@@ -88,7 +113,7 @@ def is_gateway(interface: Any) -> bool:
 
 
 def switch_of(interface: Any) -> str:
-    return str(interface.external_ids.get("neutron:network_name", ""))
+    return str(interface.external_ids.get(SWITCH_NAME, ""))
 
 
 def subnets_of(interface: Any) -> list[str]:
@@ -103,11 +128,22 @@ def _balancer_id(row: Any) -> list[str]:
     return [row.name.removeprefix(keys.ANNEX_PREFIX)]
 
 
+def fixed_ips(external_ids: Mapping[str, str]) -> list[str]:
+    """The addresses of a switch port. Its ``addresses`` column may lack them."""
+    ips = (cidr.partition("/")[0] for cidr in external_ids.get("neutron:cidrs", "").split())
+    return [canonical(ip) for ip in ips if keys.is_address(ip)]
+
+
 def _sources(port: Any) -> list[tuple[str, str]]:
     """A probe port's addresses, each after the id of its subnet."""
-    subnet_id = ports.probed_subnet(port.external_ids.get("neutron:port_name", ""))
-    cidrs = port.external_ids.get("neutron:cidrs", "").split()
-    return [(subnet_id, cidr.partition("/")[0]) for cidr in cidrs] if subnet_id else []
+    ids = port.external_ids
+    subnet_id = ids.get(OWNER) == ports.PROBE_OWNER and ports.probed_subnet(ids.get(PORT_NAME, ""))
+    return [(subnet_id, ip) for ip in fixed_ips(ids)] if subnet_id else []
+
+
+def _addresses(port: Any) -> list[tuple[str, str]]:
+    ids = port.external_ids
+    return [(ids.get(SWITCH_NAME, ""), ip) for ip in fixed_ips(ids)]
 
 
 def _inner_subnets(interface: Any) -> list[str]:
@@ -128,3 +164,34 @@ def floating_port(nat: Any) -> list[str]:
 
 def _probed_ports(row: Any) -> Iterator[str]:
     return (value.partition(":")[0] for value in getattr(row, "ip_port_mappings", {}).values())
+
+
+def _probed_backends(row: Any) -> set[tuple[str, int]]:
+    """The id of the Neutron port and the port number, of each backend that may be probed."""
+    if not (probes := keys.parse_mappings(getattr(row, "ip_port_mappings", {}))):
+        return set()
+    backends = {each for text in set(row.vips.values()) for each in keys.split(text)}
+    return {
+        (probe.port_id, int(port))
+        for backend in backends
+        if (port := backend.rpartition(":")[2]).isdecimal()
+        and keys.is_address(ip := keys.address_of(backend))
+        and (probe := probes.get(canonical(ip)))
+    }
+
+
+def _content(row: Any) -> list[int]:
+    """A digest, which tells whether a row came back changed after a lost connection."""
+    return [hash(tuple(frozenset(each.items()) for each in (row.external_ids, row.vips)))]
+
+
+def _settings(check: Any) -> list[tuple[str, int]]:
+    """A health check's pool, and a digest of its settings."""
+    return [(check.external_ids.get(keys.CHECK_POOL, ""), hash(frozenset(check.options.items())))]
+
+
+_WATCHED_BALANCERS: dict[str, Keys] = {
+    "probed": _probed_ports,
+    "backends": _probed_backends,
+    "content": _content,
+}

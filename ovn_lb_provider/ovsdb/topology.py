@@ -1,6 +1,7 @@
 """The routers and switches near one load balancer, read from the Northbound replica."""
 
 import ipaddress
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -24,6 +25,18 @@ def subnets_beside(nb: Northbound, subnet_ids: Iterable[str]) -> set[str]:
     """All that share a router with these."""
     with nb.reading(stale=True):
         return {id for own in subnet_ids for x in nb.routers_on(own) for id in _subnets(nb, x)}
+
+
+def routed_subnets(nb: Northbound, count: int) -> dict[str, str]:
+    """Any few subnets that routers have an interface on, each with the id of its network."""
+    with nb.reading(stale=True):
+        inside = (port for port in nb.rows(INTERFACES).values() if not tables.is_gateway(port))
+        found = (
+            (id, tables.switch_of(port).removeprefix(keys.NEUTRON_PREFIX))
+            for port in inside
+            for id in tables.subnets_of(port)
+        )
+        return dict(itertools.islice(found, count))
 
 
 def floating_ips(nb: Northbound, vips: Iterable[Vip]) -> dict[str, Place]:

@@ -1,1 +1,1 @@
-"""The life of the Neutron ports that we make."""
+"""Neutron's ports and subnets: what exists, and the life of the ports that we make."""

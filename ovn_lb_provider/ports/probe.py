@@ -7,38 +7,29 @@ use it.
 """
 
 from collections.abc import Callable, Collection
+from typing import Any
 
 from ovn_lb_provider.clients import rest
 from ovn_lb_provider.clients.neutron import Neutron
 from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.errors import Unknown
 from ovn_lb_provider.layout import keys, ports
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.ovsdb.northbound import Northbound
+from ovn_lb_provider.ports.lookup import Ports
 
 
 def find(
-    neutron: Neutron, project_id: str | None, subnet_ids: Collection[str], deadline: Deadline
+    lookup: Ports, project_id: str | None, subnet_ids: Collection[str], deadline: Deadline
 ) -> dict[str, Port]:
     """The project's own, by subnet. Of several, the oldest, so that all agree on one."""
-    found = reversed(every(neutron, subnet_ids, deadline))
+    found = reversed(lookup.probing(subnet_ids, deadline))
     return {str(port.probes): port for port in found if project_id in (None, port.project_id)}
 
 
-def every(neutron: Neutron, subnet_ids: Collection[str], deadline: Deadline) -> list[Port]:
-    on = [f"subnet_id={id}" for id in subnet_ids]
-    found = neutron.ports_by("fixed_ips", on, deadline, device_owner=list(ports.PROBE_OWNERS))
-    ours = [p for p in found if p.probes and p.probes in subnet_ids and p.address_on(p.probes)]
-    return sorted(ours, key=lambda port: (port.created_at, port.id))
-
-
 def create(
-    neutron: Neutron,
-    nb: Northbound,
-    project_id: str,
-    network_id: str,
-    subnet_id: str,
-    deadline: Deadline,
+    lookup: Ports, project_id: str, network_id: str, subnet_id: str, deadline: Deadline
 ) -> Port:
     """Make the port with the MAC address of OVN's probes, if the network has no such port yet.
 
@@ -47,7 +38,7 @@ def create(
     So a network's further ports get no device id: OVN then does not answer for them at all.
     """
     name = ports.probe_name(subnet_id)
-    taken = any(port.name == name for port in every(neutron, [subnet_id], deadline))
+    taken = any(port.name == name for port in lookup.probing([subnet_id], deadline))
     fields = {
         "name": ports.probe_name(subnet_id, project_id) if taken else name,
         "network_id": network_id,
@@ -57,32 +48,39 @@ def create(
         "port_security_enabled": False,
         **ports.probe_identity(subnet_id),
     }
-    if mac := nb.probe_mac():
+    if mac := lookup.nb.probe_mac():
         try:
-            return neutron.create_port(deadline, **fields, mac_address=mac)
+            return _create(lookup.neutron, fields | {"mac_address": mac}, deadline)
         except rest.Refused:
-            if made_meanwhile := find(neutron, project_id, [subnet_id], deadline):
+            if made_meanwhile := find(lookup, project_id, [subnet_id], deadline):
                 return made_meanwhile[subnet_id]
             fields["device_id"] = ""
-    return neutron.create_port(deadline, **fields)
+    return _create(lookup.neutron, fields, deadline)
 
 
-def all_exist(neutron: Neutron, port_ids: Collection[str], deadline: Deadline) -> bool:
-    return len(neutron.ports_by("id", port_ids, deadline)) == len(port_ids)
+def _create(neutron: Neutron, fields: dict[str, Any], deadline: Deadline) -> Port:
+    """A member's port has just been seen on the subnet, so a 404 is no refusal."""
+    try:
+        return neutron.create_port(deadline, **fields)
+    except rest.NotFound as error:
+        raise Unknown(str(error)) from error
 
 
-def release(
-    neutron: Neutron, nb: Northbound, port: Port, deadline: Deadline, remap: Callable[[str], None]
-) -> bool:
+def all_exist(lookup: Ports, port_ids: Collection[str], deadline: Deadline) -> bool:
+    return len(lookup.by_id(port_ids, deadline)) == len(port_ids)
+
+
+def release(lookup: Ports, port: Port, deadline: Deadline, remap: Callable[[str], None]) -> bool:
     """Delete the port unless it is in use, and return whether it went.
 
     ``remap`` is given each load balancer that has started to use it meanwhile.
     """
+    nb = lookup.nb
     nb.catch_up(deadline)
     if users(nb, port):
         return False
     try:
-        neutron.delete_port(port.id, deadline)
+        lookup.delete(port.id, deadline)
     finally:  # it may have gone without an answer
         nb.catch_up(deadline.renewed())
         for id in users(nb, port):
@@ -90,12 +88,11 @@ def release(
     return True
 
 
-def unused(
-    neutron: Neutron, nb: Northbound, subnet_ids: Collection[str], deadline: Deadline
-) -> list[Port]:
+def unused(lookup: Ports, subnet_ids: Collection[str], deadline: Deadline) -> list[Port]:
     """In one pass over the rows, since a shared subnet has a port for each of many projects."""
-    if not (found := every(neutron, subnet_ids, deadline)):
+    if not (found := lookup.probing(subnet_ids, deadline)):
         return []
+    nb = lookup.nb
     nb.catch_up(deadline)
     used = {
         (subnet_id, source)

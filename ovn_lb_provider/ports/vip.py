@@ -10,6 +10,7 @@ from ovn_lb_provider.errors import BadRequest, ProviderError
 from ovn_lb_provider.layout import ports
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.model.balancer import Balancer, canonical
+from ovn_lb_provider.ports.lookup import Ports
 
 
 @dataclass(frozen=True)
@@ -70,34 +71,34 @@ def _grant(port: Port, request: Request) -> Grant:
     return Grant(port.id, address, port.addresses[address], port.network_id)
 
 
-def require(neutron: Neutron, balancer: Balancer, deadline: Deadline) -> None:
+def require(lookup: Ports, balancer: Balancer, deadline: Deadline) -> None:
     """A load balancer that has lost a VIP's port must not be brought back from ERROR."""
     ids = {vip.port_id for vip in balancer.vips}
-    if missing := ids - {port.id for port in neutron.ports_by("id", ids, deadline)}:
+    if missing := ids - {port.id for port in lookup.by_id(ids, deadline)}:
         raise ProviderError(f"its VIP port {min(missing)} is gone: delete it")
 
 
-def disown(neutron: Neutron, found: Iterable[Port], deadline: Deadline) -> None:
+def disown(lookup: Ports, found: Iterable[Port], deadline: Deadline) -> None:
     for port in found:
-        neutron.update_port(port.id, deadline, device_owner="")
+        lookup.update(port.id, deadline, device_owner="")
 
 
-def delete(neutron: Neutron, balancer: Balancer, deadline: Deadline) -> bool:
-    """Returns whether Neutron showed them all."""
-    found = neutron.ports_by("id", [vip.port_id for vip in balancer.vips], deadline)
-    _delete_ours(neutron, balancer.id, found, deadline)
+def delete(lookup: Ports, balancer: Balancer, deadline: Deadline) -> bool:
+    """Delete the VIP ports that we made. Returns whether each VIP still had its port."""
+    found = lookup.by_id([vip.port_id for vip in balancer.vips], deadline)
+    _delete_ours(lookup, balancer.id, found, deadline)
     return len(found) == len(balancer.vips)
 
 
-def delete_by_name(neutron: Neutron, id: str, count: int, deadline: Deadline) -> bool:
-    """Returns whether Neutron showed any."""
+def delete_by_name(lookup: Ports, id: str, count: int, deadline: Deadline) -> bool:
+    """Returns whether Neutron showed any. If it did not, the caller looks again later."""
     names = [ports.vip_name(id, position) for position in range(count)]
-    found = neutron.ports_by("name", names, deadline)
-    _delete_ours(neutron, id, found, deadline)
+    found = lookup.neutron.ports_by("name", names, deadline)
+    _delete_ours(lookup, id, found, deadline)
     return bool(found)
 
 
-def _delete_ours(neutron: Neutron, id: str, found: list[Port], deadline: Deadline) -> None:
+def _delete_ours(lookup: Ports, id: str, found: list[Port], deadline: Deadline) -> None:
     for port in found:
         if port.vip_of == id:
-            neutron.delete_port(port.id, deadline)
+            lookup.delete(port.id, deadline)

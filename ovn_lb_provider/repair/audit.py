@@ -1,6 +1,7 @@
 """A slow comparison of Octavia with OVN. It finds what no event announces."""
 
 from collections import Counter
+from collections.abc import Collection, Iterator, Set
 from concurrent.futures import CancelledError
 from functools import partial
 
@@ -14,29 +15,37 @@ from ovn_lb_provider.repair.findings import Finding, Result
 
 LOG = log.getLogger(__name__)
 
-_POLICIES = {"report": balancer.DRY_RUN, "repair": balancer.AUDIT}
-
 
 class Audit:
     def __init__(self, engine: Engine, meter: Meter) -> None:
         self._meter = meter
         self._engine = engine
-        self._setting = options.value(engine.conf, "audit")
-        self.enabled = self._setting in _POLICIES
+        setting = options.value(engine.conf, "audit")
+        self._policy = balancer.AUDIT if setting == "repair" else balancer.AUDIT.dry
+        self.enabled = setting != "off"
         self.interval = options.value(engine.conf, "audit_interval")
-        self._clusters = 1  # how many had served when the last audit began
 
-    def after_rebuild(self) -> None:
-        """Say what the backup lacks, at once, and even if audits are off."""
-        if len(self._engine.nb.clusters) > self._clusters:
-            LOG.warning("The Northbound cluster has been rebuilt; comparing it with Octavia")
-            self.run(longest_pause=0)
+    def run(self, longest_pause: float = 2) -> set[str]:
+        """Compare every load balancer. Returns those that an outage kept from being compared."""
+        engine = self._engine
+        ids = sync.every_id(engine)
+        pause = min(longest_pause, self.interval / max(1, len(ids)) / 2)
+        found = list(self._findings(ids, pause))
+        if len(found) == len(ids):
+            self._meter.audit_differences = sum(len(each.differences) for each in found)
+            self._name_orphans(set(ids), None)
+            tally = findings.tally(Counter(each.result for each in found))
+            LOG.info("Audited %d load balancers: %s", len(ids), tally)
+        return _unfinished(ids, found)
 
-    def run(self, longest_pause: float = 2) -> None:
-        engine, clusters = self._engine, len(self._engine.nb.clusters)
-        ids = engine.octavia.balancers(engine.deadline(sync.LISTING))
-        results: Counter[Result] = Counter()
-        differences = 0
+    def compare(self, ids: Set[str]) -> set[str]:
+        """As ``run``, for some load balancers, which Octavia need not have."""
+        found = list(self._findings(sorted(ids), 0))
+        self._name_orphans({each.id for each in found if each.result is not Result.SKIPPED}, ids)
+        return _unfinished(ids, found)
+
+    def _findings(self, ids: Collection[str], pause: float) -> Iterator[Finding]:
+        engine = self._engine
         for id in ids:
             if not engine.nb.has_lock:
                 return
@@ -45,20 +54,23 @@ class Audit:
             except CancelledError:
                 return
             finding.log()
-            results[finding.result] += 1
-            differences += len(finding.differences)
-            engine.closed.wait(min(longest_pause, self.interval / len(ids) / 2))
-        self._meter.audit_differences, self._clusters = differences, max(clusters, self._clusters)
-        for orphan in orphans.find(engine, ids.keys(), None, None, engine.deadline(sync.LISTING)):
-            LOG.warning("Nothing owns %s", orphan)
-        LOG.info("Audited %d load balancers: %s", len(ids), findings.tally(results))
+            yield finding
+            engine.closed.wait(pause)
 
     def _audit(self, id: str) -> Finding:
-        engine, policy = self._engine, _POLICIES.get(self._setting, balancer.DRY_RUN)
+        engine = self._engine
         with self._meter.work("audit") as work:
             try:
-                finding = balancer.Repair(engine, id, policy, engine.timing.look).run()
+                finding = balancer.Repair(engine, id, self._policy, engine.timing.look).run()
             except Exception as error:
                 return findings.failed(id, error)
             work.outcome = "done"
             return finding
+
+    def _name_orphans(self, owned: Set[str], only: Set[str] | None) -> None:
+        for orphan in orphans.find(self._engine, owned, only, None):
+            LOG.warning("Nothing owns %s", orphan)
+
+
+def _unfinished(ids: Collection[str], found: list[Finding]) -> set[str]:
+    return set(ids) - {each.id for each in found if not each.outage}

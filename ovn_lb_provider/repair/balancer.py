@@ -23,7 +23,7 @@ from ovn_lb_provider.engine import Engine, graphs, modes
 from ovn_lb_provider.engine.reconcile import Overtaken, reconcile
 from ovn_lb_provider.engine.statuses import Abandoned, Delivery
 from ovn_lb_provider.errors import ProviderError
-from ovn_lb_provider.layout.decode import Decoded, decode
+from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.layout.plan import Plan
 from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.logger import Logger
@@ -34,6 +34,7 @@ from ovn_lb_provider.model.changes import Replace
 from ovn_lb_provider.model.status import Provisioning, Report, Status
 from ovn_lb_provider.ports import vip
 from ovn_lb_provider.repair.findings import Finding, Result
+from ovn_lb_provider.repair.replacement import Revive, never_existed, replacement
 from ovn_lb_provider.retry import retry
 
 T = TypeVar("T")
@@ -46,15 +47,17 @@ _SETTLE = 2  # seconds that a dry run, which may send no barrier, gives a call t
 class Policy(NamedTuple):
     mode: modes.Mode
     call: Call
-    # Put objects in ERROR into OVN, and report them ACTIVE. They may be half deleted, so only an
-    # operator may ask for that.
-    revive: bool
+    revive: Revive = Revive.NONE
+
+    @property
+    def dry(self) -> "Policy":
+        """Names what this policy would change."""
+        return self._replace(mode=self.mode.dry)
 
 
-SYNC = Policy(modes.SYNC, Call.SYNC, revive=True)
-DRY_RUN = Policy(modes.SYNC.dry, Call.SYNC, revive=True)
-AUDIT = Policy(modes.SYNC, Call.SYNC, revive=False)
-MEND = Policy(modes.MEND, Call.RECOVERY, revive=False)
+SYNC = Policy(modes.SYNC, Call.SYNC, Revive.WHOLE)
+AUDIT = Policy(modes.AUDIT, Call.SYNC)
+MEND = Policy(modes.MEND, Call.RECOVERY)
 
 
 @dataclass(frozen=True)
@@ -81,11 +84,12 @@ class Repair:
         self._mended: list[str] = []
         self._recreated: Balancer | None = None
         self._needs: tuple[str, ...] = ()
+        self._left_out: tuple[str, ...] = ()
 
     def run(self) -> Finding:
         self._deadline = self._deadline.renewed()
         try:
-            return replace(self._converge(), needs=self._needs)
+            return replace(self._converge(), needs=self._needs, left_out=self._left_out)
         except _Skip as skip:
             if skip.leaving and (graph := self._recreated):
                 # We gave rows back to a load balancer whose deletion had already found none.
@@ -133,19 +137,26 @@ class Repair:
         tree = self._retry(partial(engine.octavia.status_tree, id, self._deadline))
         if tree and (now := tree.stamp.provisioning).pending:
             raise _Skip(f"it is {now}", leaving=now is Provisioning.PENDING_DELETE)
-        if tree and now is Provisioning.ERROR and not (rows or policy.revive):
-            raise _Skip("it is in ERROR, perhaps from a deletion", leaving=False)
+        stored = decode(id, rows)
+        if tree and now is Provisioning.ERROR and not stored.balancer:
+            new = policy.revive is Revive.WHOLE and never_existed(tree, stored)
+            if not (new or policy.revive is Revive.ALL):
+                raise _Skip("it is in ERROR, perhaps from a deletion", leaving=False)
         if not (tree and (graph := self._retry(partial(graphs.fetch, engine, id)))):
             raise _Skip("Octavia has no such load balancer of this provider", leaving=True)
         used = graph.needs | {name for name, on in graph.flavor.items() if on}
         self._needs = tuple(sorted(x for x in used if not getattr(engine.features, x, False)))
-        change = replacement(tree, graph, decode(id, rows), policy.call, revive=policy.revive)
+        change = replacement(
+            tree, graph, stored, policy.call, revive=policy.revive, delete=policy.mode.requested
+        )
+        self._left_out = tuple(map(str, sorted(set(graph.refs()) - set(change.graph.refs()))))
         plan = reconcile(engine, id, change, policy.mode.dry, self._deadline, snapshot=rows)
         stuck = [
-            f"{r} is {tree.statuses[r].provisioning} in Octavia" for r in sorted(change.pending)
+            f"{r} is {tree.statuses[r].provisioning} in Octavia"
+            for r in sorted(change.pending | change.abandoned)
         ]
         if graph.ref in change.pending:
-            self._retry(partial(vip.require, engine.neutron, graph, self._deadline))
+            self._retry(partial(vip.require, engine.ports, graph, self._deadline))
         return _Comparison(tree, change, plan, (*plan.differences(), *stuck))
 
     def _wait_for_commit(self, tree: StatusTree) -> None:
@@ -163,7 +174,7 @@ class Repair:
         known = {*self._mended, *plan.beyond_repair()}
         self._mended += [each for each in seen.differences if each not in known]
         # No call has locked anything for us, so no provisioning status but a stuck one is touched.
-        stuck = change.pending | change.removes()
+        stuck = change.pending | change.removes() | change.abandoned
         health = status.measured(plan.after) if plan.writes and plan.after else {}
         report = {ref: Status(None, each) for ref, each in health.items()}
         report |= {ref: each for ref, each in plan.statuses.items() if ref in stuck}
@@ -201,26 +212,3 @@ class Repair:
 
     def _retry(self, action: Callable[[], T]) -> T:
         return retry(action, self._deadline, self._logger)
-
-
-def replacement(
-    tree: StatusTree, graph: Balancer, stored: Decoded, call: Call, *, revive: bool = False
-) -> Replace:
-    """The change that finishes whatever Octavia shows as pending."""
-    removing = tree.having(Provisioning.PENDING_DELETE)
-    pending = tree.pending | tree.having(Provisioning.ERROR) if revive else tree.pending
-    pending &= set(graph.refs())
-    # A call is about the deepest objects that it marks. Without a call, no listener is its subject.
-    deepest = next((kind for kind in Kind if any(ref.kind is kind for ref in pending)), None)
-    if deepest is Kind.LISTENER and not tree.stamp.provisioning.pending:
-        deepest = None
-    updating = tree.having(Provisioning.PENDING_UPDATE) & pending
-    bystanders = frozenset(ref for ref in updating if ref.kind is not deepest)
-    if not revive and graph.ref not in removing:
-        doomed = set(graph.refs()) - set(graph.without(removing).refs())
-        spared, whole = doomed | (pending - bystanders), not stored.damage
-        failed = status.left_out(graph, stored.balancer, tree.statuses, spared, whole=whole)
-        graph = graph.without(failed)
-    return Replace(
-        call=call, graph=graph, pending=pending, removing=removing, bystanders=bystanders
-    )

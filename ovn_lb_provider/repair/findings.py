@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.enums import StrEnum
 
@@ -24,6 +24,8 @@ class Finding:
     reason: str | None = None  # for skipping or failing
     # The features that it uses although [ovn] has them off. ovn-octavia-provider has none of them.
     needs: tuple[str, ...] = ()
+    left_out: tuple[str, ...] = ()  # the objects that a sync does not put back
+    outage: bool = False  # it failed because a service gave no answer
 
     def log(self) -> None:
         logger = Logger(self.id)
@@ -37,7 +39,7 @@ class Finding:
 
 def failed(id: str, error: Exception) -> Finding:
     if isinstance(error, ProviderError):
-        return Finding(id, Result.FAILED, reason=str(error))
+        return Finding(id, Result.FAILED, reason=str(error), outage=isinstance(error, Outage))
     Logger(id).failure("the repair failed", error)
     return Finding(id, Result.FAILED, reason=repr(error))
 

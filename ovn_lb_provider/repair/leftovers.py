@@ -30,7 +30,8 @@ class Leftovers:
         stamps = engine.octavia.changed_since(since, engine.deadline())
         changed = [id for id, stamp in stamps.items() if stamp != self._listed.get(id)]
         self._unread = dict.fromkeys([*self._found, *changed, *self._unread])
-        self._listed_at, self._listed = now, stamps
+        if stamps:  # an empty list may be a wrong one, so the next search covers its time too
+            self._listed_at, self._listed = now, stamps
         for id in list(itertools.islice(self._unread, _AT_A_TIME)):
             del self._unread[id]
             self._unread[id] = None  # last, should it be the one that cannot be read

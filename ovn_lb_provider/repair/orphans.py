@@ -10,7 +10,7 @@ from collections.abc import Set
 from dataclasses import dataclass, field
 from functools import partial
 
-from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.clients.rest import LISTING
 from ovn_lb_provider.engine import Engine, modes
 from ovn_lb_provider.engine.reconcile import reconcile, releaser
 from ovn_lb_provider.layout import keys, ports
@@ -20,7 +20,7 @@ from ovn_lb_provider.model.balancer import Kind, Operating, Ref
 from ovn_lb_provider.model.changes import Remove
 from ovn_lb_provider.model.enums import StrEnum
 from ovn_lb_provider.ports import probe
-from ovn_lb_provider.retry import retry
+from ovn_lb_provider.retry import retry, until_known
 
 
 class Sort(StrEnum):
@@ -45,20 +45,27 @@ class Orphan:
 
 
 def find(
-    engine: Engine,
-    owned: Set[str],
-    only: Set[str] | None,
-    project_id: str | None,
-    deadline: Deadline,
+    engine: Engine, owned: Set[str], only: Set[str] | None, project_id: str | None
 ) -> list[Orphan]:
     """``owned`` are known to exist. ``only`` limits the search to some load balancers' remains."""
-    neutron = engine.neutron
+    return until_known(partial(_find, engine, owned, only, project_id), engine.deadline())
+
+
+def _find(
+    engine: Engine, owned: Set[str], only: Set[str] | None, project_id: str | None
+) -> list[Orphan]:
+    neutron, deadline = engine.neutron, engine.deadline(LISTING)
     row_ids = set(engine.nb.balancer_ids()) - owned
     if only is None:
         owners = [ports.VIP_OWNER, ports.PROBE_OWNER, ""]
+        listed = (
+            neutron.ports(deadline, device_owner=owners, project_id=project_id)
+            if project_id
+            else engine.ports.owned_by(owners, deadline)
+        )
         found = [
             port
-            for port in neutron.ports(deadline, device_owner=owners, project_id=project_id)
+            for port in listed
             if port.device_owner
             or port.device_id == ports.vip_identity(port.vip_of or "")["device_id"]
         ]
@@ -73,7 +80,7 @@ def find(
         port.id for port in found
     }
     found += [
-        p for p in neutron.ports_by("id", unlisted, deadline) if project_id in (None, p.project_id)
+        p for p in engine.ports.by_id(unlisted, deadline) if project_id in (None, p.project_id)
     ]
     by_id = {port.id: port for port in found}
 
@@ -137,7 +144,7 @@ def delete(engine: Engine, orphan: Orphan) -> bool:
     if retry(is_owned, deadline, logger):
         return False
     if orphan.sort is Sort.VIP_PORT:
-        retry(partial(engine.neutron.delete_port, orphan.id, deadline), deadline, logger)
+        retry(partial(engine.ports.delete, orphan.id, deadline), deadline, logger)
     else:
         reconcile(engine, id, Remove(ref=Ref(Kind.BALANCER, id)), modes.SYNC, deadline)
     return True

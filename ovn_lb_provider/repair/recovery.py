@@ -7,29 +7,40 @@ time is counted from when this agent first saw it so, never from Octavia's clock
 ovn-octavia-provider has no deadline, and needs about 0.4 s for each member. So in case the worker
 is one of its, objects that come or go in the rows are a sign of life too, and a load balancer gets
 further time for each of its members.
+
+Only for a deletion does Octavia's clock count. One that was asked for long before any agent saw it
+is given up, because its object has served ever since. A health report would move that clock, so an
+agent that has just taken the lock holds back the load balancers' own statuses until it has looked.
 """
 
+import contextlib
 import time
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 
 from oslo_log import log
 
+from ovn_lb_provider import options
 from ovn_lb_provider.clients.octavia import Stamp
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine, graphs, modes
 from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.engine.reconcile import operate
+from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
 from ovn_lb_provider.repair import sync
-from ovn_lb_provider.repair.balancer import MEND, Repair, replacement
+from ovn_lb_provider.repair.balancer import MEND, Repair
 from ovn_lb_provider.repair.leftovers import Leftovers
+from ovn_lb_provider.repair.replacement import replacement
 from ovn_lb_provider.retry import retry
 
 LOG = log.getLogger(__name__)
+
+RECOVERY = "recovery"  # the key of its polls in the queue
+_RECENT = 15 * 60  # seconds; time enough for the host of both a worker and the agent to reboot
 
 
 class _Clocks:
@@ -53,6 +64,7 @@ class _Clocks:
 
 class Recovery:
     def __init__(self, engine: Engine, meter: Meter) -> None:
+        self.enabled = bool(options.value(engine.conf, "recovery"))
         self._meter = meter
         self._engine = engine
         self._balancers = _Clocks()
@@ -65,22 +77,48 @@ class Recovery:
         self._busy: set[str] = set()
         self._credentials_checked = False
         self._times_contended = 0
+        self._old: set[str] = set()  # were pending long before this agent saw them
+        self._has_polled = False
+        self._first_poll: Deadline | None = None  # until when statuses wait for it
 
     def is_timing(self, id: str) -> bool:
-        """Whether the load balancer has been pending in two polls running."""
+        """Whether the load balancer's own status must be held back, as it would move a clock."""
+        if not self._has_polled:
+            return bool(self._first_poll and self._first_poll.left)
         return id in self._lingering
+
+    def start_over(self) -> None:
+        """The lock has come or gone."""
+        engine = self._engine
+        if not (self.enabled and engine.nb.has_lock):
+            return
+        if self._times_contended != engine.nb.times_contended:  # another may be in mid-recovery
+            self._times_contended, self._balancers = engine.nb.times_contended, _Clocks()
+            self._has_polled, self._first_poll, self._pending = False, None, set()
+        if not self._has_polled:
+            self._first_poll = self._first_poll or engine.deadline(engine.timing.takeover)
+            engine.queue.submit(RECOVERY, self._poll_at_once, tag="first poll")
+
+    def _poll_at_once(self) -> None:
+        with contextlib.suppress(ProviderError):  # the periodic poll tries again, and logs
+            self.poll()
 
     def poll(self) -> None:
         engine, deadline = self._engine, self._engine.deadline()
-        if self._times_contended != engine.nb.times_contended:  # another may be in mid-recovery
-            self._times_contended, self._balancers = engine.nb.times_contended, _Clocks()
         try:
             self._check_credentials(deadline)
             stamps = engine.octavia.pending(deadline)
-        except Exception:
+            if not self._has_polled:  # nothing can confirm these lists, and much depends on them
+                stamps |= engine.octavia.pending(deadline)
+        except Exception as error:
             self._lingering = set()  # a failed poll must withhold nothing
+            if not isinstance(error, Outage):
+                self._first_poll = Deadline(0)
             raise
-        self._lingering, self._pending = self._pending & stamps.keys(), set(stamps)
+        self._old &= self._pending | stamps.keys()  # one empty list is not believed
+        self._old.update(id for id in stamps.keys() - self._pending if self._is_old(id, stamps[id]))
+        self._lingering, self._pending = (self._pending | self._old) & stamps.keys(), set(stamps)
+        self._has_polled = True
         ages = self._balancers.observe({id: (stamps[id], self._objects(id)) for id in stamps})
         self._meter.oldest_pending = max(ages.values(), default=0)
         takeover = engine.timing.takeover
@@ -88,6 +126,14 @@ class Recovery:
         for id, age in ages.items():
             if age >= self._due_at.get(id, takeover):
                 self._start(id, "recovery", partial(self._recover, id, stamps[id], age))
+
+    def _is_old(self, id: str, stamp: Stamp) -> bool:
+        """Also true if its age is unknown, because our own reports may have moved its clock."""
+        if not self._has_polled and not self.is_timing(id):
+            stored = decode(id, self._engine.nb.read(id)).balancer
+            if stored and (stored.monitored or stored.lost_vips):
+                return True
+        return stamp.age > _RECENT
 
     def poll_children(self) -> None:
         """A lost report can leave a listener or a pool pending under an unlocked load balancer."""
@@ -117,16 +163,20 @@ class Recovery:
     def _recover(self, id: str, stamp: Stamp, age: float) -> None:
         """Nobody else can start a call on it, so this is an ordinary operation."""
         engine, logger = self._engine, Logger(id)
-        if not (change := retry(partial(self._unfinished, id, stamp), engine.deadline(), logger)):
+        deadline = engine.deadline()  # started before the question, in case we are frozen after it
+        if not (change := retry(partial(self._unfinished, id, stamp), deadline, logger)):
             return
         members = sum(1 for _ in change.graph.members())
         if age < (due_at := engine.timing.takeover + members * engine.timing.per_member):
             self._due_at[id] = due_at
             return
         logger.warning("taking over an operation that was left %s", stamp.provisioning)
+        for ref in sorted(change.abandoned):
+            logger.warning("the deletion of %s is too old to finish, so it stays, in ERROR", ref)
         with self._meter.work("recovery") as work:
-            if operate(engine, id, change, modes.RECOVERY, engine.deadline(), logger):
+            if operate(engine, id, change, modes.RECOVERY, deadline, logger):
                 work.outcome = "done"
+                self._old.discard(id)
             self._meter.recoveries[work.outcome] += 1
             self._balancers.restart(id)  # an unlock that went unanswered may yet arrive
 
@@ -137,7 +187,8 @@ class Recovery:
             return None
         graph = graphs.fetch(engine, id)
         stored = decode(id, engine.nb.read(id))
-        return replacement(tree, graph, stored, Call.RECOVERY) if graph else None
+        delete = id not in self._old
+        return replacement(tree, graph, stored, Call.RECOVERY, delete=delete) if graph else None
 
     def _settle_children(self, id: str) -> None:
         finding = Repair(self._engine, id, MEND, self._engine.timing.look).run()

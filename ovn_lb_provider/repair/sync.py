@@ -5,18 +5,22 @@ import itertools
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent import futures
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, TypeVar
 
 from oslo_config import cfg
 from oslo_log import log
 
+from ovn_lb_provider.clients.rest import LISTING
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.repair import balancer, orphans
 from ovn_lb_provider.repair.findings import Finding, Result, failed, tally
 from ovn_lb_provider.repair.orphans import Orphan
+from ovn_lb_provider.repair.replacement import Revive
+from ovn_lb_provider.retry import until_known
 
 LOG = log.getLogger(__name__)
 
@@ -28,7 +32,6 @@ NARROW_CREDENTIALS = (
 )
 
 _AT_ONCE = 6
-LISTING = 3600  # for all pages; each has its own limit
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,16 @@ class Scope:
     filters: Mapping[str, Any] = field(default_factory=dict)  # of Octavia's list
     dry_run: bool = False
     delete_orphans: bool = False
+    restore_failed: bool = False  # also put back objects in ERROR that may be half deleted
+    stop_foreign_probes: bool = False
+
+    @property
+    def policy(self) -> balancer.Policy:
+        policy = balancer.SYNC._replace(
+            mode=replace(balancer.SYNC.mode, stop_foreign_probes=self.stop_foreign_probes),
+            revive=Revive.ALL if self.restore_failed else balancer.SYNC.revive,
+        )
+        return policy.dry if self.dry_run else policy
 
 
 @dataclass
@@ -83,7 +96,9 @@ class Sync:
         self._ask("the driver agent", lambda _: engine.sockets.balancer("none"))
 
     def _ask(self, service: str, question: Callable[[Deadline], T]) -> T:
-        return Deadline(self._engine.timing.request).enforce(service, question)
+        """A service that is down fails the sync at once. An answer that proves nothing does not."""
+        briefly = Deadline(self._engine.timing.request)
+        return until_known(partial(briefly.enforce, service, question), briefly)
 
     def _ids(self) -> list[str]:
         scope, octavia = self._scope, self._engine.octavia
@@ -92,16 +107,16 @@ class Sync:
             return list(dict.fromkeys(scope.ids))
         if not wide and "project_id" not in scope.filters:
             self.summary.errors.append(NARROW_CREDENTIALS)
-        listed = octavia.balancers(Deadline(LISTING), **scope.filters)
+        whole_cloud = wide and not scope.filters
+        listed = every_id(self._engine) if whole_cloud else _listed(self._engine, scope.filters)
         return [id for id in listed if not scope.ids or id in scope.ids]
 
     def _repair(self, ids: list[str]) -> Iterator[Finding]:
         waiting = iter(ids)
-        policy = balancer.DRY_RUN if self._scope.dry_run else balancer.SYNC
         running: dict[futures.Future[Finding], str] = {}
         while True:
             for id in itertools.islice(waiting, _AT_ONCE - len(running)):
-                repair = balancer.Repair(self._engine, id, policy)
+                repair = balancer.Repair(self._engine, id, self._scope.policy)
                 running[self._engine.queue.future(id, repair.run)] = id
             if not running:
                 return
@@ -121,12 +136,10 @@ class Sync:
             f.id for f in self.summary.findings if f.result in (Result.SKIPPED, Result.FAILED)
         }
         only = set(scope.ids) if scope.ids else None
-        found = orphans.find(
-            engine, set(ids) - unknown, only, scope.filters.get("project_id"), Deadline(LISTING)
-        )
+        found = orphans.find(engine, set(ids) - unknown, only, scope.filters.get("project_id"))
         self.summary.orphans = dict.fromkeys(found, "listed")
         for id in sorted((only or set()) & unknown - {orphan.balancer_id for orphan in found}):
-            if not engine.octavia.stamp(id, Deadline(engine.timing.work)):
+            if not _is_ours(engine, id):
                 self.summary.errors.append(f"Octavia has no load balancer {id} of this provider")
         if scope.delete_orphans and not scope.dry_run:
             if wait := max((orphans.too_young_for(engine, each) for each in found), default=0):
@@ -143,6 +156,24 @@ class Sync:
         except ProviderError as error:
             self.summary.orphans[orphan] = "failed"
             self.summary.errors.append(f"could not delete {orphan}: {error}")
+
+
+def every_id(engine: Engine) -> list[str]:
+    """The load balancers that Octavia lists, and those in OVN that it has but did not list."""
+    listed = _listed(engine, {})
+    unlisted = set(until_known(engine.nb.balancer_ids, engine.deadline())).difference(listed)
+    return listed + [id for id in sorted(unlisted) if _is_ours(engine, id)]
+
+
+def _listed(engine: Engine, filters: Mapping[str, Any]) -> list[str]:
+    """An empty list is asked for a second time, since lost rows leave no other witness."""
+    ask = partial(engine.octavia.balancers, engine.deadline(LISTING), **filters)
+    return list(until_known(lambda: ask() or ask(), engine.deadline()))
+
+
+def _is_ours(engine: Engine, id: str) -> bool:
+    deadline = engine.deadline()
+    return bool(until_known(partial(engine.octavia.stamp, id, deadline), deadline))
 
 
 def run_logged(conf: cfg.ConfigOpts, scope: Scope) -> Summary:

@@ -1,0 +1,64 @@
+"""Which subnet each VIP is on, and which project a load balancer or a port belongs to.
+
+Rows record none of this. It never changes, so it is remembered from Octavia's graphs and from
+Neutron's ports. None means "not known", and is no reason to change anything.
+"""
+
+from collections.abc import Collection, Mapping
+
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.layout import keys
+from ovn_lb_provider.layout.surroundings import Place
+from ovn_lb_provider.model.balancer import Balancer, Vip, canonical
+from ovn_lb_provider.ports.cache import Cache
+from ovn_lb_provider.ports.lookup import Ports
+
+
+class Places:
+    def __init__(self, ports: Ports) -> None:
+        self._ports = ports
+        self._places: Cache[Vip, Place] = Cache()
+        self._projects: Cache[tuple[str, Vip], str] = Cache()
+        self._port_projects: Cache[str, str] = Cache()
+
+    def knows(self, vips: Collection[Vip] = (), port_ids: Collection[str] = ()) -> bool:
+        """Whether ``of`` and ``port_projects`` would answer without asking Neutron."""
+        return self._places.has(vips) and self._port_projects.has(port_ids)
+
+    def remember(self, id: str, project_id: str, places: Mapping[Vip, Place]) -> None:
+        self._places.keep(places)
+        self._projects.keep({(id, vip): project_id for vip in places})
+
+    def project(self, balancer: Balancer) -> str | None:
+        """Known after ``remember``, or after ``of`` if we made the VIP's port."""
+        key = balancer.id, balancer.vips[0]
+        return self._projects.recall([key]).get(key)
+
+    def of(
+        self, vips: Collection[Vip], deadline: Deadline, *, afresh: bool = False
+    ) -> dict[Vip, Place | None]:
+        """``afresh`` asks again about what was recently not found."""
+        found = self._places.recall(vips, misses=not afresh)
+        missing = [vip for vip in vips if vip not in found]
+        shown = self._ports.neutron.ports_by("id", {vip.port_id for vip in missing}, deadline)
+        ports = {port.id: port for port in shown}
+        for vip in missing:
+            port = ports.get(vip.port_id)
+            if port and port.vip_of:
+                self._projects.keep({(port.vip_of, vip): port.project_id})
+            subnet_id = port and port.addresses.get(canonical(vip.address))
+            found[vip] = (
+                Place(subnet_id, keys.NEUTRON_PREFIX + port.network_id)
+                if port and subnet_id
+                else None
+            )
+        self._places.keep({vip: found[vip] for vip in missing})
+        return found
+
+    def port_projects(self, ids: Collection[str], deadline: Deadline) -> dict[str, str | None]:
+        """By port id. None: the port has been deleted."""
+        found = self._port_projects.recall(ids)
+        missing = set(ids) - found.keys()
+        shown = {port.id: port.project_id for port in self._ports.by_id(missing, deadline)}
+        self._port_projects.keep(dict.fromkeys(missing) | shown)
+        return dict.fromkeys(missing) | found | shown

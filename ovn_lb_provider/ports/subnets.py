@@ -1,0 +1,90 @@
+"""Neutron's subnets, remembered between operations.
+
+A subnet never changes its network, range or project, and ids are never reused. Its routes can
+change, and its network can gain other subnets: ``renew`` asks about both.
+
+A subnet that Neutron leaves out of an answer counts as deleted only if Neutron leaves it out again,
+in an answer that shows subnets which OVN's routers are on. Otherwise ``Unknown`` is raised.
+"""
+
+from collections.abc import Callable, Collection
+
+from ovn_lb_provider.clients.neutron import Neutron, Subnet
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.errors import Unknown
+from ovn_lb_provider.ovsdb import topology
+from ovn_lb_provider.ovsdb.northbound import Northbound
+from ovn_lb_provider.ports.cache import Cache
+
+_SAMPLE = 20
+
+
+class Subnets:
+    def __init__(self, neutron: Neutron, nb: Northbound) -> None:
+        # Given the ids of networks whose subnets or routes turn out to have changed.
+        self.on_change: Callable[[set[str]], None] = lambda network_ids: None
+        self._neutron = neutron
+        self._nb = nb
+        self._subnets: Cache[str, Subnet] = Cache()
+        self._networks: Cache[str, dict[str, Subnet]] = Cache()
+
+    def knows(self, ids: Collection[str], network_ids: Collection[str] = ()) -> bool:
+        """Whether ``by_id`` and ``on_networks`` would answer without asking Neutron."""
+        return self._subnets.has(ids) and self._networks.has(network_ids)
+
+    def by_id(
+        self, ids: Collection[str], deadline: Deadline, *, afresh: bool = False
+    ) -> dict[str, Subnet]:
+        """Those that exist. ``afresh`` asks again about what was recently found to be deleted."""
+        found = self._subnets.recall(ids, misses=not afresh)
+        new = set(ids) - found.keys()
+        answer = self._neutron.subnets(new, deadline)
+        self._require_deleted(new - answer.keys(), deadline)
+        self._subnets.keep(dict.fromkeys(new) | answer)
+        return {id: subnet for id, subnet in (found | answer).items() if subnet}
+
+    def on_networks(self, network_ids: Collection[str], deadline: Deadline) -> dict[str, Subnet]:
+        """All the subnets of these networks, routed or not."""
+        self.renew(set(network_ids) - self._networks.recall(network_ids).keys(), deadline)
+        known = filter(None, self._networks.recall(network_ids).values())
+        return {id: subnet for subnets in known for id, subnet in subnets.items()}
+
+    def renew(self, network_ids: Collection[str], deadline: Deadline) -> None:
+        if not network_ids:
+            return
+        answer = self._neutron.subnets(network_ids, deadline, by="network_id")
+        now: dict[str, dict[str, Subnet]] = {id: {} for id in network_ids}
+        for id, subnet in answer.items():
+            now[subnet.network_id][id] = subnet
+        if empty := {id for id, subnets in now.items() if not subnets}:
+            self._require_none_on(empty, deadline)
+        before = self._networks.recall(network_ids)
+        remembered = self._subnets.recall(answer, misses=False)
+        self._subnets.keep(answer)
+        self._networks.keep(now)
+        changed = {id for id, subnets in before.items() if subnets != now[id]}
+        changed |= {answer[id].network_id for id, old in remembered.items() if old != answer[id]}
+        if changed:
+            self.on_change(changed)
+
+    def _require_deleted(self, ids: set[str], deadline: Deadline) -> None:
+        if not ids:
+            return
+        asked = set(sorted(ids)[:_SAMPLE])
+        controls = topology.routed_subnets(self._nb, _SAMPLE).keys() - ids
+        shown = self._neutron.subnets(asked | controls, deadline)
+        unproven = not controls and topology.subnets_beside(self._nb, ids)
+        if shown.keys() & ids or unproven or not _sees_all(shown, controls):
+            raise Unknown(f"Neutron did not show subnet {min(ids)}, which may still exist")
+
+    def _require_none_on(self, network_ids: set[str], deadline: Deadline) -> None:
+        asked = set(sorted(network_ids)[:_SAMPLE])
+        controls = topology.routed_subnets(self._nb, _SAMPLE)
+        shown = self._neutron.subnets(asked.union(controls.values()), deadline, by="network_id")
+        if network_ids & {x.network_id for x in shown.values()} or not _sees_all(shown, controls):
+            raise Unknown(f"Neutron did not show the subnets of network {min(network_ids)}")
+
+
+def _sees_all(shown: dict[str, Subnet], controls: Collection[str]) -> bool:
+    """Whether an answer shows other projects' subnets too. Anybody sees the shared ones."""
+    return shown.keys() >= set(controls) or not all(each.shared for each in shown.values())
