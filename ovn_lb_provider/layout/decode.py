@@ -59,7 +59,7 @@ def decode(id: str, rows: Rows) -> Decoded:
     head = replace(heads[0], lost_vips=_lost_vips(heads[0], main))
     listeners: dict[str, Listener] = {}
     pools: dict[str, Pool] = {}
-    doubts: set[str] = set()
+    parts: list[tuple[Balancer, Row]] = []
     for row in main:
         if row.protocol is None:
             if any(key.startswith((keys.LISTENER, keys.POOL)) for key in row.external_ids):
@@ -70,10 +70,14 @@ def decode(id: str, rows: Rows) -> Decoded:
             damage.append("a listener or a pool is on two rows")
         listeners |= part.listeners
         pools |= part.pools
-        doubts.update(_doubts(part, row, [each for each in rows if each.protocol == row.protocol]))
+        parts.append((part, row))
     if len({(each.protocol, each.port) for each in listeners.values()}) < len(listeners):
         damage.append("two listeners have the same port")
     balancer = replace(head, listeners=listeners, pools=pools)
+    doubts: set[str] = set()
+    repeats = backends.repeats_per_key(balancer)
+    for part, row in parts:
+        doubts.update(_doubts(part, row, [x for x in rows if x.protocol == row.protocol], repeats))
     return Decoded(id, rows, balancer, tuple(dict.fromkeys(damage)), frozenset(doubts))
 
 
@@ -159,7 +163,7 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
         yield id, enabled, members
 
 
-def _doubts(part: Balancer, row: Row, with_annex: list[Row]) -> Iterator[str]:
+def _doubts(part: Balancer, row: Row, with_annex: list[Row], repeats: int) -> Iterator[str]:
     """ovn-octavia-provider can lose a disabled member's OFFLINE, and give one to an enabled member.
 
     Either shows as a status that the backends or the mappings contradict.
@@ -171,7 +175,7 @@ def _doubts(part: Balancer, row: Row, with_annex: list[Row]) -> Iterator[str]:
         listed = backends.listed([row], listeners)
         known = listed | backends.listed(with_annex, listeners, parked=True)
         carriers = {m.id for v in families for m in parking.placed(pool, v, sticky=False).serving}
-        if _has_lost_ranks(part, pool, row):
+        if _has_lost_ranks(part, pool, row, repeats):
             yield from pool.members
         for member in pool.members.values():
             backend = keys.endpoint(member.address, member.port)
@@ -183,15 +187,19 @@ def _doubts(part: Balancer, row: Row, with_annex: list[Row]) -> Iterator[str]:
                 yield member.id
 
 
-def _has_lost_ranks(part: Balancer, pool: Pool, row: Row) -> bool:
-    """ovn-octavia-provider rewrites the backends, and leaves our weights and backups to age."""
+def _has_lost_ranks(part: Balancer, pool: Pool, row: Row, repeats: int) -> bool:
+    """ovn-octavia-provider rewrites the backends, and leaves our weights and backups to age.
+
+    Our releases before 2.0 had no bound on repeats but ``CROWDED``, and their lists are right too.
+    """
     if not any(member.weight is not None or member.backup for member in pool.members.values()):
         return False
     sticky = parking.is_sticky(row.options)
     return any(
-        sorted(keys.split(row.vips[key]))
-        != sorted(backends.of(parking.placed(pool, family(vip.address), sticky=sticky).serving))
+        sorted(keys.split(row.vips[key])) not in right
         for vip in part.vips
+        for serving in [parking.placed(pool, family(vip.address), sticky=sticky).serving]
+        for right in [[sorted(backends.of(serving, most)) for most in (repeats, backends.CROWDED)]]
         for listener in part.listeners_of(pool.id)
         if row.vips.get(key := keys.endpoint(vip.address, listener.port))
     )

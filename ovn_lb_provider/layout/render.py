@@ -35,11 +35,12 @@ def render(
     if after is None:
         return ()
     rendered = []
+    repeats = backends.repeats_per_key(after)
     main = tuple(row for row in rows if not row.annex)
     for old, protocol, part, further in parts.parts(main, after, separate=around.separate_pools):
         ids = {key: value for key, value in old.external_ids.items() if key != keys.SPLIT}
         ids |= {keys.SPLIT: "True"} if further else {}
-        row = _row(replace(old, protocol=protocol, external_ids=ids), part, around)
+        row = _row(replace(old, protocol=protocol, external_ids=ids), part, around, repeats)
         if around.topology:
             # A protocol's rows are attached alike, so that no client is lost by a split.
             was = before.part(old.protocol) if before and old.external_ids else None
@@ -48,14 +49,14 @@ def render(
     return (*(row for row, _ in rendered), *annexes.render(after, rendered, rows))
 
 
-def _row(old: Row, part: Balancer, around: Surroundings) -> Row:
+def _row(old: Row, part: Balancer, around: Surroundings, repeats: int) -> Row:
     own = spread.own_options(old, around.row_options)
     ids = _external_ids(old.external_ids, part, around.floating_ips, own)
     addresses = part.addresses + keys.floating_ips(ids)
     options = spread.options(part, old, own)
     sticky = parking.is_sticky(options)
     lots = [] if sticky else list(parking.lots(part, sticky=False))
-    vips = _vips(old.vips, part, addresses, sticky=sticky, rejecting=spread.REJECT in own)
+    vips = _vips(old.vips, part, addresses, repeats, sticky=sticky, rejecting=spread.REJECT in own)
     return replace(
         old,
         external_ids=ids,
@@ -137,7 +138,13 @@ def _joined(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
 
 
 def _vips(
-    old: Mapping[str, str], part: Balancer, addresses: list[str], *, sticky: bool, rejecting: bool
+    old: Mapping[str, str],
+    part: Balancer,
+    addresses: list[str],
+    repeats: int,
+    *,
+    sticky: bool,
+    rejecting: bool,
 ) -> dict[str, str]:
     vips = {}
     for listener in part.listeners.values():
@@ -150,7 +157,7 @@ def _vips(
                 if pool and pool.enabled
                 else ([], [])
             )
-            wanted = backends.of(serving)
+            wanted = backends.of(serving, repeats)
             # OVN rejects, and tracks open connections, only for a key that is there.
             if wanted or parked or rejecting:
                 key = keys.endpoint(address, listener.port)

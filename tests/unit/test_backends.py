@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ovn_lb_provider.layout import backends, parking
 from ovn_lb_provider.layout.decode import decode
-from ovn_lb_provider.model.balancer import Operating
+from ovn_lb_provider.model.balancer import Operating, Protocol
 
 from .builders import balancer, build, listener, member, pool
 
@@ -78,3 +78,39 @@ def test_weights_that_the_backends_contradict_are_doubted():
     assert not decode("lb", (row,)).doubts
     flattened = replace(row, vips={"10.0.0.100:80": "10.0.0.11:1,10.0.0.11:2"})
     assert decode("lb", (flattened,)).doubts == {"m1", "m2"}
+
+
+def wide(count, *others):
+    """Two members whose weights have no common divisor, behind this many listeners."""
+    ports = (listener(f"l{n}", "p", port=n + 1) for n in range(count))
+    return balancer(weighted(256, 127), *ports, *others)
+
+
+def lengths(rows):
+    return [len(text.split(",")) for row in rows for text in row.vips.values()]
+
+
+@pytest.mark.parametrize(("count", "entries"), [(1, 383), (5, 383), (25, 102), (500, 7)])
+def test_weights_get_coarser_as_listeners_share_the_budget(count, entries):
+    rows = build(wide(count))
+    assert max(lengths(rows)) <= entries
+    assert count > 5 or set(lengths(rows)) == {entries}
+    assert 2 * sum(length - 2 for length in lengths(rows)) <= backends.REPEATS
+    assert min(lengths(rows)) > 2
+    assert not decode("lb", rows).doubts
+
+
+def test_the_rows_of_all_protocols_share_one_budget():
+    members = member("u1", port=1, weight=256), member("u2", port=2, weight=127)
+    ports = [listener(f"u{n}", "u", port=n + 1, protocol=Protocol.UDP) for n in range(250)]
+    rows = build(wide(250, pool("u", *members, protocol=Protocol.UDP), *ports))
+    assert set(lengths(rows)) == {7}
+    assert not decode("lb", rows).doubts
+
+
+def test_rows_from_before_the_budget_decode_whole():
+    (row,) = build(wide(50))
+    fine = ",".join(["10.0.0.11:1"] * 256 + ["10.0.0.11:2"] * 127)
+    decoded = decode("lb", (replace(row, vips=dict.fromkeys(row.vips, fine)),))
+    assert (decoded.damage, decoded.doubts) == ((), set())
+    assert decoded.balancer == decode("lb", (row,)).balancer

@@ -1,0 +1,137 @@
+"""What a load balancer costs OVN and Open vSwitch, and the limits on that cost.
+
+A *frontend* is one listener at one address: a key of the Northbound ``vips`` column. A *backend* is
+one member under one frontend. Logical flows, OpenFlow flows and group buckets grow with those two.
+
+Three things count before they cost anything, so that no later call has to be refused for them:
+
+* a floating IP for each IPv4 VIP, because Neutron attaches it without asking the provider
+* disabled listeners, pools, members and monitors
+* one listener for a pool that has none
+"""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ovn_lb_provider.model.balancer import Balancer, Pool, family
+
+
+@dataclass(frozen=True)
+class Limits:
+    """The ``[ovn]`` options of the same names, with their defaults."""
+
+    max_pool_members_ipv4: int = 600
+    max_pool_members_ipv6: int = 400
+    max_frontends: int = 1000
+    max_backends: int = 11000
+    max_persistent_backends: int = 1000
+    max_monitored_members: int = 5500
+
+
+# By limit: what it counts, and how.
+COUNTED = {
+    "max_pool_members_ipv4": "IPv4 members in one pool",
+    "max_pool_members_ipv6": "IPv6 members in one pool",
+    "max_frontends": "frontends (listeners x addresses, where an IPv4 VIP is two addresses: its "
+    "own and a floating IP)",
+    "max_backends": "backends (members x listeners x addresses, where an IPv4 VIP is two "
+    "addresses)",
+    "max_persistent_backends": "backends with session persistence (members x listeners x "
+    "addresses, where an IPv4 VIP is two addresses, in all the pools that share the persistence)",
+    "max_monitored_members": "members in pools with a health monitor",
+}
+
+
+class Excess(NamedTuple):
+    """A figure that is above its limit."""
+
+    option: str
+    pool_id: str | None  # None: the figure is the whole load balancer's
+    figure: int
+    limit: int
+
+
+def addresses(balancer: Balancer) -> Counter[int]:
+    """By IP version, the number of VIPs and of the floating IPs that they can have."""
+    vips = Counter(family(vip.address) for vip in balancer.vips)
+    return Counter({4: 2 * vips[4], 6: vips[6]})
+
+
+def figures(balancer: Balancer, *, separate_pools: bool) -> dict[tuple[str, str | None], int]:
+    """What each limit counts, by its option and the pool that it is about, if any.
+
+    Without ``separate_pools``, one pool's persistence applies to all the pools of its protocol.
+    """
+    at = addresses(balancer)
+    listeners = Counter(each.pool_id for each in balancer.listeners.values())
+    sticky = {pool.protocol for pool in balancer.pools.values() if pool.affinity}
+    found: Counter[tuple[str, str | None]] = Counter()
+    ports = max(len(balancer.listeners), len(balancer.pools))
+    for pool in balancer.pools.values():
+        for version, size in _sizes(pool).items():
+            backends = size * at[version] * (listeners[pool.id] or 1)
+            found[f"max_pool_members_ipv{version}", pool.id] = size
+            found["max_backends", None] += backends
+            if pool.affinity or (pool.protocol in sticky and not separate_pools):
+                found["max_persistent_backends", None] += backends
+            if pool.monitor:
+                found["max_monitored_members", None] += size
+    found["max_frontends", None] = ports * at.total()
+    return found
+
+
+def excesses(balancer: Balancer, limits: Limits, *, separate_pools: bool) -> Iterator[Excess]:
+    for (option, pool_id), figure in figures(balancer, separate_pools=separate_pools).items():
+        if figure > (limit := getattr(limits, option)):
+            yield Excess(option, pool_id, figure, limit)
+
+
+def refused(
+    before: Balancer | None, after: Balancer, limits: Limits, *, separate_pools: bool
+) -> list[Excess]:
+    """The figures that a call would raise to above their limits. ``before`` is None in a creation.
+
+    A load balancer that is past a limit already may still add members up to ``surge_ceiling``.
+    """
+    found = list(excesses(after, limits, separate_pools=separate_pools))
+    if not (found and before):
+        return found
+    old = {
+        (each.option, each.pool_id): each.figure
+        for each in excesses(before, limits, separate_pools=separate_pools)
+    }
+    if old and _is_surge(before, after):
+        return []
+    return [each for each in found if each.figure > old.get((each.option, each.pool_id), 0)]
+
+
+def surge_ceiling(size: int) -> int:
+    """The size to which a pool may grow while its load balancer is past a limit.
+
+    The ceilings are fixed, 6 members or a twentieth apart, and odd so that no round size is one.
+    An allowance counted from the present size could be taken again and again.
+    """
+    ceiling = 7 if size else 0
+    while ceiling < size:
+        ceiling += 2 * max(3, ceiling // 40)
+    return ceiling
+
+
+def _is_surge(before: Balancer, after: Balancer) -> bool:
+    """Whether only members differ, and no pool outgrows its ceiling."""
+    if before.listeners != after.listeners or before.pools.keys() != after.pools.keys():
+        return False
+    for id, new in after.pools.items():
+        old = before.pools[id]
+        sizes = _sizes(old)
+        if (old.monitor, old.affinity) != (new.monitor, new.affinity) or any(
+            size > surge_ceiling(sizes[version]) for version, size in _sizes(new).items()
+        ):
+            return False
+    return True
+
+
+def _sizes(pool: Pool) -> Counter[int]:
+    return Counter(family(member.address) for member in pool.members.values())
