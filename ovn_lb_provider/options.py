@@ -5,7 +5,7 @@ import copy
 import re
 import ssl
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from keystoneauth1 import loading
@@ -13,6 +13,7 @@ from octavia_lib.api.drivers import driver_lib
 from oslo_config import cfg
 
 from ovn_lb_provider.errors import ConfigError
+from ovn_lb_provider.model.cost import COUNTED, Limits
 from ovn_lb_provider.model.features import HELP, Features
 
 _REMOTE = re.compile(r"unix:.+|(tcp|ssl):\S+:(?P<port>\d+)")
@@ -108,6 +109,16 @@ OVN: list[cfg.Opt] = [
         default=3600,
         min=1,
         help="Seconds between the starts of two audits.",
+    ),
+    *(
+        cfg.IntOpt(
+            name,
+            default=default,
+            min=1,
+            help=f"The most {COUNTED[name]} that a load balancer may have. "
+            "A call that would exceed it is refused.",
+        )
+        for name, default in asdict(Limits()).items()
     ),
     cfg.StrOpt(
         "features",
@@ -262,11 +273,17 @@ def value(conf: cfg.ConfigOpts, name: str, group: str = "ovn") -> Any:
     if name in _DURATIONS and not optional and not 0 < (found or 0) <= _LONGEST:
         shown = "an empty value" if found is None else found
         raise ConfigError(f"[{group}] {name}: {shown} is not above 0 and at most {_LONGEST}")
+    if name in COUNTED and found is None:
+        raise ConfigError(f"[{group}] {name}: an empty value is not a number")
     return found
 
 
 def timing(conf: cfg.ConfigOpts) -> Timing:
     return Timing(request=value(conf, "request_timeout"), work=value(conf, "operation_timeout"))
+
+
+def limits(conf: cfg.ConfigOpts) -> Limits:
+    return Limits(**{name: value(conf, name) for name in COUNTED})
 
 
 def features(conf: cfg.ConfigOpts) -> Features:

@@ -15,7 +15,7 @@ from oslo_context import context
 from ovn_lb_provider import engine
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.graph import Fields, children, fields
-from ovn_lb_provider.driver import dispatch, ignored, refusals, startup, transaction, vips
+from ovn_lb_provider.driver import dispatch, ignored, limits, refusals, startup, transaction, vips
 from ovn_lb_provider.driver.context import Context, NewContext, PoolContext
 from ovn_lb_provider.driver.errors import translated
 from ovn_lb_provider.engine import modes
@@ -77,6 +77,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         around = NewContext(engine.current(), lb)
         try:
             self._vet_graph(lb, around)
+            limits.balancer(engine.current(), lb)
             ignored.vip(id, lb, engine.current(), around, _logger(id))
             ignored.members(id, members, around, _logger(id))
             balancer = around.admit()
@@ -92,10 +93,11 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             refusals.listener(listener, around)
             for policy in listener.get("l7policies") or ():
                 self.l7policy_create(policy)
+        own_vips = around.vips
         for pool in children(lb, "pools"):
             _vet_pool(pool, around)
             for member in children(pool, "members"):
-                refusals.other_family(member, around.vips)
+                refusals.other_family(member, own_vips)
 
     @translated()
     def loadbalancer_update(self, old_loadbalancer: Any, new_loadbalancer: Any) -> None:
@@ -121,15 +123,21 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     @translated()
     def listener_create(self, listener: Any) -> None:
         given = fields(listener)
-        refusals.listener(given, _context(given["loadbalancer_id"]))
+        around = _context(given["loadbalancer_id"])
+        refusals.listener(given, around)
         change = changes.PutListener(call=Call.LISTENER_CREATE, listener=graph.listener(given))
+        limits.listener(engine.current(), around, change.listener)
         _submit(given["loadbalancer_id"], change)
 
     @translated()
     def listener_update(self, old_listener: Any, new_listener: Any) -> None:
         given = fields(old_listener, new_listener)
-        refusals.listener(fields(new_listener), _context(given["loadbalancer_id"]))
-        _submit(given["loadbalancer_id"], changes.PutListener(listener=graph.listener(given)))
+        around = _context(given["loadbalancer_id"])
+        refusals.listener(fields(new_listener), around)
+        listener = graph.listener(given)
+        if listener.pool_id not in (None, fields(old_listener).get("default_pool_id")):
+            limits.listener(engine.current(), around, listener)
+        _submit(given["loadbalancer_id"], changes.PutListener(listener=listener))
 
     @translated()
     def listener_delete(self, listener: Any) -> None:
@@ -142,10 +150,12 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         given = fields(pool)
         around = PoolContext(engine.current(), given["pool_id"], given["loadbalancer_id"])
         _vet_pool(given, around)
+        new = graph.pool(given, "", around.features)
+        limits.new_pool(engine.current(), around, new, given.get("listener_id"))
         members = around.admit(children(given, "members"), refusals.CREATION)
         change = changes.PutPool(
             call=Call.POOL_CREATE_ON_LISTENER if given.get("listener_id") else Call.POOL_CREATE,
-            pool=replace(graph.pool(given, "", around.features), members=members),
+            pool=replace(new, members=members),
             pool_id=given["pool_id"],
             listener_id=given.get("listener_id"),
             separate=around.features.separate_pools,
@@ -163,6 +173,8 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             algorithm=graph.algorithm(asked),
             affinity=graph.affinity(asked) if "session_persistence" in asked else None,
         )
+        if pool.affinity:
+            limits.affinity(engine.current(), around, pool.id, pool.affinity)
         call = Call.POOL_UPDATE_OF_STATE if "admin_state_up" in asked else Call.POOL_UPDATE
         separate = around.features.separate_pools
         change = changes.PutPool(call=call, pool=pool, pool_id=pool.id, separate=separate)
@@ -188,6 +200,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         given = fields(member)
         around = PoolContext(engine.current(), given["pool_id"])
         refusals.monitor_options(given, around)
+        limits.members(engine.current(), around, given["pool_id"], [given])
         (admitted,) = around.admit([given], refusals.CREATION).values()
         change = changes.PutMember(
             call=Call.MEMBER_CREATE, pool_id=given["pool_id"], member=admitted
@@ -199,6 +212,8 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         given = fields(old_member, new_member)
         around = PoolContext(engine.current(), given["pool_id"])
         refusals.monitor_options(fields(new_member), around)
+        # An update adds a member that the rows lack, such as one whose creation failed.
+        limits.members(engine.current(), around, given["pool_id"], [given])
         change = changes.PutMember(pool_id=given["pool_id"], member=around.revised(given))
         _submit_members(around, change, [fields(new_member)])
 
@@ -220,6 +235,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         around = PoolContext(engine.current(), pool_id)
         for given in listed:
             refusals.monitor_options(given, around, refusals.BATCH_MONITOR)
+        limits.members(engine.current(), around, pool_id, listed, batch=True)
         admitted = around.admit(listed, refusals.BATCH_UPDATE)
         known = transaction.member_ids(pool_id)
         dropped = None if known is None else known.difference(admitted)
@@ -289,6 +305,8 @@ def _vet_schema() -> None:
 def _put_monitor(given: Fields, call: Call) -> None:
     around = PoolContext(engine.current(), given["pool_id"])
     monitor = graph.monitor(given, around.features)
+    if call is Call.MONITOR_CREATE:
+        limits.monitor(engine.current(), around, given["pool_id"], monitor)
     _submit(
         around.balancer_id, changes.PutMonitor(call=call, pool_id=given["pool_id"], monitor=monitor)
     )
