@@ -16,6 +16,7 @@ from ovn_lb_provider.clients.neutron import Neutron
 from ovn_lb_provider.clients.octavia import PROVIDER, Octavia
 from ovn_lb_provider.clients.sockets import Sockets
 from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.diagnose import limits
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.model.enums import StrEnum
@@ -29,6 +30,7 @@ _TOTAL = 24  # seconds, which leaves time to start and to stop within 30
 _AFTER_LOADING = 4  # seconds for the other checks, if loading a database has used up the total
 _ENTRY_POINTS = ("octavia.api.drivers", "octavia.driver_agent.provider_agents")
 _DEFAULT_PROBE = 5000  # milliseconds; a server hangs up after two such silences
+_READ_EVERYTHING = ("limits", "sync")  # the checks that take longer in a large cloud
 _SYNC = "octavia-ovn-db-sync-util"
 # What is hidden, what that costs, and the policies that the provider's requests for it need.
 _NEUTRON_NEEDS = {
@@ -98,7 +100,7 @@ def run(conf: cfg.ConfigOpts) -> dict[str, Verdict]:
 def _late(name: str, pending: dict[str, "futures.Future[Verdict]"]) -> Verdict:
     if unmet := [each for each in _CHECKS[name].needs if not pending[each].done()]:
         return Verdict(Level.SKIPPED, f"needs {', '.join(unmet)}")
-    level = Level.WARNING if name == "sync" else Level.FAILURE  # a large cloud takes longer
+    level = Level.WARNING if name in _READ_EVERYTHING else Level.FAILURE
     return Verdict(level, f"not finished within {_TOTAL} s", _CHECKS[name].remedy)
 
 
@@ -308,6 +310,30 @@ def _sync(conf: cfg.ConfigOpts) -> Verdict:
     return Verdict(Level.WARNING, f"{detail}{orphans}: {_some(changes)}", _CHECKS["sync"].remedy)
 
 
+def _limits(conf: cfg.ConfigOpts) -> Verdict:
+    with _loaded(conf, "nb") as nb:
+        assert isinstance(nb, Northbound)
+        found = limits.past_a_limit(nb, conf)
+    if not found:
+        return Verdict(Level.OK, "no load balancer is past a limit")
+    return Verdict(
+        Level.WARNING,
+        f"past a limit, so they can replace members but not grow: {', '.join(found)}",
+        "Have their owners split or shrink them, or raise the [ovn] option on every API host.",
+    )
+
+
+def _quota(conf: cfg.ConfigOpts) -> Verdict:
+    if (quota := limits.default_quota(conf)) is not None:
+        return Verdict(Level.OK, f"by default, a project may have {quota} load balancers")
+    return Verdict(
+        Level.WARNING,
+        "[quotas] default_load_balancer_quota is unlimited, so one project can overload OVN with "
+        "load balancers that are each within the limits",
+        _CHECKS["quota"].remedy,
+    )
+
+
 def _some(items: list[str]) -> str:
     return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if len(items) > 3 else "")
 
@@ -341,6 +367,10 @@ _CHECKS = {
         _octavia, "See that octavia-api is up and in the catalog, and check [service_auth]."
     ),
     "pending": _Check(_pending, "See that octavia-api answers.", ("credentials",)),
+    "limits": _Check(_limits, "See that the Northbound database answers.", ("nb",)),
+    "quota": _Check(
+        _quota, "Set [quotas] default_load_balancer_quota to a number, and restart octavia-api."
+    ),
     "sync": _Check(
         _sync,
         f"Read `{_SYNC} --dry-run`, then run it without the flag.",

@@ -9,7 +9,7 @@ import threading
 import pytest
 
 from .harness import config, ovsdb, wait
-from .harness.octavia_models import service
+from .harness.octavia_models import persistence, service
 from .harness.ovn import AGENT_LOCK
 from .harness.status import Status
 
@@ -18,6 +18,7 @@ from .harness.status import Status
 def sound(cloud):
     cloud.sections["api_settings"] = {"enabled_provider_drivers": "amphora:Amphora, ovn: OVN"}
     cloud.sections["driver_agent"]["enabled_provider_agents"] = "amphora_agent, ovn"
+    cloud.sections["quotas"] = {"default_load_balancer_quota": 10}
     cloud.agent = cloud.start_agent(recovery=False)
     return cloud
 
@@ -74,6 +75,35 @@ def test_ovn_alone_as_the_default_provider(sound):
     only = {"enabled_provider_drivers": "ovn:OVN", "default_provider_driver": "ovn"}
     sound.sections["api_settings"] = only
     assert troubles(sound, 0) == {}
+
+
+@pytest.mark.parametrize("quotas", [{}, {"default_load_balancer_quota": -1}])
+def test_an_unlimited_quota_of_load_balancers(sound, quotas):
+    sound.sections["quotas"] = quotas
+    found = troubles(sound, 1)
+    assert list(found) == ["quota"]
+    assert "default_load_balancer_quota is unlimited" in found["quota"]
+
+
+def test_every_load_balancer_past_a_limit_is_named(sound, api, front):
+    servers = sound.neutron.servers(front, 3)
+    large = [api.create_lb(front, service(*servers)) for _ in range(4)]
+    sticky = api.create_lb(front, service(*servers[:2], session_persistence=persistence()))
+    small = api.create_lb(front, service(*servers[:2]))
+
+    found = troubles(sound, 1, max_pool_members_ipv4=2, max_persistent_backends=3)
+
+    assert list(found) == ["limits"]
+    for lb in large:
+        named = f"{lb.id} (3 in pool {lb.pools[0].id}, above max_pool_members_ipv4 = 2)"
+        assert named in found["limits"]
+    assert f"{sticky.id} (4, above max_persistent_backends = 3)" in found["limits"]
+    assert small.id not in found["limits"]
+
+
+@pytest.mark.parametrize("value", ["", "0", "many"])
+def test_a_limit_that_is_no_positive_number(sound, value):
+    assert "max_backends" in troubles(sound, 2, max_backends=value)["nb-options"]
 
 
 def test_an_option_that_only_the_agent_reads(sound):

@@ -54,6 +54,7 @@ def enabled(cloud):
         "default_provider_driver": "ovn",
     }
     cloud.sections["driver_agent"]["enabled_provider_agents"] = "ovn"
+    cloud.sections["quotas"] = {"default_load_balancer_quota": 100_000}
 
 
 @pytest.fixture
