@@ -120,6 +120,13 @@ OVN: list[cfg.Opt] = [
         )
         for name, default in asdict(Limits()).items()
     ),
+    cfg.BoolOpt(
+        "probe_other_projects",
+        default=False,
+        help="Let a health monitor probe a member whose port belongs to another project. Probes "
+        "pass security groups, so a project can then learn which ports of its neighbours are open. "
+        "Give every API worker and agent the same value.",
+    ),
     cfg.StrOpt(
         "features",
         default="compatible",

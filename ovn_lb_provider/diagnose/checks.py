@@ -16,7 +16,7 @@ from ovn_lb_provider.clients.neutron import Neutron
 from ovn_lb_provider.clients.octavia import PROVIDER, Octavia
 from ovn_lb_provider.clients.sockets import Sockets
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.diagnose import limits
+from ovn_lb_provider.diagnose import foreign_probes, limits
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.model.enums import StrEnum
@@ -30,7 +30,7 @@ _TOTAL = 24  # seconds, which leaves time to start and to stop within 30
 _AFTER_LOADING = 4  # seconds for the other checks, if loading a database has used up the total
 _ENTRY_POINTS = ("octavia.api.drivers", "octavia.driver_agent.provider_agents")
 _DEFAULT_PROBE = 5000  # milliseconds; a server hangs up after two such silences
-_READ_EVERYTHING = ("limits", "sync")  # the checks that take longer in a large cloud
+_READ_EVERYTHING = ("limits", "probes", "sync")  # the checks that take longer in a large cloud
 _SYNC = "octavia-ovn-db-sync-util"
 # What is hidden, what that costs, and the policies that the provider's requests for it need.
 _NEUTRON_NEEDS = {
@@ -323,6 +323,22 @@ def _limits(conf: cfg.ConfigOpts) -> Verdict:
     )
 
 
+def _probes(conf: cfg.ConfigOpts) -> Verdict:
+    if options.value(conf, "probe_other_projects"):
+        return Verdict(Level.OK, "[ovn] probe_other_projects lets any project's port be probed")
+    with contextlib.closing(Engine(conf).start()) as engine:
+        engine.nb.wait_for_dump(engine.timing.request)
+        found = foreign_probes.find(engine, Deadline(_TOTAL))
+    if not found:
+        return Verdict(Level.OK, "no project probes another project's port")
+    return Verdict(
+        Level.WARNING,
+        f"probed although their port is another project's: {', '.join(found)}",
+        f"Run `{_SYNC} --stop-foreign-probes`, which takes them out of their pools, or set "
+        "[ovn] probe_other_projects.",
+    )
+
+
 def _quota(conf: cfg.ConfigOpts) -> Verdict:
     if (quota := limits.default_quota(conf)) is not None:
         return Verdict(Level.OK, f"by default, a project may have {quota} load balancers")
@@ -368,6 +384,7 @@ _CHECKS = {
     ),
     "pending": _Check(_pending, "See that octavia-api answers.", ("credentials",)),
     "limits": _Check(_limits, "See that the Northbound database answers.", ("nb",)),
+    "probes": _Check(_probes, "See that Neutron answers.", ("nb", "sockets", "neutron")),
     "quota": _Check(
         _quota, "Set [quotas] default_load_balancer_quota to a number, and restart octavia-api."
     ),

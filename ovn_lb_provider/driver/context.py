@@ -38,7 +38,7 @@ class Context:
             decoded = decode(id, self._engine.nb.read(id, stale=True))
             if decoded.balancer and not decoded.damage:
                 return decoded.balancer
-        return self._graph
+        return self.committed
 
     @cached_property
     def features(self) -> Features:
@@ -49,7 +49,8 @@ class Context:
         return self.balancer.vips
 
     @cached_property
-    def _graph(self) -> Balancer:
+    def committed(self) -> Balancer:
+        """The load balancer as Octavia had it before the call."""
         engine, id = self._engine, self.balancer_id
         if found := self._deadline.enforce("the driver agent", lambda _: graphs.fetch(engine, id)):
             return found
@@ -129,7 +130,7 @@ class PoolContext(Context):
 
         if found := self._deadline.enforce("Neutron", look_up):
             return found
-        vip = self._graph.vips[0]  # its port may be gone; Octavia remembers the subnet
+        vip = self.committed.vips[0]  # its port may be gone; Octavia remembers the subnet
         return self._deadline.enforce("Neutron", look_up)
 
     def _named_or_vips(self, member: Fields) -> str | None:
@@ -149,7 +150,7 @@ class PoolContext(Context):
         """Whether ``find_member_subnets`` gave the member its subnet."""
         if self._stored_subnet(given) in ("", self._vip_subnet and self._vip_subnet[0]):
             return False
-        member = _member_in(self._graph, self._pool_id, given["member_id"])
+        member = _member_in(self.committed, self._pool_id, given["member_id"])
         return bool(member and member.subnet_implied)
 
     def admit(self, members: Sequence[Fields], occasion: str) -> dict[str, Member]:
@@ -164,7 +165,7 @@ class PoolContext(Context):
         homeless = {x["member_id"]: x["address"] for x in members if not subnet_ids[x["member_id"]]}
         if homeless:
             known = self._engine.places.project(self.balancer)
-            found = self._holders(self.balancer if known else self._graph, homeless.values())
+            found = self._holders(self.balancer if known else self.committed, homeless.values())
             subnet_ids |= {id: found[address] for id, address in homeless.items()}
         admitted = [graph.member(x, subnet_ids[x["member_id"]], self.features) for x in members]
         self._vet_moves(admitted)
@@ -176,7 +177,7 @@ class PoolContext(Context):
         used = gather.subnet_ids(self.balancer.members())
         moving = (m for m in members if _member_in(self.balancer, self._pool_id, m.id))
         if ids := gather.subnet_ids(moving) - used:
-            engine, balancer = self._engine, self._graph
+            engine, balancer = self._engine, self.committed
             ask = partial(engine.subnets.by_id, ids, afresh=True)
             found = self._deadline.enforce("Neutron", ask)
             for id in sorted(ids):
@@ -202,7 +203,7 @@ class PoolContext(Context):
         return member.subnet_id if member else ""
 
     def _graph_subnet(self, given: Fields) -> str:
-        member = _member_in(self._graph, self._pool_id, given["member_id"])
+        member = _member_in(self.committed, self._pool_id, given["member_id"])
         return member.subnet_id if member else ""
 
 

@@ -15,7 +15,16 @@ from oslo_context import context
 from ovn_lb_provider import engine
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.graph import Fields, children, fields
-from ovn_lb_provider.driver import dispatch, ignored, limits, refusals, startup, transaction, vips
+from ovn_lb_provider.driver import (
+    dispatch,
+    foreign_ports,
+    ignored,
+    limits,
+    refusals,
+    startup,
+    transaction,
+    vips,
+)
 from ovn_lb_provider.driver.context import Context, NewContext, PoolContext
 from ovn_lb_provider.driver.errors import translated
 from ovn_lb_provider.engine import modes
@@ -81,6 +90,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             ignored.vip(id, lb, engine.current(), around, _logger(id))
             ignored.members(id, members, around, _logger(id))
             balancer = around.admit()
+            foreign_ports.vet(engine.current(), None, balancer)
         except Exception:
             count = 1 + len(children(lb, "additional_vips"))
             vips.discard(engine.current(), id, count, _logger(id))
@@ -307,15 +317,23 @@ def _put_monitor(given: Fields, call: Call) -> None:
     monitor = graph.monitor(given, around.features)
     if call is Call.MONITOR_CREATE:
         limits.monitor(engine.current(), around, given["pool_id"], monitor)
-    _submit(
-        around.balancer_id, changes.PutMonitor(call=call, pool_id=given["pool_id"], monitor=monitor)
-    )
+    _submit_probed(around, changes.PutMonitor(call=call, pool_id=given["pool_id"], monitor=monitor))
 
 
 def _submit_members(around: Context, change: Change, members: Iterable[Fields]) -> None:
     id = around.balancer_id
     ignored.members(id, members, around, _logger(id))
-    _submit(id, change)
+    _submit_probed(around, change)
+
+
+def _submit_probed(around: Context, change: Change) -> None:
+    """For a change that can have members probed."""
+    before = around.balancer
+    if not change.applies_to(before):  # another worker may have only just made the pool
+        before = around.committed
+    if change.applies_to(before) and (after := change.apply(before)):
+        foreign_ports.vet(engine.current(), before, after)
+    _submit(around.balancer_id, change)
 
 
 def _submit(id: str, change: Change) -> None:

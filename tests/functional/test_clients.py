@@ -5,11 +5,15 @@ import contextlib
 import pytest
 from oslo_config import cfg
 
-from ovn_lb_provider import options
+from ovn_lb_provider import engine, options
 from ovn_lb_provider.clients import neutron as client
 from ovn_lb_provider.clients.octavia import Octavia
 from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.errors import Unknown
 from ovn_lb_provider.model.balancer import Vip
+from ovn_lb_provider.ports import cache
+from ovn_lb_provider.ports.places import Places
+from ovn_lb_provider.ports.subnets import Subnets
 
 from .harness import config, wait
 from .harness.neutron import PROJECT, names
@@ -81,20 +85,29 @@ def test_a_call_asks_again_for_a_subnet_that_was_not_found(api, neutron, ovn, fr
 def test_a_miss_is_known_for_a_while_and_then_forgotten(cloud, neutron, front, back, monkeypatch):
     server = neutron.server(front)
     vip = Vip(address=server.address, port_id=server.id)
-    patient = _connected(client.Neutron)
-    monkeypatch.setattr(client, "_MISS_REMEMBERED", 0.05)
-    forgetful = _connected(client.Neutron)
+    running = engine.current()
+    running.nb.wait(wait.PATIENCE)
+
+    def fresh():
+        return Places(running.ports), Subnets(running.neutron, running.nb)
+
+    patient = fresh()
+    monkeypatch.setattr(cache, "_MISS_REMEMBERED", 0.05)
+    forgetful = fresh()
 
     def look(asker, **how):
-        place = asker.places([vip], _soon(), **how)[vip]
-        return place and place.subnet_id, set(asker.subnets([back.id], _soon(), **how))
+        place = asker[0].of([vip], _soon(), **how)[vip]
+        return place and place.subnet_id, set(asker[1].by_id([back.id], _soon(), **how))
+
+    def knows(asker):
+        return asker[0].knows([vip]) and asker[1].knows([back.id])
 
     with _absent(neutron.ports, server.id), _absent(neutron.subnets, back.id):
         assert look(patient) == look(forgetful) == (None, set())
 
-    wait.until(lambda: not forgetful.knows([vip], [back.id]))
+    wait.until(lambda: not knows(forgetful))
     wait.becomes(lambda: look(forgetful), (front.id, {back.id}))
-    assert patient.knows([vip], [back.id])
+    assert knows(patient)
     assert look(patient) == (None, set())
     assert look(patient, afresh=True) == look(patient) == (front.id, {back.id})
 
@@ -108,11 +121,10 @@ def test_a_tenant_reads_neutrons_own_refusal(api, neutron, front):
     assert raised.value.user_fault_string == "Quota exceeded for resources: ['port']."
 
 
-def test_a_hidden_floating_ip_is_logged_with_the_policy(cloud, routing, router, front, caplog):
+def test_a_hidden_floating_ip_is_named_with_the_policy(cloud, routing, router, front):
     fip = routing.associate(router, cloud.neutron.server(front).id)
     cloud.sections["neutron"] = config.password(cloud.keystone, "service")
     cloud.configure()
 
-    _connected(client.Neutron).refresh_floating_ip(fip.id, _soon())
-
-    assert any(fip.id in line and "get_floatingip" in line for line in caplog.messages)
+    with pytest.raises(Unknown, match=f"{fip.id}.*get_floatingip"):
+        _connected(client.Neutron).refresh_floating_ip(fip.id, _soon())

@@ -89,7 +89,8 @@ def neutron(*members):
         for m in members
         if not m.ip.endswith("99")
     }
-    return Facts(looked_up=frozenset(m.id for m in members), ports=ports, probe_ports=probe_ports)
+    ids = frozenset(m.id for m in members)
+    return Facts(project_id="project", looked_up=ids, ports=ports, probe_ports=probe_ports)
 
 
 def planned(rows, change=None, around=None, **facts):
