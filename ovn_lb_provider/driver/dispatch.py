@@ -33,19 +33,15 @@ def submit(
 
     if change.call.action is Action.UPDATE and engine.nb.interrupted:
         change = replace(change, previous=_committed(engine, id))
+    # Started before the commit, so before the agent's clock, wherever this process is frozen.
     deadline = engine.deadline()
-
-    def start_clock() -> None:
-        """Before the commit, so before the agent's clock, whenever this process is frozen."""
-        nonlocal deadline
-        deadline = engine.deadline()
 
     def enqueue() -> None:
         engine.queue.submit(id, partial(_run, engine, id, change, mode, deadline, logger))
 
     rolled_back = partial(logger.info, "%s was rolled back", change)
     in_doubt = partial(logger.info, "%s failed to commit, and is dropped", change)
-    if not transaction.when_over(enqueue, rolled_back, in_doubt, committing=start_clock):
+    if not transaction.when_over(enqueue, rolled_back, in_doubt):
         engine.queue.submit(id, partial(_unwatched, engine, id, change, mode, deadline, logger))
 
 

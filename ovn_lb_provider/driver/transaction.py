@@ -18,16 +18,11 @@ _seen: set[tuple[str, str]] = set()  # the columns that are known to exist
 
 
 def when_over(
-    committed: Callable[[], None],
-    rolled_back: Callable[[], None],
-    in_doubt: Callable[[], None],
-    *,
-    committing: Callable[[], None] = lambda: None,
+    committed: Callable[[], None], rolled_back: Callable[[], None], in_doubt: Callable[[], None]
 ) -> bool:
     """Have one of them called on the request's thread. Returns False if none will be.
 
-    A commit that fails is in doubt: the server may have carried it out. ``committing`` is called
-    just before the commit.
+    A commit that fails is in doubt: the server may have carried it out.
     """
     if not (session := _session()):
         _warn_once("the open transaction")
@@ -46,12 +41,7 @@ def when_over(
             except Exception:  # it would pass for a failure of the commit
                 LOG.exception("Could not act on the end of Octavia's transaction")
 
-    def before_commit(session: Session) -> None:
-        if outcome is rolled_back and not session.in_nested_transaction():
-            committing()
-        advance(in_doubt, session)
-
-    sqlalchemy.event.listen(session, "before_commit", before_commit)
+    sqlalchemy.event.listen(session, "before_commit", functools.partial(advance, in_doubt))
     sqlalchemy.event.listen(session, "after_commit", functools.partial(advance, committed))
     sqlalchemy.event.listen(session, "after_transaction_end", after_transaction_end)
     return True

@@ -292,3 +292,24 @@ def test_a_probe_port_that_is_deleted_in_use_is_replaced(cloud, api, ovn, neutro
 
     (new,) = wait.until(cloud.probe_ports)
     wait.becomes(lambda: ovn.row(lb).ip_port_mappings, mappings(new, server))
+
+
+@pytest.mark.parametrize("second_is", ["on another router", "on no router"])
+@pytest.mark.parametrize("added", ["before", "later"])
+def test_a_second_subnet_of_a_neighbours_network_is_not_captured(
+    api, ovn, neutron, routing, agent, front, shared, second_is, added
+):
+    ours = routing.router(shared, front)
+    if added == "later":
+        lb = api.create_lb(front, service(neutron.server(front)))
+        wait.stays(lambda: ovn.attachments(lb), names(front, shared, ours), 1.5)
+
+    second = neutron.subnet(shared, "10.8.0.0/24")
+    if second_is == "on another router":
+        routing.router(second, neutron.network("10.0.0.0/24", project_id=NEIGHBOUR))
+    neutron.server(second, project_id=NEIGHBOUR)
+
+    if added == "before":
+        lb = api.create_lb(front, service(neutron.server(front)))
+        assert ovn.attachments(lb) == names(front, ours)
+    wait.becomes(lambda: ovn.attachments(lb), names(front, ours), timeout=15)

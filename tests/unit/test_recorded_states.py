@@ -97,7 +97,7 @@ def planned(rows, change, state):
     """Each subnet's probe port has host number 2."""
 
     def port(id, subnet, address, name, owner):
-        return Port(id, name, "", "", owner, "", True, "", {address: subnet})
+        return Port(id, name, "", "ours", owner, "", True, "", {address: subnet})
 
     members = list(graph_of(state).members())
     ports, probe_ports = {}, {}
@@ -109,7 +109,11 @@ def planned(rows, change, state):
             ports[subnet, member.ip] = port(server, subnet, member.ip, "", "compute:nova")
     ids = frozenset(member.id for member in members)
     facts = Facts(
-        around=surroundings_of(state), looked_up=ids, ports=ports, probe_ports=probe_ports
+        project_id="ours",
+        around=surroundings_of(state),
+        looked_up=ids,
+        ports=ports,
+        probe_ports=probe_ports,
     )
     return plan(decode(state["graph"]["label"], rows), change, facts)
 

@@ -68,6 +68,13 @@ class Cloud:
         engine.shutdown()
         config.load(self.conf("api", **ovn_options))
 
+    def lose_northbound(self):
+        """Stop the Northbound database, once this process's API worker has read it."""
+        replica = engine.current().nb
+        wait.until(lambda: replica.connected)
+        self.ovn.nb.stop()
+        wait.until(lambda: not replica.connected)
+
     def _adopt(self, child):
         self._children.append(child)
         return child

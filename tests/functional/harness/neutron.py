@@ -154,6 +154,11 @@ class Neutron:
             self._nb.transact(*operations)
             del self.ports[port_id]
 
+    def drop_stale_switch_ports(self):
+        """As Neutron's own sync does after a restore."""
+        rows = [x.uuid for x in self._nb.find("Logical_Switch_Port") if x.name not in self.ports]
+        self._nb.transact(ovsdb.remove("Logical_Switch", "ports", rows))
+
     def _check_quota(self, project_id):
         used = sum(port["project_id"] == project_id for port in self.ports.values())
         if 0 <= self.port_quota.get(project_id, -1) <= used:

@@ -78,6 +78,14 @@ class Store:
             stamps = {"updated_at": now} if old else {"created_at": now, "updated_at": None}
             self._records[record_id] = (old or {}) | fields | stamps
 
+    def backdate(self, thing, updated_at):
+        with self.changed:
+            self._records[thing.id] = self._records[thing.id] | {"updated_at": updated_at}
+
+    def fail(self, *things):
+        for thing in things:
+            self.write(thing.id, provisioning_status="ERROR")
+
     def report(self, kind, record):
         """Apply one record of a status message. There is no check of the current state."""
         record_id = record["id"]

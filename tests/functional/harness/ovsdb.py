@@ -71,6 +71,20 @@ class Database(Client):
         self._process.terminate()
         self._process.wait()
 
+    def back_up(self):
+        command = [program("ovsdb-client"), "backup", self.remote, self._schema["name"]]
+        return subprocess.run(command, check=True, capture_output=True).stdout
+
+    def restore(self, backup, *, online=False):
+        """Put a backup's file in place, or have the running server replace all its rows."""
+        if online:
+            command = [program("ovsdb-client"), "restore", self.remote, self._schema["name"]]
+            subprocess.run(command, input=backup, check=True)
+        else:
+            self.stop()
+            self._file.write_bytes(backup)
+            self.start()
+
     def _answers(self):
         try:
             return rpc(self._socket, "list_dbs")

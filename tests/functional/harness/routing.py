@@ -163,6 +163,11 @@ class Routing:
             self._remove_nat(fip)
             self._add_nat(fip)
 
+    def distribute(self, fip):
+        """Undo the centralising of a floating IP."""
+        row = {"logical_port": fip.port_id, "external_mac": _FIP_MAC}
+        self._nb.transact(ovsdb.update("NAT", row, external_ids={"neutron:fip_id": fip.id}))
+
     def _add_nat(self, fip):
         row = {
             "type": "dnat_and_snat",

@@ -1,0 +1,157 @@
+"""Routing among several projects' subnets, and the switches and routers that a row is kept off."""
+
+import itertools
+from dataclasses import replace
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from ovn_lb_provider.layout.reach import Reach
+from ovn_lb_provider.layout.routes import Fate
+from ovn_lb_provider.layout.surroundings import Interface, Place, Route, Topology
+from ovn_lb_provider.model.balancer import Member
+
+# By subnet: its switch and its range. Only "front" is ours. The VIP's range is "twin"'s too.
+SUBNETS = {
+    "front": ("Front", "10.0.0"),
+    "shared": ("Shared", "10.5.0"),
+    "second": ("Shared", "10.6.0"),
+    "theirs": ("Theirs", "10.7.0"),
+    "twin": ("Twin", "10.0.0"),
+    "public": ("Public", "172.24.4"),
+}
+VIP, FRONT = "10.0.0.100", Place("front", "Front")
+HOSTS = {"ours": 2, "A": 3, "B": 4, "C": 5}
+
+
+def address(router, subnet):
+    return f"{SUBNETS[subnet][1]}.{HOSTS.get(router, 254)}"
+
+
+def town(plugs, gateways=None, routes=()):
+    """``plugs`` are each router's subnets. ``gateways`` name the subnets' routers, if they have any.
+
+    ``routes`` are static routes to the VIP's range: the router, the next router, and their subnet.
+    """
+    interfaces = tuple(
+        Interface(
+            router, SUBNETS[id][0], frozenset({id}), (f"{address(router, id)}/24",), id == "public"
+        )
+        for router, ids in plugs.items()
+        for id in ids.split()
+    )
+    used = {"front", *(gateways or ()), *(id for ids in plugs.values() for id in ids.split())}
+    hosts = {id: [Route(f"{SUBNETS[id][1]}.0/24", None, SUBNETS[id][0])] for id in used}
+    for id, router in (gateways or {}).items():
+        hosts[id] += [Route("0.0.0.0/0", address(router, id), SUBNETS[id][0])] if router else []
+    static = {
+        router: (
+            *(Route("10.0.0.0/24", address(to, on)) for at, to, on in routes if at == router),
+            *([Route("0.0.0.0/0", "172.24.4.1", external=True)] if "public" in ids else []),
+        )
+        for router, ids in plugs.items()
+    }
+    return Topology(
+        vips={VIP: FRONT},
+        subnets={id: SUBNETS[id][0] for id in used},
+        switches=frozenset(SUBNETS[id][0] for id in used),
+        provider_switches=frozenset({"Public"}),
+        routers=frozenset(plugs),
+        interfaces=interfaces,
+        static_routes=static,
+        host_routes={id: tuple(each) for id, each in hosts.items()},
+        foreign=frozenset(used - {"front"}),
+    )
+
+
+OURS = {"ours": "front shared"}
+TO_US = ("A", "ours", "shared")
+MEMBERS = [Member("m", "10.0.0.11", 80, "front")]
+
+
+@pytest.mark.parametrize(
+    ("topology", "fate"),
+    [
+        (town(OURS | {"A": "shared"}, routes=[TO_US]), Fate.ARRIVES),
+        (town(OURS | {"A": "shared"}), Fate.DROPPED),
+        (town(OURS | {"A": "shared public"}), Fate.ELSEWHERE),
+        (town(OURS | {"A": "shared twin"}, routes=[TO_US]), Fate.ELSEWHERE),
+        (town(OURS | {"A": "shared"}, routes=[("A", "a firewall", "shared")]), Fate.ELSEWHERE),
+        (
+            town(
+                {"A": "shared", "B": "shared"}, routes=[("A", "B", "shared"), ("B", "A", "shared")]
+            ),
+            Fate.DROPPED,
+        ),
+    ],
+    ids=["a route", "none", "the default", "its own network first", "out of OVN", "a loop"],
+)
+def test_where_another_projects_router_sends_the_vip(topology, fate):
+    assert Reach(topology).from_router("A", VIP, FRONT) is fate
+
+
+@pytest.mark.parametrize(("other", "fate"), [("twin", Fate.ELSEWHERE), ("theirs", Fate.ARRIVES)])
+def test_every_one_of_equal_routes_is_followed(other, fate):
+    for routes in itertools.permutations([TO_US, ("A", "B", "shared")]):
+        reach = Reach(town(OURS | {"A": "shared", "B": f"shared {other}"}, {"shared": "A"}, routes))
+        assert reach.from_router("A", VIP, FRONT) is fate
+        assert reach.passes("shared", VIP) == {"A", "B", "ours"}
+
+
+@pytest.mark.parametrize(
+    ("plugs", "second", "routes", "barred"),
+    [
+        ({}, "ours", [], True),  # its gateway is no router's address
+        ({"ours": "front shared second"}, "ours", [], False),
+        ({"A": "second twin"}, "A", [], True),
+        ({"A": "second"}, "A", [], True),
+        ({"A": "second shared"}, "A", [TO_US], False),
+        ({}, None, [], False),
+    ],
+    ids=["on no router", "on ours", "led elsewhere", "led nowhere", "led to us", "no gateway"],
+)
+def test_a_switch_is_joined_only_if_each_of_its_subnets_leads_to_the_vip(
+    plugs, second, routes, barred
+):
+    topology = town(OURS | plugs, {"shared": "ours", "second": second}, routes)
+    assert ("Shared" in Reach(topology).barred(MEMBERS)) == barred
+
+
+@pytest.mark.parametrize(("switch", "barred"), [("Public", False), ("Twin", True)])
+def test_a_floating_ip_takes_nothing_from_the_shared_network_of_its_vip(switch, barred):
+    topology = replace(
+        town({"A": "shared public", "ours": "shared"}, {"shared": "A"}),
+        vips={"10.5.0.100": Place("shared", "Shared")},
+        floating_ips={"172.24.4.100": Place(switch.lower(), switch)},
+    )
+    assert ("Shared" in Reach(topology).barred([])) == barred
+
+
+@st.composite
+def towns(draw):
+    extras = st.sampled_from(["", "theirs", "twin", "second", "public", "twin public"])
+    plugs = OURS | {router: f"shared {draw(extras)}" for router in "ABC"}
+    hops = [(at, to, "shared") for at, to in itertools.permutations(plugs, 2)]
+    gateways = {id: draw(st.sampled_from([None, *plugs])) for id in ("shared", "second", "theirs")}
+    return town(plugs, gateways, draw(st.lists(st.sampled_from(hops), unique=True)))
+
+
+@settings(derandomize=True, deadline=None, max_examples=200)
+@given(towns(), st.randoms(use_true_random=False))
+def test_no_answer_depends_on_the_order_of_routes_or_of_questions(topology, chance):
+    def shuffled(items):
+        return tuple(chance.sample(list(items), len(items)))
+
+    def answers(topology):
+        reach = Reach(topology)
+        fates = {x: reach.from_router(x, VIP, FRONT) for x in shuffled(sorted(topology.routers))}
+        return fates, reach.passes("shared", VIP), reach.peers(), reach.barred(MEMBERS)
+
+    reordered = replace(
+        topology,
+        interfaces=shuffled(topology.interfaces),
+        static_routes={id: shuffled(each) for id, each in topology.static_routes.items()},
+        host_routes={id: shuffled(each) for id, each in topology.host_routes.items()},
+    )
+    assert answers(reordered) == answers(topology)
