@@ -53,6 +53,7 @@ class Northbound(Replica):
         self._localnets_placed = False
         self._followed: list[Any] = tables.WATCHED_PORTS
         self._inherited: set[UUID] = set()  # NAT rows that were distributed before we led
+        self._redirected = True  # what ``replies_by_gateway`` last was
 
     def transact(self, operations: Sequence[Operation], deadline: Deadline) -> bool:
         """An agent that has stopped asking for the lock would no longer be held to it."""
@@ -80,6 +81,9 @@ class Northbound(Replica):
         if self._watching:
             session.follow(PORTS, self._followed)
             self.origins.update((session.cluster, uuid) for uuid in self.rows(GLOBAL))
+            if self.replies_by_gateway and not self._redirected:
+                self._inherited.clear()  # an upgrade of OVN has just broken them
+            self._redirected = self.replies_by_gateway
         if not (self._localnets_placed and self.connected):
             ports = {port.uuid for port in self.find(PORTS, "localnet", True)}
             self._localnets_placed = self._localnets.follow(session, ports)

@@ -14,7 +14,7 @@ def town(shared_world):
     """The neighbour has a router with a gateway, and shares the landlord's network with us.
 
     public -- theirs -- private: stranger (10.0.7.9)
-                `------ shared: lodger
+                `------ shared: lodger (ours), boarder (theirs)
     """
     demo, neighbour, landlord, admin = map(Cloud, ["demo", "neighbour", "landlord", "admin"])
     shared = landlord.network("shared", "10.0.6.0/24")
@@ -23,10 +23,10 @@ def town(shared_world):
     private = neighbour.network("private", "10.0.7.0/24")
     router = neighbour.router("theirs", private.v4, gateway=True)
     router.plug(shared.v4, as_gateway=False)
-    lodger = demo.vm("lodger", shared)
+    lodger, boarder = demo.vm("lodger", shared), neighbour.vm("boarder", shared)
     stranger, server = neighbour.vm("stranger", private), neighbour.vm("own", private, "10.0.7.9")
     yield SimpleNamespace(**locals())
-    for vm in lodger, stranger, server:
+    for vm in lodger, boarder, stranger, server:
         vm.unplug()
 
 
@@ -81,18 +81,20 @@ def test_a_vip_with_the_address_of_a_neighbours_server_captures_nothing(cloud, t
 
 
 def test_each_project_has_its_own_probe_port_and_a_deleted_one_is_replaced(cloud, neighbour, town):
-    def monitoring(tenant):
-        web = specs.service("web", specs.member(town.lodger), monitored=True)
-        return tenant.load_balancer(town.shared.v4, web)
+    def monitoring(tenant, vm):
+        return tenant.load_balancer(
+            town.shared.v4, specs.service("web", specs.member(vm), monitored=True)
+        )
 
     def source(lb):
-        return ovsdb.rows(lb.id)[0]["ip_port_mappings"][town.lodger.address()].partition(":")[2]
+        (mapping,) = ovsdb.rows(lb.id)[0]["ip_port_mappings"].values()
+        return mapping.partition(":")[2]
 
     def held_by(tenant):
         ports = tenant.neutron.find("ports", network_id=town.shared.id)
         return {x["fixed_ips"][0]["ip_address"]: x["id"] for x in ports if "-hm-" in x["name"]}
 
-    first, second = monitoring(cloud), monitoring(neighbour)
+    first, second = monitoring(cloud, town.lodger), monitoring(neighbour, town.boarder)
     assert [list(held_by(x)) for x in (cloud, neighbour)] == [[source(first)], [source(second)]]
     first.delete()
     assert probe_ports(cloud, town.shared) == []
@@ -100,12 +102,12 @@ def test_each_project_has_its_own_probe_port_and_a_deleted_one_is_replaced(cloud
     (old,) = held_by(neighbour).values()
     neighbour.neutron.delete(f"ports/{old}")
     eventually(lambda: list(held_by(neighbour)) == [source(second)], True)
-    probed(town.lodger)
-    stays(lambda: second.operating("web/lodger"), {"web/lodger": "ONLINE"}, 4)
-    town.lodger.stop()
-    shows(second, {"web/lodger": "ERROR"})
-    town.lodger.start()
-    shows(second, {"web/lodger": "ONLINE"})
+    probed(town.boarder)
+    stays(lambda: second.operating("web/boarder"), {"web/boarder": "ONLINE"}, 4)
+    town.boarder.stop()
+    shows(second, {"web/boarder": "ERROR"})
+    town.boarder.start()
+    shows(second, {"web/boarder": "ONLINE"})
 
 
 def test_show_finds_a_floating_ip_and_names_a_deleted_vip_port(cloud, world):

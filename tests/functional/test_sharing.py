@@ -74,7 +74,7 @@ def test_nor_does_a_floating_ip_from_the_tenants_own_external_network(
 
     routing.associate(ours, lb.vip_port_id)
 
-    wait.becomes(lambda: ovn.attachments(lb), names(shared, ours))
+    wait.becomes(lambda: ovn.attachments(lb), names(ours))
 
 
 def test_a_member_on_an_unrouted_subnet_opens_no_way_to_its_network(api, ovn, neutron, shared):
@@ -245,11 +245,9 @@ def test_a_deleted_vip_port_is_reported_and_the_rest_still_mended(cloud, api, ov
 
 
 def test_each_project_has_a_probe_port_of_its_own(cloud, api, ovn, neutron, shared):
-    server = neutron.server(shared, project_id=OPERATOR)
-    first, second = (
-        api.create_lb(shared, service(server, monitor={}), project_id=each)
-        for each in (PROJECT, NEIGHBOUR)
-    )
+    server = neutron.server(shared, project_id=NEIGHBOUR)
+    first = api.create_lb(shared, service(neutron.server(shared), monitor={}))
+    second = api.create_lb(shared, service(server, monitor={}), project_id=NEIGHBOUR)
     ours, other = cloud.probe_ports()
     assert (ours["project_id"], other["project_id"]) == (PROJECT, NEIGHBOUR)
     assert (ours["name"], other["name"]) == (

@@ -30,7 +30,7 @@ def address(router, subnet):
 
 
 def town(plugs, gateways=None, routes=()):
-    """``plugs`` are each router's subnets. ``gateways`` name the subnets' routers, if they have any.
+    """``plugs`` are each router's subnets. ``gateways`` are the subnets' routers, or None.
 
     ``routes`` are static routes to the VIP's range: the router, the next router, and their subnet.
     """
