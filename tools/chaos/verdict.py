@@ -92,8 +92,8 @@ def wrong_backends(site: Site, lb: LoadBalancer) -> Iterator[str]:
             members = [each for each in api.find(f"{pool}/members") if each["admin_state_up"]]
             monitor = api.get(pool).get("healthmonitor_id")
             monitored = monitor and api.get(f"healthmonitors/{monitor}")["admin_state_up"]
-            # Members without a server stay among the backends if the pool has no others.
-            others = any(each["address"] not in site.serverless for each in members)
+            # Members without a server stay among the backends while no other member is up.
+            others = any(each["address"] == vm.address() for each in members for vm in site.servers)
             for member in members:
                 parked = monitored and others and member["address"] in site.serverless
                 key = ovsdb.endpoint("0.0.0.1" if parked else lb.vip, listener["protocol_port"])

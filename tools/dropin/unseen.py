@@ -55,7 +55,7 @@ ENTRIES = (
     Entry(
         "unprobed-member",
         "Shows a monitored member whose port has no server as ``ONLINE``, and gives it traffic.",
-        "Shows it as ``ERROR``, and parks it until it answers.",
+        "Shows it as ``ERROR``, and parks it until it answers, unless no other member is up.",
         "No chassis probes such a port, so no verdict would come.",
     ),
     Entry(
@@ -65,6 +65,24 @@ ENTRIES = (
         "Keeps it off other projects' routers and networks where a VIP's address leads elsewhere. "
         "Attaches it to routers with a static route to a VIP.",
         "A tenant could capture another's traffic by its choice of VIP.",
+    ),
+    Entry(
+        "foreign-probes",
+        "Probes any port that has a member's address.",
+        "Probes only the load balancer's own project's, unless the operator allows more.",
+        "Probes pass security groups, and a neighbour's monitor could set their timing.",
+    ),
+    Entry(
+        "lost-vip-port",
+        "Goes on answering at the address of a deleted VIP port.",
+        "Shows ``ERROR``, and stops answering there once another port has the address.",
+        "A server that is given the address would lose its traffic.",
+    ),
+    Entry(
+        "limits",
+        "Accepts a load balancer of any size.",
+        "Refuses a call that would exceed a limit on members or backends.",
+        "One large load balancer delays every project's failovers.",
     ),
     Entry(
         "shared-probe-port",
@@ -100,7 +118,7 @@ ENTRIES = (
         "member-floating-ips",
         "Centralises a member's floating IP on member creation only, and stops at the first "
         "member without one.",
-        "Does so for batches too, and for every member. After OVN 23.03, also when the VIP has "
+        "Does so for batches too, and for every member. From OVN 23.09, also when the VIP has "
         "no floating IP.",
         "With distributed floating IPs, replies would bypass the load balancer, or the member's "
         "own address would stop answering.",
