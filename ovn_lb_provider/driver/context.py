@@ -52,7 +52,8 @@ class Context:
     def committed(self) -> Balancer:
         """The load balancer as Octavia had it before the call."""
         engine, id = self._engine, self.balancer_id
-        if found := self._deadline.enforce("the driver agent", lambda _: graphs.fetch(engine, id)):
+        fetch = partial(graphs.fetch, engine, id, find_subnets=False)
+        if found := self._deadline.enforce("the driver agent", lambda _: fetch()):
             return found
         raise ProviderError(f"Octavia does not know load balancer {id}")
 
@@ -203,7 +204,10 @@ class PoolContext(Context):
         return member.subnet_id if member else ""
 
     def _graph_subnet(self, given: Fields) -> str:
-        member = _member_in(self.committed, self._pool_id, given["member_id"])
+        find = partial(graphs.with_subnets, self._engine, self.committed)
+        member = _member_in(
+            self._deadline.enforce("Neutron", find), self._pool_id, given["member_id"]
+        )
         return member.subnet_id if member else ""
 
 

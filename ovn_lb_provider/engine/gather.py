@@ -49,7 +49,14 @@ class Gatherer:
 
     @cached_property
     def graph(self) -> Balancer | None:
-        return graphs.fetch(self._engine, self._id, find_subnets=self._ask)
+        return graphs.fetch(self._engine, self._id, find_subnets=False)
+
+    @cached_property
+    def _graph_with_subnets(self) -> Balancer | None:
+        """For rows that may lack a member's subnet. Octavia need not have it either."""
+        if not (self.graph and self._ask):
+            return self.graph
+        return graphs.with_subnets(self._engine, self.graph, self._deadline)
 
     def facts(self, stored: Decoded) -> Facts:
         engine, mode, change = self._engine, self._mode, self._change
@@ -115,7 +122,9 @@ class Gatherer:
         if self._mode.rebuild and plan.needs_rebuild(stored, change):
             all_or_none = change.call.revives or self._deletes
             statuses = self._statuses if self.graph and not all_or_none else {}
-            return Facts(graph=self.graph, rebuild=True, statuses=statuses)
+            return Facts(graph=self._graph_with_subnets, rebuild=True, statuses=statuses)
+        if stored.doubts:
+            return Facts(graph=self._graph_with_subnets)
         return Facts(graph=self.graph if plan.needs_graph(stored, change) else None)
 
     @cached_property

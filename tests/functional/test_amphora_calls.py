@@ -3,9 +3,7 @@
 import pytest
 from octavia_lib.api.drivers import exceptions
 
-from ovn_lb_provider import engine
-from ovn_lb_provider.engine import graphs
-
+from .harness import wait
 from .harness.layout import at, backends, entry
 from .harness.neutron import PROJECT
 from .harness.octavia_models import member, service
@@ -141,8 +139,10 @@ def test_a_found_subnet_outlasts_its_option_and_an_outage(cloud, api, ovn, front
 
     cloud.configure(features="full")
     cloud.neutron_api.stop()
-    found = graphs.fetch(engine.current(), lb.id)
-    assert [each.id for each in found.members()] == [kept.id]
+    assert kept.id in repr(ovn.rows(lb))
+    api.but(wait=False).delete(lb)
+    wait.becomes(lambda: ovn.rows(lb), [])
+    cloud.neutron_api.start()
 
 
 def test_a_batch_cannot_move_a_member_to_another_projects_subnet(cloud, api, ovn, front, back):

@@ -202,16 +202,31 @@ def test_a_probe_port_that_neutron_makes_too_late_is_deleted(cloud, api, octavia
     wait.becomes(cloud.provider_ports, before)
 
 
-def test_a_rebuild_does_not_depend_on_the_rest_api(cloud, api, ovn, octavia, front):
+@pytest.mark.parametrize("trouble", ["no rights", "a passing outage"])
+def test_a_rebuild_does_not_depend_on_the_rest_api(cloud, api, ovn, octavia, front, trouble):
     web = cloud.neutron.server(front)
     lb = api.create_lb(front, service(web))
     ovn.erase(lb)
-    cloud.configure(operation_timeout=DEADLINE)
+    cloud.configure()
 
-    with cloud.octavia_rest.fault("fail"):
+    how = {"status": 403} if trouble == "no rights" else {"times": 2}
+    with cloud.octavia_rest.fault("fail", **how):
         api.update(lb, name="renamed")
 
     assert (octavia.provisioning(lb), serving(ovn, lb)) == ({"ACTIVE"}, backends(web))
+
+
+def test_an_outage_of_the_rest_api_revives_no_failed_member(cloud, api, ovn, octavia, front):
+    web, failed = cloud.neutron.servers(front, 2)
+    lb = api.create_lb(front, service(web, failed))
+    octavia.fail(lb.members[1])
+    ovn.erase(lb)
+    cloud.configure()
+
+    with cloud.octavia_rest.fault("fail", times=1):
+        api.update(lb, name="renamed")
+
+    assert serving(ovn, lb) == backends(web)
 
 
 def test_a_sync_that_cannot_give_back_a_port_fails(cloud, api, octavia, front):

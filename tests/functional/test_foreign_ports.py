@@ -87,7 +87,7 @@ def test_a_member_that_neutron_was_too_slow_to_name_fails_instead(
 def test_a_neighbours_port_that_turns_up_later_is_not_probed(
     cloud, api, ovn, octavia, neutron, shared, agent, replaces
 ):
-    own, gone = neutron.servers(shared, 2)
+    own, gone = neutron.server(shared), neutron.server(shared, "10.5.0.50")
     if not replaces:
         neutron.delete_port(gone.id)
     lb = api.create_lb(shared, service(own, gone, monitor={}))
@@ -123,7 +123,7 @@ def test_an_inherited_member_serves_until_a_sync_is_told_to_stop(
 def test_an_inherited_member_opens_no_further_port_number(cloud, api, ovn, theirs, inherited):
     with pytest.raises(UnsupportedOptionError):
         api.create_member(inherited.pools[0], theirs, protocol_port=22)
-    with cloud.neutron_api.fault("fail"), pytest.raises(Exception, match="Neutron"):
+    with cloud.neutron_api.fault("fail"), pytest.raises(Exception, match="try again"):
         api.set_members(inherited.pools[0], [theirs, member(theirs, protocol_port=22)])
     wait.becomes(lambda: ovn.probes(theirs), {("tcp", 8080)})
 

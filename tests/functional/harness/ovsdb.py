@@ -79,7 +79,9 @@ class Database(Client):
         """Put a backup's file in place, or have the running server replace all its rows."""
         if online:
             command = [program("ovsdb-client"), "restore", self.remote, self._schema["name"]]
-            subprocess.run(command, input=backup, check=True)
+            (file := self._directory / "backup").write_bytes(backup)
+            with file.open() as stream:  # it must be able to seek
+                subprocess.run(command, stdin=stream, check=True)
         else:
             self.stop()
             self._file.write_bytes(backup)
