@@ -12,7 +12,7 @@ from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Operating
 from ovn_lb_provider.ports import vip
-from ovn_lb_provider.retry import retry
+from ovn_lb_provider.retry import retry, until_known
 
 _PATIENCE = 0.5  # seconds
 
@@ -47,7 +47,8 @@ def _owner_is_harmless(engine: Engine, network_id: str) -> bool:
     """A port without an owner is never wrong, so a creation does not wait long for OVN."""
     try:
         engine.nb.wait(_PATIENCE, stale=True)
-        return engine.nb.owner_is_harmless(network_id, stale=True)
+        ask = partial(engine.nb.owner_is_harmless, network_id, stale=True)
+        return until_known(ask, Deadline(_PATIENCE))
     except Outage:
         return False
 

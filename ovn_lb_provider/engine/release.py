@@ -1,7 +1,7 @@
 """Giving back ports and members' floating IPs. Every step is safe to repeat.
 
-What Neutron will not take at once is tried again for a quarter of an hour. The agent sees the same
-rows change and does likewise, so nothing depends on the worker staying alive.
+What Neutron refuses is tried again for a quarter of an hour, and what meets an outage until that
+ends. The agent sees the same rows change and does likewise, so no worker needs to stay alive.
 """
 
 from collections.abc import Callable, Collection, Hashable
@@ -9,7 +9,7 @@ from functools import partial
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine.process import Engine
-from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.layout.plan import Loans
 from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.logger import Logger
@@ -83,10 +83,12 @@ class Releaser:
         try:
             action()
         except Exception as error:
-            if failures == len(PAUSES):
+            if failures >= len(PAUSES) and not isinstance(error, Outage):
                 Logger(id).failure(f"gave up on the {tag} of its ports; run a sync", error)
                 return
             if not failures:
                 Logger(id).warning("the %s of its ports must wait: %s", tag, error)
             again = partial(self._persist, id, key, tag, action, failures + 1)
-            self._engine.queue.submit(key, again, delay=PAUSES[failures], tag=tag)
+            self._engine.queue.submit(
+                key, again, delay=PAUSES[min(failures, len(PAUSES) - 1)], tag=tag
+            )

@@ -43,7 +43,8 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
         if event.table == BALANCERS:
             news.written |= _named(nb, [event.uuid])
             news.changed.update(map(str, gone["name"]))
-            news.changed |= nb.with_backends(cast("set[tuple[str, int]]", either["backends"]))
+            sharing = (x for key in either["backends"] for x in nb.find(BALANCERS, "backends", key))
+            news.changed |= _named(nb, {row.uuid for row in sharing})
         elif event.table == SWITCHES:
             news.changed |= _named(nb, moved["balancers"]) | _mentioning(nb, moved["name"])
             news.switches.update(map(str, either["name"]))
