@@ -42,9 +42,9 @@ def test_many_listeners_on_a_persistent_pool(api, neutron, front, back, refused)
         api.create_lb(front, wide, additional=others)
 
 
-def test_pools_that_would_break_a_dump_of_groups(api, front, front6, back, refused):
+def test_pools_that_would_break_a_dump_of_groups(api, neutron, front, front6, refused):
     with refused("max_pool_members_ipv4", 600, 1100):
-        api.create_lb(front, service(*hosts(back, 1100 // 2), *hosts(back, 550, start=400)))
+        api.create_lb(front, service(*hosts(neutron.network("10.2.0.0/16"), 1100)))
     with refused("max_pool_members_ipv6", 400, 800):
         api.create_lb(front6, service(*hosts(front6, 800)))
 
@@ -160,3 +160,16 @@ def test_weights_on_many_listeners_get_coarser(cloud, api, ovn, front):
     before = ovn.writes()
     cloud.sync()
     assert ovn.writes() == before
+
+
+def test_a_call_that_raises_no_figure_asks_nobody(cloud, api, ovn, front):
+    lb = api.create_lb(front, service(*hosts(front, 2)))
+    (listener,) = lb.listeners
+    ovn.erase(lb)
+    cloud.configure(max_backends=1)
+    cloud.sockets.stop()
+
+    same_pool = {"default_pool_id": listener.default_pool_id}
+    api.but(before_commit=cloud.sockets.start).update(listener, name="renamed", **same_pool)
+
+    assert [len(each) for each in ovn.vips(lb).values()] == [2]
