@@ -9,6 +9,8 @@ from tools.dropin.hosts import REQUIREMENTS
 
 EPILOG = """\
 parts (default: all, in this order):
+  limits   another project's failover, with packets, beside the largest load balancers that the
+           default limits admit; this checkout only
   usual    everyday work in an empty cloud
   large    2,000 members in one pool, beside 200; without the reference
   crowded  starting and working beside 5,000 other load balancers
@@ -16,8 +18,9 @@ parts (default: all, in this order):
   busy     a rename beside twelve cascade deletes of 250 members; without the reference
 
 The target is a time within 1.2 times the floor's, or 0.15 s of it; for `busy`, within twice.
+For `limits`, it is a delay of under 5 s.
 """
-PARTS = ("usual", "large", "crowded", "huge", "busy")
+PARTS = ("limits", "usual", "large", "crowded", "huge", "busy")
 PROVIDERS = {"floor": str(Path(__file__).with_name("floor")), **REQUIREMENTS}
 
 
@@ -38,6 +41,7 @@ def main() -> int:
     )
     add("--against", metavar="PATH", help='also measure this other checkout, as "other"')
     add("--provider", action="append", choices=PROVIDERS, help="measure only these (repeatable)")
+    add("--shape", action="append", default=[], help="of `limits`, only these (repeatable)")
     flags = parser.parse_args()
     for name in set(flags.parts) - set(PARTS):
         parser.error(f"no part {name!r}; there are: {' '.join(PARTS)}")
@@ -49,8 +53,14 @@ def main() -> int:
         if not Path(flags.against, "pyproject.toml").exists():
             parser.error(f"--against: {flags.against} is not a checkout")
         chosen["other"] = str(Path(flags.against).resolve())
+    parts = [part for part in PARTS if part in (flags.parts or PARTS)]
+    if "limits" in parts:  # in a sandbox of its own: the other parts stop the data plane
+        parts.remove("limits")
+        with outside.sandbox({}):
+            code = outside.inside("tools.bench.limits", *flags.shape)
+        if code or not parts:
+            return code
     with outside.sandbox(chosen):
-        parts = [part for part in PARTS if part in (flags.parts or PARTS)]
         return outside.inside("tools.bench.run", flags.runs, slow_runs, ",".join(chosen), *parts)
 
 

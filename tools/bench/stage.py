@@ -1,6 +1,7 @@
 """The cloud that every provider is measured in, and calls that return once they have settled."""
 
 import contextlib
+import dataclasses
 from collections import defaultdict
 from collections.abc import Callable
 from pathlib import Path
@@ -8,10 +9,11 @@ from typing import Any
 
 import pymysql
 
+from ovn_lb_provider.model.cost import Limits
 from tools.bench import meters
 from tools.client import Cloud, Json, ovsdb, specs
 from tools.cloud import services
-from tools.cloud.settings import RUN
+from tools.cloud.settings import ETC, RUN
 from tools.cloud.shell import SandboxError
 from tools.dropin.hosts import FIRST
 from tools.polling import Poller
@@ -34,6 +36,7 @@ class Stage:
     def __init__(self) -> None:
         # No packet is sent, and the benchmark gives the probes' verdicts itself.
         services.kill("ovn-controller", "ovs-vswitchd", "neutron-maintenance")
+        _raise_limits()
         self.provider = ""
         # By work and then provider: the figures of each run.
         self.results: dict[str, dict[str, list[meters.Figures]]] = defaultdict(dict)
@@ -133,6 +136,13 @@ class Stage:
     def delete(self, lb: Json) -> None:
         self.cloud.octavia.delete(f"loadbalancers/{lb['id']}?cascade=true")
         self.settle()
+
+
+def _raise_limits() -> None:
+    """The largest pool has 2,000 members. The services read this when a provider is started."""
+    raised = (f"{name} = {value * 10}\n" for name, value in dataclasses.asdict(Limits()).items())
+    with (ETC / "octavia.conf").open("a") as file:
+        file.writelines(["\n[ovn]\n", *raised])
 
 
 def _address(number: int) -> str:

@@ -35,8 +35,11 @@ def plug(
     there, mtu = chassis.on(host), neutron.get(f"networks/{port['network_id']}")["mtu"]
     (RUN / f"vm-{name}.host").write_text(host)
     tap = _make_namespace(name, port, mtu)
+    subnets = {
+        id: neutron.get(f"subnets/{id}") for id in {x["subnet_id"] for x in port["fixed_ips"]}
+    }
     for fixed in port["fixed_ips"]:
-        subnet, ip = neutron.get(f"subnets/{fixed['subnet_id']}"), (*there, "ip", "-n", name)
+        subnet, ip = subnets[fixed["subnet_id"]], (*there, "ip", "-n", name)
         sh(*ip, *chassis.address_command("eth0", fixed["ip_address"], subnet["cidr"]))
         if subnet["gateway_ip"]:
             sh(*ip, "route", "replace", "default", "via", subnet["gateway_ip"])
