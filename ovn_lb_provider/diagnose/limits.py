@@ -3,7 +3,7 @@
 from oslo_config import cfg
 
 from ovn_lb_provider import options
-from ovn_lb_provider.layout import persistence
+from ovn_lb_provider.layout import spread
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.model import cost
 from ovn_lb_provider.ovsdb.northbound import Northbound
@@ -19,7 +19,7 @@ def past_a_limit(nb: Northbound, conf: cfg.ConfigOpts) -> list[str]:
         rows = nb.read(id)
         if decoded := decode(id, rows).balancer:
             separate = features.under(decoded.flavor).separate_pools
-            stored = persistence.as_stored(decoded, rows)
+            stored = spread.in_effect(decoded, rows)
             if excesses := list(cost.excesses(stored, limits, separate_pools=separate)):
                 found.append(f"{id} ({'; '.join(map(_described, excesses))})")
     return found

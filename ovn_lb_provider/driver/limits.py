@@ -10,12 +10,11 @@ from dataclasses import replace
 from ovn_lb_provider import options
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.graph import Fields
-from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.driver import refusals
 from ovn_lb_provider.driver.context import Context
-from ovn_lb_provider.engine import Engine, graphs
+from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.layout import persistence
+from ovn_lb_provider.layout import spread
 from ovn_lb_provider.model import cost
 from ovn_lb_provider.model.balancer import Balancer, Listener, Monitor, Pool
 
@@ -52,13 +51,20 @@ def monitor(engine: Engine, call: Context, pool_id: str, new: Monitor) -> None:
 
 def members(
     engine: Engine, call: Context, pool_id: str, given: Iterable[Fields], *, batch: bool = False
-) -> None:
-    """The members join the pool's, or in a ``batch`` replace them."""
+) -> bool:
+    """The members join the pool's, or in a ``batch`` replace them.
+
+    Returns whether that is a surge: the pool grows although the load balancer is past a limit.
+    """
     before = _present(engine, call, pool_id)
-    if pool := before.pools.get(pool_id):
-        new = {each["member_id"]: graph.member(each, "", call.features) for each in given}
-        pool = replace(pool, members=new if batch else {**pool.members, **new})
-        _enforce(engine, before, before.with_pools(pool))
+    if not (old := before.pools.get(pool_id)):
+        return False
+    new = {each["member_id"]: graph.member(each, "", call.features) for each in given}
+    pool = replace(old, members=new if batch else {**old.members, **new})
+    _enforce(engine, before, after := before.with_pools(pool))
+    separate = call.features.separate_pools
+    excesses = cost.excesses(after, options.limits(engine.conf), separate_pools=separate)
+    return bool(pool.sizes - old.sizes and any(excesses))
 
 
 def _present(engine: Engine, call: Context, pool_id: str | None = None) -> Balancer:
@@ -68,10 +74,9 @@ def _present(engine: Engine, call: Context, pool_id: str | None = None) -> Balan
     """
     found = call.balancer
     if pool_id and pool_id not in found.pools:
-        deadline, id = Deadline(engine.timing.request), found.id
-        found = deadline.enforce("the driver agent", lambda _: graphs.fetch(engine, id)) or found
+        found = call.committed
     try:
-        return persistence.as_stored(found, engine.nb.read(found.id, stale=True))
+        return spread.in_effect(found, engine.nb.read(found.id, stale=True))
     except Outage:  # then it is Octavia's graph, which states the persistence
         return found
 

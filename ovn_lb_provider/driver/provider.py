@@ -210,10 +210,10 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         given = fields(member)
         around = PoolContext(engine.current(), given["pool_id"])
         refusals.monitor_options(given, around)
-        limits.members(engine.current(), around, given["pool_id"], [given])
+        surges = limits.members(engine.current(), around, given["pool_id"], [given])
         (admitted,) = around.admit([given], refusals.CREATION).values()
         change = changes.PutMember(
-            call=Call.MEMBER_CREATE, pool_id=given["pool_id"], member=admitted
+            call=Call.MEMBER_CREATE, pool_id=given["pool_id"], member=admitted, surges=surges
         )
         _submit_members(around, change, [given])
 
@@ -223,8 +223,10 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         around = PoolContext(engine.current(), given["pool_id"])
         refusals.monitor_options(fields(new_member), around)
         # An update adds a member that the rows lack, such as one whose creation failed.
-        limits.members(engine.current(), around, given["pool_id"], [given])
-        change = changes.PutMember(pool_id=given["pool_id"], member=around.revised(given))
+        surges = limits.members(engine.current(), around, given["pool_id"], [given])
+        change = changes.PutMember(
+            pool_id=given["pool_id"], member=around.revised(given), surges=surges
+        )
         _submit_members(around, change, [fields(new_member)])
 
     @translated()
@@ -245,11 +247,13 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         around = PoolContext(engine.current(), pool_id)
         for given in listed:
             refusals.monitor_options(given, around, refusals.BATCH_MONITOR)
-        limits.members(engine.current(), around, pool_id, listed, batch=True)
+        surges = limits.members(engine.current(), around, pool_id, listed, batch=True)
         admitted = around.admit(listed, refusals.BATCH_UPDATE)
         known = transaction.member_ids(pool_id)
         dropped = None if known is None else known.difference(admitted)
-        change = changes.SetMembers(pool_id=pool_id, members=admitted, dropped=dropped)
+        change = changes.SetMembers(
+            pool_id=pool_id, members=admitted, dropped=dropped, surges=surges
+        )
         _submit_members(around, change, listed)
 
     @translated()

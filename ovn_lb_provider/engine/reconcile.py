@@ -29,6 +29,7 @@ from ovn_lb_provider.engine.modes import Mode
 from ovn_lb_provider.engine.process import Engine
 from ovn_lb_provider.engine.release import SWEEPS, Releaser, sweep_vip_ports
 from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.layout import spread
 from ovn_lb_provider.layout.decode import Decoded, decode
 from ovn_lb_provider.layout.facts import Facts
 from ovn_lb_provider.layout.plan import Loans, Plan, plan
@@ -211,7 +212,9 @@ class _Reconcile:
         change, graph, stored = self._change, None, self._last_known()
         if not stored and change.call.action is Action.UPDATE and not change.call.revives:
             raise unlock.Unfinished(error) from error  # nobody knows what it would have changed
-        view = stored.in_effect() if stored else None
+        view = (
+            spread.in_effect(stored.balancer, stored.rows) if stored and stored.balancer else None
+        )
         try:
             # The rows may be out of reach, so Octavia is asked what it has marked pending.
             unlisted = change.call.marks_pool and change.listener_ids is None

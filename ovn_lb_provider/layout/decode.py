@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from ovn_lb_provider.layout import backends, checks, keys, parking, spread
+from ovn_lb_provider.layout import backends, checks, keys, parking
 from ovn_lb_provider.layout.rows import Row, Rows
 from ovn_lb_provider.model.balancer import (
     Balancer,
@@ -29,19 +29,6 @@ class Decoded:
     damage: tuple[str, ...] = ()
     # The members whose admin state, subnet or weight the rows leave open.
     doubts: frozenset[str] = frozenset()
-
-    def in_effect(self) -> Balancer | None:
-        """The load balancer, with each pool given the algorithm and the affinity of its row."""
-        if not (balancer := self.balancer):
-            return None
-        return balancer.with_pools(
-            *(
-                replace(balancer.pools[id], algorithm=algorithm, affinity=affinity)
-                for row in self.rows
-                for algorithm, affinity in [spread.way(None, row)]
-                for id in balancer.pools.keys() & keys.child_ids(row.external_ids, keys.POOL)
-            )
-        )
 
 
 def decode(id: str, rows: Rows) -> Decoded:
@@ -105,10 +92,11 @@ def _lost_vips(head: Balancer, rows: list[Row]) -> dict[str, Loss]:
 
 def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Balancer:
     pools: dict[str, Pool] = {}
+    surges = keys.json_object(row.external_ids.get(keys.SURGES))
     for id, enabled, members in _pools(row, damage):
         if id in pools:
             damage.append(f"pool {id} is both enabled and disabled")
-        pools[id] = Pool(id, protocol, enabled, members)
+        pools[id] = Pool(id, protocol, enabled, members, before_surge=_sizes(surges.get(id)))
 
     listeners: dict[str, Listener] = {}
     for id, enabled, value in keys.children(row.external_ids, keys.LISTENER):
@@ -126,6 +114,11 @@ def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Ba
     part = replace(head, listeners=listeners, pools=pools)
     monitors = checks.read(part, row, damage)
     return part.with_pools(*(replace(pools[id], monitor=each) for id, each in monitors.items()))
+
+
+def _sizes(stored: object) -> dict[int, int]:
+    items = stored.items() if isinstance(stored, dict) else ()
+    return {int(key): size for key, size in items if key in ("4", "6") and type(size) is int}
 
 
 def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str, Member]]]:

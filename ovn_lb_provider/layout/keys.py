@@ -34,6 +34,7 @@ SPLIT = "ovn-lb-provider:split"
 MONITOR_ADDRESSES = "ovn-lb-provider:monitor_addresses"
 MONITOR_PORTS = "ovn-lb-provider:monitor_ports"
 OWNER_PROBES = "ovn-lb-provider:owner_probes"
+SURGES = "ovn-lb-provider:surges"
 LOST_VIPS = "ovn-lb-provider:lost_vips"
 
 CHECK_MONITOR = "octavia:healthmonitor"

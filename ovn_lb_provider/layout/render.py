@@ -126,6 +126,8 @@ def _external_ids(
     put(keys.MONITOR_PORTS, json.dumps(ports, sort_keys=True) if ports else "")
     deferring = sorted(member.id for member in part.members() if member.owner_probes)
     put(keys.OWNER_PROBES, json.dumps(deferring) if deferring else "")
+    surges = {id: pool.before_surge for id, pool in part.pools.items() if pool.in_surge}
+    put(keys.SURGES, json.dumps(surges, sort_keys=True) if surges else "")
     put(keys.LOST_VIPS, json.dumps(part.lost_vips, sort_keys=True) if part.lost_vips else "")
     put(keys.FLAVOR, json.dumps(part.flavor, sort_keys=True) if part.flavor else "")
     put(keys.OWN_OPTIONS, ",".join(sorted(own_options)))

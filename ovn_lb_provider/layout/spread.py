@@ -5,9 +5,10 @@ wants it, or may want it: changing either moves clients to other members.
 """
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from ovn_lb_provider.layout import keys
-from ovn_lb_provider.layout.rows import Row
+from ovn_lb_provider.layout.rows import Row, Rows
 from ovn_lb_provider.model.balancer import Algorithm, Balancer, Pool, Protocol, family
 
 AFFINITY = "affinity_timeout"
@@ -31,6 +32,19 @@ def way(pool: Pool | None, row: Row) -> Way:
     if not pool:
         return algorithm, affinity
     return pool.algorithm or algorithm, affinity if pool.affinity is None else pool.affinity
+
+
+def in_effect(balancer: Balancer, rows: Rows) -> Balancer:
+    """The load balancer, where a pool's unknown algorithm and affinity are those of its row."""
+    return balancer.with_pools(
+        *(
+            replace(pool, algorithm=algorithm, affinity=affinity)
+            for row in rows
+            for id in keys.child_ids(row.external_ids, keys.POOL)
+            if (pool := balancer.pools.get(id))
+            for algorithm, affinity in [way(pool, row)]
+        )
+    )
 
 
 def selection_fields(part: Balancer, old: Row, hashes_ipv6: bool) -> frozenset[str]:

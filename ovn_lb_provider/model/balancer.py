@@ -2,6 +2,7 @@
 
 import ipaddress
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
@@ -164,6 +165,8 @@ class Pool:
     # OVN keeps these per row, not per pool. None means "not known: leave it as it is".
     algorithm: Algorithm | None = None
     affinity: int | None = None  # seconds, or 0 for no persistence
+    # Its ``sizes`` before it was let grow past a limit, to replace members. Known to OVN only.
+    before_surge: Mapping[int, int] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
         if self.monitor and self.monitor.tcp and self.protocol is Protocol.TCP:
@@ -172,6 +175,20 @@ class Pool:
     @property
     def monitored(self) -> bool:
         return self.monitor is not None and self.monitor.enabled
+
+    @property
+    def sizes(self) -> Counter[int]:
+        """The number of members, by IP version."""
+        return Counter(family(member.address) for member in self.members.values())
+
+    @property
+    def in_surge(self) -> bool:
+        """Whether it is still larger than ``before_surge``."""
+        return bool(self.before_surge and self.sizes - Counter(self.before_surge))
+
+    def surging(self) -> "Pool":
+        """About to grow past a limit. Its present size is noted, unless an earlier one holds."""
+        return self if self.in_surge else replace(self, before_surge=self.sizes)
 
     @property
     def probe_protocol(self) -> Protocol:
@@ -393,7 +410,9 @@ class Balancer:
         lost = {vip.address: lost[vip.address] for vip in self.vips if vip.address in lost}
         return replace(self, lost_vips=lost).with_pools(
             *(
-                replace(pool, members=old[id].members).with_members(pool.members)
+                replace(
+                    pool, members=old[id].members, before_surge=old[id].before_surge
+                ).with_members(pool.members)
                 for id, pool in self.pools.items()
                 if id in old
             )

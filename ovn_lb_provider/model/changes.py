@@ -202,7 +202,9 @@ class PutPool(Change):
         pool = self.pool
         if self.call.action is Action.UPDATE:
             old = balancer.pools[pool.id]
-            pool = replace(pool, members=old.members, monitor=old.monitor)
+            pool = replace(
+                pool, members=old.members, monitor=old.monitor, before_surge=old.before_surge
+            )
         own, *others = _with_wishes([pool, *balancer.siblings(pool)], self.graph)
         if self.separate:
             affinity = own.affinity if pool.affinity is None else pool.affinity
@@ -221,6 +223,11 @@ class PutPool(Change):
 @dataclass(frozen=True, kw_only=True)
 class _InPool(Change):
     pool_id: str = field()
+    surges: bool = False  # the driver has let the pool grow although it is past a limit
+
+    def _pool(self, balancer: Balancer) -> Pool:
+        pool = balancer.pools[self.pool_id]
+        return pool.surging() if self.surges else pool
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -240,7 +247,7 @@ class PutMember(_InPool):
         return replace(self, graph=graph)
 
     def apply(self, balancer: Balancer) -> Balancer:
-        pool = balancer.pools[self.pool_id].ranked_as(self.graph)
+        pool = self._pool(balancer).ranked_as(self.graph)
         return balancer.with_pools(pool.with_members({**pool.members, self.member.id: self.member}))
 
 
@@ -270,7 +277,7 @@ class SetMembers(_InPool):
         return replace(self, dropped=frozenset(listed.keys() - self.members.keys()))
 
     def apply(self, balancer: Balancer) -> Balancer:
-        return balancer.with_pools(balancer.pools[self.pool_id].with_members(self.members))
+        return balancer.with_pools(self._pool(balancer).with_members(self.members))
 
     def __str__(self) -> str:
         return f"set the {len(self.members)} members of pool {self.pool_id}"

@@ -15,7 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ovn_lb_provider.model.balancer import Balancer, Pool, family
+from ovn_lb_provider.model.balancer import Balancer, family
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ def figures(balancer: Balancer, *, separate_pools: bool) -> dict[tuple[str, str 
     found: Counter[tuple[str, str | None]] = Counter()
     ports = max(len(balancer.listeners), len(balancer.pools))
     for pool in balancer.pools.values():
-        for version, size in _sizes(pool).items():
+        for version, size in pool.sizes.items():
             backends = size * at[version] * (listeners[pool.id] or 1)
             found[f"max_pool_members_ipv{version}", pool.id] = size
             found["max_backends", None] += backends
@@ -93,7 +93,7 @@ def refused(
 ) -> list[Excess]:
     """The figures that a call would raise to above their limits. ``before`` is None in a creation.
 
-    A load balancer that is past a limit already may still add members up to ``surge_ceiling``.
+    A load balancer that is past a limit already may still add a few members: see ``_is_surge``.
     """
     found = list(excesses(after, limits, separate_pools=separate_pools))
     if not (found and before):
@@ -107,31 +107,20 @@ def refused(
     return [each for each in found if each.figure > old.get((each.option, each.pool_id), 0)]
 
 
-def surge_ceiling(size: int) -> int:
-    """The size to which a pool may grow while its load balancer is past a limit.
-
-    The ceilings are fixed, 6 members or a twentieth apart, and odd so that no round size is one.
-    An allowance counted from the present size could be taken again and again.
-    """
-    ceiling = 7 if size else 0
-    while ceiling < size:
-        ceiling += 2 * max(3, ceiling // 40)
-    return ceiling
-
-
 def _is_surge(before: Balancer, after: Balancer) -> bool:
-    """Whether only members differ, and no pool outgrows its ceiling."""
+    """Whether only members differ, and each pool stays near the size it had before it grew.
+
+    A pool may gain 3 members, or a twentieth if that is more, so that it can add before it deletes.
+    """
     if before.listeners != after.listeners or before.pools.keys() != after.pools.keys():
         return False
     for id, new in after.pools.items():
         old = before.pools[id]
-        sizes = _sizes(old)
+        ceilings = {v: n + max(3, n // 20) for v, n in old.surging().before_surge.items()}
         if (old.monitor, old.affinity) != (new.monitor, new.affinity) or any(
-            size > surge_ceiling(sizes[version]) for version, size in _sizes(new).items()
+            size > ceilings.get(version, 0)
+            for version, size in new.sizes.items()
+            if size > old.sizes[version]
         ):
             return False
     return True
-
-
-def _sizes(pool: Pool) -> Counter[int]:
-    return Counter(family(member.address) for member in pool.members.values())

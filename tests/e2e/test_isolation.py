@@ -1,11 +1,13 @@
 """Ordinary projects that share a network can neither spy on each other nor capture traffic."""
 
+import contextlib
 from types import SimpleNamespace
 
 import pytest
 
 from tests.e2e.world import probed, reaches, shows, status
 from tools.client import ApiError, Cloud, Network, Subnet, eventually, faults, ovsdb, specs, stays
+from tools.cloud import services
 
 SYNC = "octavia-ovn-db-sync-util"
 
@@ -64,7 +66,9 @@ def test_nor_a_server_that_gets_a_members_address_later(neighbour, street):
 def test_an_inherited_monitor_of_a_neighbours_follows_mine(cloud, neighbour, street):
     lazy = specs.service("web", specs.member(street.mine))
     lazy["default_pool"]["healthmonitor"] = specs.monitor(delay=200_000)
-    with faults.configured(faults.API, "ovn", probe_other_projects=True):
+    with contextlib.ExitStack() as stack:
+        for api in services.members(faults.API):
+            stack.enter_context(faults.configured(api, "ovn", probe_other_projects=True))
         inherited = neighbour.load_balancer(street.shared.v4, lazy)
     assert f"of load balancer {inherited.id}" in status("check").stdout
     own = cloud.load_balancer(

@@ -137,11 +137,14 @@ def test_past_a_limit_members_are_replaced_but_nothing_else_grows(cloud, api, ov
         api.create_member(pool, *hosts(front, 1, start=20 + number))
         api.delete(old)
     api.set_members(pool, map(member, hosts(front, 7, start=40)))
-    assert [len(each) for each in ovn.vips(lb).values()] == [7]
+    api.update(pool, name="a call on the pool, and a sync, forget no surge")
+    cloud.sync()
+    api.create_member(pool, *hosts(front, 1, start=50))
+    assert [len(each) for each in ovn.vips(lb).values()] == [8]
 
-    with refused("max_pool_members_ipv4", 2, 8):
+    with refused("max_pool_members_ipv4", 2, 9):
         api.create_member(pool, *hosts(front, 1, start=60))
-    with refused("max_backends", 4, 28):
+    with refused("max_backends", 4, 32):
         api.create_listener(lb, pool, protocol_port=81)
     api.delete(lb)
 

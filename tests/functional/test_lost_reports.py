@@ -19,9 +19,21 @@ def test_a_lost_status_of_a_member_or_a_monitor_is_mended(cloud, api, ovn, octav
 
     cloud.start_agent(operation_timeout=2)
 
-    final = "DELETED" if status == "PENDING_DELETE" else "ACTIVE/ONLINE"
+    # What is still in the rows was never deleted, so its owner decides.
+    final = "ERROR/ONLINE" if status == "PENDING_DELETE" else "ACTIVE/ONLINE"
     wait.becomes(lambda: octavia.statuses(*children), [final] * 2)
-    assert (ovn.vips(balancers[0]) == {}) == (final == "DELETED")
+    assert ovn.vips(balancers[0])
+
+
+def test_so_is_the_lost_report_of_a_deletion(cloud, api, octavia, front):
+    lb = api.create_lb(front, service(cloud.neutron.server(front)))
+    record = vars(octavia.get(lb.members[0]))
+    api.delete(lb.members[0])
+    octavia.write(record["id"], **record | {"provisioning_status": "PENDING_DELETE"})
+
+    cloud.start_agent(operation_timeout=2)
+
+    wait.becomes(lambda: octavia.status(lb.members[0]), "DELETED")
 
 
 def test_a_load_balancer_that_is_left_alone_is_read_once(cloud, api, front):

@@ -6,11 +6,13 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.model import cost
 from ovn_lb_provider.model.balancer import Protocol, Vip
+from ovn_lb_provider.model.changes import SetMembers
 from ovn_lb_provider.model.cost import Limits
 
-from .builders import VIP4, VIP6, balancer, build, listener, member, monitor, pool
+from .builders import VIP4, VIP6, balancer, build, listener, member, monitor, pool, step
 
 DEFAULTS = Limits()
 
@@ -88,24 +90,28 @@ def test_persistence_counts_for_the_pools_that_share_it(separate, expected):
     assert figure(three, "max_persistent_backends", separate) == expected
 
 
-@pytest.mark.parametrize("size", [2, 5, 10, 50, 100, 500, 800, 1000, 1100, 2000])
+@pytest.mark.parametrize("size", [2, 5, 7, 10, 13, 50, 100, 500, 800, 1000, 1100, 2000])
 def test_a_pool_past_its_limit_has_a_small_surge(size):
     limits, old = Limits(max_pool_members_ipv4=1), balancer(sized("p", size))
     assert refused(old, balancer(sized("p", size + 1)), limits) == {}
-    assert refused(old, balancer(sized("p", size + max(7, size // 20 + 1))), limits)
+    assert refused(old, balancer(sized("p", size + max(3, size // 20) + 1)), limits)
 
 
 @settings(deadline=None, derandomize=True, database=None)
 @given(st.integers(1, 60), st.lists(st.integers(-3, 8), max_size=40))
 def test_no_sequence_of_calls_ratchets_a_pool_upwards(first, steps):
-    limits, size = Limits(max_pool_members_ipv4=20), first
-    for step in steps:
-        wanted = max(0, size + step)
-        if not refused(balancer(sized("p", size)), balancer(sized("p", wanted)), limits):
-            size = wanted
-        else:
-            assert step > 0
-        assert size <= (20 if first <= 20 else first + 6)
+    limits, rows = Limits(max_pool_members_ipv4=20), build(balancer(sized("p", first)))
+    for growth in steps:
+        stored = decode("lb", rows).balancer
+        wanted = sized("p", max(0, len(stored.pools["p"].members) + growth))
+        if refused(
+            stored, stored.with_pools(replace(wanted, algorithm=None, affinity=None)), limits
+        ):
+            assert growth > 0
+            continue
+        surges = growth > 0 and len(wanted.members) > 20
+        rows = step(rows, SetMembers(pool_id="p", members=wanted.members, surges=surges))
+        assert len(wanted.members) <= (20 if first <= 20 else first + 3)
 
 
 def test_a_surge_is_only_for_the_members_of_pools_that_have_some():
