@@ -141,7 +141,8 @@ def test_a_monitor_that_starts_offline_is_given_time_for_its_first_probe(
 
 
 def test_an_annex_that_another_provider_left_behind_is_removed(cloud, api, ovn, neutron, front):
-    lb = api.create_lb(front, sticky(neutron.server(front, status="DOWN"), monitor={}))
+    up, down = neutron.server(front), neutron.server(front, status="DOWN")
+    lb = api.create_lb(front, sticky(up, down, monitor={}))
     assert ovn.annexes(lb)
     ovn.erase(lb)
 

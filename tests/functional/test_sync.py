@@ -174,10 +174,13 @@ def test_one_failure_does_not_stop_the_others(cloud, api, ovn, front, back, brok
     assert ovn.vips(first) and ovn.vips(last)
 
 
-def test_load_balancer_in_error_is_revived(cloud, ovn, octavia, broken):
-    lb = broken()
-    for thing in (lb, *lb.members):
-        octavia.write(thing.id, provisioning_status="ERROR")
+@pytest.mark.parametrize("failed", ["creation", "update"])
+def test_load_balancer_in_error_is_revived(cloud, api, ovn, octavia, front, failed):
+    lb = api.create_lb(front, service(cloud.neutron.server(front)))
+    octavia.fail(lb, *lb.members)
+    if failed == "creation":
+        octavia.fail(*lb.listeners, *lb.pools)
+        ovn.erase(lb)
 
     assert cloud.sync().code == 0
 

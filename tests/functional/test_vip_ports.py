@@ -126,12 +126,12 @@ def test_ports_that_a_starting_neutron_hides_are_deleted_later(cloud, api, front
 
     policy["get_port"] = set()
     if lb:
-        api.delete(lb)
+        api.but(wait=False).delete(lb)
     else:
         with pytest.raises((exceptions.UnsupportedOptionError, ConnectionError)):
             web = service(protocol="HTTP" if end == "refused" else "TCP")
             api.but(before_commit=fail_to_commit).create_lb(front, web, additional=[front6])
-    engine.current().queue.drain(10)
+    engine.current().queue.drain(1 if lb else 10)  # a deletion waits, since OVN has the ports
     assert len(cloud.provider_ports()) == 2
 
     policy["get_port"] = seeing
