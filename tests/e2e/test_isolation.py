@@ -118,17 +118,17 @@ def test_a_server_that_gets_a_deleted_vip_ports_address_gets_its_own_traffic(nei
 def test_a_second_subnet_keeps_its_own_way_to_the_vips_address(cloud):
     """The landlord routes one subnet to our VIP, and another to a server with the same address.
 
-    front: served -- ours -- yard, first subnet: invited
+    front: served -- ours -- yard, first subnet: invited, gate
     twin: rightful -- other -- yard, second subnet: bystander
     """
     landlord = Cloud("landlord")
     yard, twin = landlord.network("yard", "10.0.21.0/24"), landlord.network("twin", "10.0.23.0/24")
     landlord.share(yard, cloud)
     front = cloud.network("front-twin", "10.0.23.0/24")
-    ours = cloud.router("yard", front.v4, gateway=True)
+    gate, ours = landlord.router("gate", yard.v4), cloud.router("yard", front.v4)
     ours.plug(yard.v4, as_gateway=False)
     (leg,) = cloud.neutron.find("ports", network_id=yard.id, device_id=ours.id)
-    landlord.neutron.update(f"subnets/{yard.v4.id}", gateway_ip=leg["fixed_ips"][0]["ip_address"])
+    gate.set_routes({front.v4.cidr: leg["fixed_ips"][0]["ip_address"]})
     vms = served, invited = cloud.vm("served", front), landlord.vm("invited", yard)
     try:
         web = specs.service("web", specs.member(served))
@@ -141,12 +141,17 @@ def test_a_second_subnet_keeps_its_own_way_to_the_vips_address(cloud):
             "subnets", network_id=yard.id, cidr=cidr, ip_version=4, enable_dhcp=False
         )
         second = Network(yard.id, (Subnet(made["id"], yard.id, cidr),))
-        landlord.router("other", second.v4, twin.v4)
+        other = landlord.router("other", second.v4, twin.v4)
         vms += (rightful := landlord.vm("rightful", twin, lb.vip),)
         vms += (bystander := landlord.vm("bystander", second, "10.0.22.9"),)
 
         reaches(lb.vip, rightful, source=bystander)
-        reaches(lb.vip, served, source=invited)  # balanced by our router, which has a gateway
+        assert yard.id not in ovsdb.attachments(lb.id)
+
+        landlord.neutron.delete(f"ports/{bystander.port_id}")
+        other.unplug(second.v4)
+        landlord.neutron.delete(f"subnets/{second.v4.id}")
+        reaches(lb.vip, served, source=invited)
     finally:
         for vm in vms:
             vm.unplug()
