@@ -115,7 +115,7 @@ def test_a_server_that_gets_a_deleted_vip_ports_address_gets_its_own_traffic(nei
             vm.unplug()
 
 
-def test_a_second_subnet_keeps_its_own_way_to_the_vips_address(cloud):
+def test_a_second_subnet_keeps_its_own_way_to_the_vips_address(cloud, admin):
     """The landlord routes one subnet to our VIP, and another to a server with the same address.
 
     front: served -- ours -- yard, first subnet: invited, gate
@@ -148,7 +148,7 @@ def test_a_second_subnet_keeps_its_own_way_to_the_vips_address(cloud):
         reaches(lb.vip, rightful, source=bystander)
         assert yard.id not in ovsdb.attachments(lb.id)
 
-        landlord.neutron.delete(f"ports/{bystander.port_id}")
+        admin.neutron.delete(f"ports/{bystander.port_id}")  # as Nova would
         other.unplug(second.v4)
         landlord.neutron.delete(f"subnets/{second.v4.id}")
         reaches(lb.vip, served, source=invited)
