@@ -2,7 +2,8 @@
 
 A step is one request to Neutron, NB, the get socket or the status socket. A call is repeated on a
 new load balancer with its first step spoiled, then its second, until it has no more. An agent
-then gets the chance to finish, and Octavia's records alone say what OVN must hold.
+then gets the chance to finish, and Octavia's records alone say what OVN must hold. At
+no moment on the way may a port in use go, or a backend that the call keeps stop serving.
 """
 
 import contextlib
@@ -21,8 +22,9 @@ from octavia_lib.api.drivers import driver_lib, exceptions
 from ovn_lb_provider.engine import release
 
 from .harness import traffic, wait
-from .harness.calls import CALLS, scene
+from .harness.calls import CALLS, leaving, scene
 from .harness.cloud import Cloud
+from .harness.history import History
 from .harness.layout import at
 from .harness.nb_proxy import nb_proxy
 from .harness.octavia_db import children
@@ -109,11 +111,13 @@ def _wrong(cloud, lb, settled):
 
 def _spoil_every_step(cloud, faults, call):
     api, settled, stories, refused = cloud.api, set(), {}, set()
+    history, removed = History(cloud), []
 
     def spoil(service, kind, step):
         made = _healthy_scene(cloud)
         stuck, known = _pending(cloud), set(cloud.octavia.view())
         settled.update(r["id"] for r in cloud.octavia.view().values() if r["lb"] == made.lb.id)
+        removed.extend(leaving(call, made.lb))
         with faults[service](kind, skip=step) as fault:
             try:
                 ALL_CALLS[call](api.but(wait=False), made)
@@ -160,6 +164,9 @@ def _spoil_every_step(cloud, faults, call):
         [],
         timeout=15,
     )
+
+    harm = [f"{stories.get(id)}: {sentence}" for id, sentence in history.harm(removed)]
+    assert not harm, harm
 
     def delete(lb):
         if not (status := cloud.octavia.status(lb)).startswith(("PENDING", "DELETED")):

@@ -47,3 +47,19 @@ CALLS = {
         s.lb.pools[0], [member(s.near, admin_state_up=False), s.spare]
     ),
 }
+
+
+def leaving(call, lb):
+    """Return the members that a call takes out of service, and the load balancer if it goes."""
+    near, far = lb.members[:2]
+    return {
+        "update load balancer": lb.members,
+        "update listener": [near, far],
+        "update pool": [near, far],
+        "update member": [far],
+        "delete load balancer": [lb, *lb.members],
+        "delete listener": [near, far],
+        "delete pool": [near, far],
+        "delete member": [far],
+        "batch": [near, far],
+    }.get(call, [])
