@@ -1,4 +1,4 @@
-"""Spoiling one of the requests that reach a socket."""
+"""Spoiling one of the requests that reach a socket or a lock."""
 
 import contextlib
 import threading
@@ -13,7 +13,9 @@ class Steps:
     @contextlib.contextmanager
     def fault(self, kind, *, skip=0):
         """``fail`` refuses it, ``hang`` does it too late, and ``lose`` does it and hangs up."""
-        fault = self._fault = SimpleNamespace(kind=kind, skip=skip, hits=0, over=threading.Event())
+        fault = self._fault = SimpleNamespace(
+            kind=kind, skip=skip, hits=0, struck=None, over=threading.Event()
+        )
         try:
             yield fault
         finally:

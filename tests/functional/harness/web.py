@@ -42,6 +42,7 @@ class Fault:
     times: int | None
     status: int
     hits: int = 0
+    struck: str | None = None  # the first request that it spoiled
     over: threading.Event = dataclasses.field(default_factory=threading.Event)
 
     def strikes(self, request, is_list):
@@ -55,6 +56,8 @@ class Fault:
         if self.hits == self.times:
             return False
         self.hits += 1
+        filters = {key: values for key, values in request.query.items() if key != "fields"}
+        self.struck = self.struck or f"{request.method} {request.path} {filters}"
         return True
 
 
