@@ -97,19 +97,24 @@ def test_a_worker_that_is_frozen_at_the_commit_brings_nothing_back(
     frozen = api.but(
         driver=worker.driver, wait=False, before_commit=lambda: os.kill(worker.pid, signal.SIGSTOP)
     )
-    call = threading.Thread(target=frozen.create_member, args=(lb.pools[0], server))
+    creations = {
+        "member": lambda: frozen.create_member(lb.pools[0], server),
+        "load balancer": lambda: frozen.create_lb(front, service(server)),
+    }
+    call = threading.Thread(target=creations[deleted])
     call.start()
-    wait.until(lambda: server.address in repr(ovn.rows(lb)))
-    api.settle(lb.id)
+    wait.until(lambda: server.address in repr(ovn.rows()))
     (new,) = (r for r in octavia.view().values() if r.get("address") == server.address)
-    api.delete(lb if deleted == "load balancer" else SimpleNamespace(**new))
-    before = ovn.snapshot(lb), octavia.provisioning(lb)
+    api.settle(new["lb"])
+    thing = octavia.get(SimpleNamespace(id=new["id" if deleted == "member" else "lb"]))
+    api.delete(thing)
+    before = ovn.rows()
 
     os.kill(worker.pid, signal.SIGCONT)
     call.join()
 
-    wait.until(lambda: "create member" in worker.log())
-    wait.stays(lambda: (ovn.snapshot(lb), octavia.provisioning(lb)), before, 0.5)
+    wait.until(lambda: f"create {deleted}" in worker.log())
+    wait.stays(lambda: (ovn.rows(), octavia.status(thing)), (before, "DELETED"), 0.5)
 
 
 def test_a_write_that_a_frozen_worker_had_under_way_is_undone(cloud, api, ovn, neutron, front):

@@ -1,35 +1,55 @@
 """A busy replica, a 404, an empty list and a remembered answer are no reason to change anything."""
 
+import threading
+import time
+
 import pytest
 
-from .harness import ovsdb, wait
+from ovn_lb_provider import agent
+from ovn_lb_provider.ovsdb.session import Session
+
+from .harness import wait
 from .harness.neutron import names
 from .harness.octavia_models import service
 
 
-def test_failures_are_reported_although_the_replica_is_kept_busy(
-    cloud, api, ovn, octavia, neutron, front, agent
+@pytest.fixture
+def slow_reading(cloud, monkeypatch):
+    """A set of tables whose replica takes 2.5 s over its next update, and an agent's start.
+
+    The replica is locked meanwhile, as it is in a burst of updates on a slower machine.
+    """
+    tables, run, stop = set(), Session.run, threading.Event()
+
+    def slowly(session):
+        if (changed := run(session)) and (struck := tables & session.tables.keys()):
+            tables.difference_update(struck)
+            time.sleep(2.5)
+        return changed
+
+    monkeypatch.setattr(Session, "run", slowly)
+    thread = threading.Thread(target=agent.run, args=(stop,))
+    yield tables, thread.start
+    stop.set()
+    thread.join()
+
+
+def test_failures_are_reported_although_the_replica_is_busy(
+    cloud, api, ovn, octavia, neutron, front, slow_reading
 ):
-    servers = neutron.servers(front, 40)
+    busy, start_agent = slow_reading
+    servers = neutron.servers(front, 12)
     members = [api.create_lb(front, service(each, monitor={})).members[0] for each in servers]
     ovn.set_health("online", *servers)
+    start_agent()
+    wait.until(lambda: len(cloud.compared()) == len(servers))
     wait.quiet(cloud.neutron_api.count, 1)
-    unrelated = {"logical_port": "elsewhere", "ip": "10.9.0.1", "protocol": "tcp"}
 
-    with ovn.northd_paused():  # which would delete the unrelated rows
-        ovn.sb.transact(
-            *(
-                ovsdb.insert("Service_Monitor", unrelated | {"port": n}, f"r{n}")
-                for n in range(10_000)
-            )
-        )
-        for turn in range(8):
-            failing = servers[turn * 5 : turn * 5 + 5]
-            ovn.set_health("offline", *failing)
-            status = {"status": "online" if turn % 2 else "offline"}
-            ovn.sb.transact(ovsdb.update("Service_Monitor", status, logical_port="elsewhere"))
-        wait.becomes(lambda: octavia.health(*members), ["ERROR"] * 40, timeout=3 * wait.PATIENCE)
-        ovn.sb.transact(ovsdb.delete("Service_Monitor", logical_port="elsewhere"))
+    busy.add("Service_Monitor")
+    ovn.set_health("offline", *servers)
+
+    wait.becomes(lambda: octavia.health(*members), ["ERROR"] * len(servers))
+    assert not busy
 
 
 def test_a_404_after_a_sync_has_recreated_the_rows_deletes_nothing(cloud, api, ovn, neutron, front):
