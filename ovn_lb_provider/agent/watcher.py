@@ -5,7 +5,7 @@ them are looked at. A look is a reconcile with no change:
 
 * a glance uses the replicas alone, so health is reported even while Neutron is down;
 * an inquiry follows if something is unknown or suspect. It asks Neutron, and is repeated ever more
-  rarely for as long as a member has no port or fails its probes.
+  rarely for as long as a member has no port or fails its probes, or a VIP has no port.
 
 Whatever fails is tried again, and a glance as a glance, so that it still needs no Neutron.
 """
@@ -205,7 +205,7 @@ class Watcher:
             return True
         facts = plan.facts
         unknown = not facts.around.topology or facts.vips_in_doubt or facts.probed_by_owner is None
-        return not (unknown or health.suspects(after, facts.verdicts))
+        return not (unknown or after.has_free_vip or health.suspects(after, facts.verdicts))
 
     def _repair(self, id: str) -> None:
         try:

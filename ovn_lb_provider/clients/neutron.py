@@ -36,7 +36,7 @@ _PORT_FIELDS = [
     "security_groups",
     "qos_policy_id",
 ]
-_SUBNET_FIELDS = ["id", "network_id", "project_id", "cidr", "gateway_ip", "host_routes", "shared"]
+_SUBNET_FIELDS = ["id", "network_id", "project_id", "cidr", "gateway_ip", "host_routes"]
 
 
 class Subnet(NamedTuple):
@@ -44,7 +44,6 @@ class Subnet(NamedTuple):
     cidr: str
     project_id: str
     routes: tuple[Route, ...]  # of its hosts
-    shared: bool = False
 
     def holds(self, address: str) -> bool:
         return ipaddress.ip_address(address) in ipaddress.ip_network(self.cidr, strict=False)
@@ -196,7 +195,7 @@ def _subnet(subnet: dict[str, Any]) -> Subnet:
         hops.append(("::/0" if ":" in cidr else "0.0.0.0/0", gateway))
     routes = (Route(cidr, None, switch), *(Route(to, canonical(hop), switch) for to, hop in hops))
     project_id = subnet.get("project_id") or ""
-    return Subnet(subnet["network_id"], cidr, project_id, routes, bool(subnet.get("shared")))
+    return Subnet(subnet["network_id"], cidr, project_id, routes)
 
 
 def _group(group: dict[str, Any]) -> Group:

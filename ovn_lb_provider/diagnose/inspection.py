@@ -20,10 +20,12 @@ from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.layout import keys, reasons
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.layout.plan import Plan
+from ovn_lb_provider.layout.reach import Reach
 from ovn_lb_provider.layout.reasons import Evidence
 from ovn_lb_provider.model import status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Pool, Ref, canonical
 from ovn_lb_provider.model.changes import Replace
+from ovn_lb_provider.model.cost import MOST_FLOATING_IPS
 from ovn_lb_provider.ovsdb.southbound import Southbound
 
 _PROBES = {Operating.ONLINE: "online", Operating.ERROR: "offline", None: "no result"}
@@ -186,6 +188,8 @@ class _Inspector:
         }
         floating = {ip for row in rows or () for ip in keys.floating_ips(row.external_ids)}
         associated = self._plan.facts.around.floating_ips if self._plan else {}
+        wanted = self._plan.rows if self._plan else ()
+        planned = {ip for row in wanted for ip in keys.floating_ips(row.external_ids)}
 
         def seen(address: str, among: set[str]) -> str | None:
             return "present" if address in among else None
@@ -205,7 +209,9 @@ class _Inspector:
                     nb=seen(ip, floating),
                     no_traffic_because=reasons.floating(
                         graph, ip, self._routers.get(ip), self._evidence
-                    ),
+                    )
+                    if ip in planned
+                    else [f"a VIP is served at no more than {MOST_FLOATING_IPS} floating IPs"],
                 )
                 for ip in associated.get(vip.address, ())
             ]
@@ -261,6 +267,10 @@ class _Inspector:
                 yield Node(
                     kind, name.removeprefix(keys.NEUTRON_PREFIX), nb=", ".join(sorted(on)) or None
                 )
+        topology, attached = self._evidence.topology, {x for row in rows for x in row.switches}
+        for name in sorted(Reach(topology).lost_clients() - attached) if topology else ():
+            why = "it is another project's, and one of its subnets routes a VIP elsewhere"
+            yield Node("network", name.removeprefix(keys.NEUTRON_PREFIX), no_traffic_because=[why])
 
 
 def _names(lb: Fields) -> Iterator[tuple[str, str | None]]:

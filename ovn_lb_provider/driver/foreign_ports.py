@@ -3,6 +3,7 @@
 OVN's probes pass every security group, so a member's status would tell what a neighbour hides.
 """
 
+from collections.abc import Mapping
 from functools import partial
 
 from ovn_lb_provider.deadline import Deadline
@@ -26,13 +27,14 @@ def vet(engine: Engine, before: Balancer | None, after: Balancer) -> None:
     new = [member for pool, member in after.monitored_members() if _probe(pool, member) not in old]
     if not new:
         return
-    mapped = {member.ip for member in before.members() if member.probe} if before else set()
-    strict = any(member.ip in mapped for member in new)
-    deadline = Deadline(engine.timing.request if strict else min(engine.timing.request, _PATIENCE))
+    # Rows map an address to a port whatever its subnet, so a new member can inherit that port.
+    probes = {m.ip: m.probe for m in before.members() if m.probe} if before else {}
+    mapped = {member.ip: probes[member.ip].port_id for member in new if member.ip in probes}
+    deadline = Deadline(engine.timing.request if mapped else min(engine.timing.request, _PATIENCE))
     try:
-        foreign = deadline.enforce("Neutron", partial(_foreign, engine, after, new))
+        foreign = deadline.enforce("Neutron", partial(_foreign, engine, after, new, mapped))
     except Outage:
-        if strict:
+        if mapped:
             raise
         return
     if foreign:
@@ -48,14 +50,20 @@ def _probe(pool: Pool, member: Member) -> tuple[str, str, tuple[str, int], Proto
 
 
 def _foreign(
-    engine: Engine, balancer: Balancer, members: list[Member], deadline: Deadline
+    engine: Engine,
+    balancer: Balancer,
+    members: list[Member],
+    mapped: Mapping[str, str],
+    deadline: Deadline,
 ) -> list[Member]:
+    """The members whose own port, or the port that ``mapped`` has for the address, is foreign."""
     ports = gather.member_ports(engine.ports, members, deadline)
-    project_id = graphs.project(engine, balancer, deadline)
-    return [
-        member
-        for member in members
-        if (port := ports.get((member.subnet_id, member.ip)))
-        and not port.is_neutrons
-        and port.project_id != project_id
-    ]
+    owners = engine.places.port_projects(set(mapped.values()), deadline)
+    allowed = {None, graphs.project(engine, balancer, deadline)}
+
+    def projects(member: Member) -> set[str | None]:
+        port = ports.get((member.subnet_id, member.ip))
+        own = port.project_id if port and not port.is_neutrons else None
+        return {own, owners.get(mapped.get(member.ip, ""))}
+
+    return [member for member in members if projects(member) - allowed]

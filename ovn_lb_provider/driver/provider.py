@@ -319,8 +319,8 @@ def _vet_schema() -> None:
 def _put_monitor(given: Fields, call: Call) -> None:
     around = PoolContext(engine.current(), given["pool_id"])
     monitor = graph.monitor(given, around.features)
-    if call is Call.MONITOR_CREATE:
-        limits.monitor(engine.current(), around, given["pool_id"], monitor)
+    # An update adds a monitor that the rows lack, such as one whose creation failed.
+    limits.monitor(engine.current(), around, given["pool_id"], monitor)
     _submit_probed(around, changes.PutMonitor(call=call, pool_id=given["pool_id"], monitor=monitor))
 
 

@@ -166,13 +166,14 @@ class Gatherer:
         return replace(facts, around=replace(facts.around, topology=current))
 
     def _with_vip_ports(self, facts: Facts, after: Balancer) -> Facts:
-        """Neutron is asked in a thorough mode, or if the agent's replica differs from the rows."""
+        """Neutron is asked in a thorough mode, or if the agent's replica leaves a doubt."""
         engine, deadline, topology = self._engine, self._deadline, facts.around.topology
         if not topology:
             return facts
         if self._mode.read_probes:
             seen = vip_ports.seen(engine.nb, after, topology.vips)
-            facts = replace(facts, unusual_vips=seen.unusual, vips_in_doubt=seen.differs)
+            doubt = seen.differs or after.has_free_vip
+            facts = replace(facts, unusual_vips=seen.unusual, vips_in_doubt=doubt)
         if not (self._ask and (facts.vips_in_doubt or self._mode.ask_neutron is Recheck.ALL)):
             return facts
         found = {x.id: x for x in engine.ports.by_id([v.port_id for v in after.vips], deadline)}

@@ -182,11 +182,12 @@ def vip_port_ids(external_ids: Mapping[str, str]) -> list[str]:
 
 
 def mentions(external_ids: Mapping[str, str]) -> set[str]:
-    """The ids and names by which a row is found: VIP ports, pools, subnets and switches.
+    """The ids and names by which a row is found: VIP ports, pools, subnets, switches, lost VIPs.
 
     With a floating IP, also its members' addresses, whose own floating IPs it centralises.
     """
     found = {*vip_port_ids(external_ids), *json_object(external_ids.get(SWITCH_REFS))}
+    found.update(json_object(external_ids.get(LOST_VIPS)))
     parts = ("subnet", "address") if floating_ips(external_ids) else ("subnet",)
     for pool_id, _, value in children(external_ids, POOL):
         found.add(pool_id)

@@ -45,6 +45,14 @@ class Reach(Routes):
         switches = uninvited | self._partly_invited() | self._misled_by_floating_ips()
         return capturing | switches | self._dead_ends(members) | self._rivals(members)
 
+    def lost_clients(self) -> set[str]:
+        """Other projects' switches that lead to a VIP, but are barred for another route."""
+        topology = self._topology
+        fronts = {**topology.vips, **topology.floating_ips}.items()
+        capturing = {name for name, fate in self._fates_of(fronts) if fate is Fate.ELSEWHERE}
+        leading = self._leading(topology.vips.items()) & set(topology.foreign_switches.values())
+        return leading & (capturing | self._partly_invited())
+
     def _partly_invited(self) -> set[str]:
         """Other projects' switches where one subnet's route leads to a VIP, and another's not."""
         barred = set()

@@ -22,6 +22,7 @@ from ovn_lb_provider.layout import (
 from ovn_lb_provider.layout.rows import Row, Rows
 from ovn_lb_provider.layout.surroundings import Surroundings
 from ovn_lb_provider.model.balancer import Balancer, Operating, family
+from ovn_lb_provider.model.cost import MOST_FLOATING_IPS
 
 
 def render(
@@ -35,6 +36,7 @@ def render(
     if after is None:
         return ()
     rendered = []
+    around = replace(around, floating_ips=_served(around.floating_ips, rows))
     repeats = backends.repeats_per_key(after)
     main = tuple(row for row in rows if not row.annex)
     for old, protocol, part, further in parts.parts(main, after, separate=around.separate_pools):
@@ -47,6 +49,16 @@ def render(
             row = attachments.attach(row, was, after.part(protocol), around.topology, unplugged)
         rendered.append((row, part))
     return (*(row for row, _ in rendered), *annexes.render(after, rendered, rows))
+
+
+def _served(floating_ips: Mapping[str, tuple[str, ...]], rows: Rows) -> dict[str, tuple[str, ...]]:
+    """Each VIP's floating IPs that the rows have, and others up to ``MOST_FLOATING_IPS``."""
+    stored = {ip for row in rows for ip in keys.floating_ips(row.external_ids)}
+    served = {}
+    for vip, ips in floating_ips.items():
+        kept = sorted(stored.intersection(ips))
+        served[vip] = (*kept, *sorted(set(ips) - stored)[: max(0, MOST_FLOATING_IPS - len(kept))])
+    return served
 
 
 def _row(old: Row, part: Balancer, around: Surroundings, repeats: int) -> Row:

@@ -296,6 +296,11 @@ class Balancer:
         return [x.address for x in self.vips if self.lost_vips.get(x.address) is not Loss.TAKEN]
 
     @property
+    def has_free_vip(self) -> bool:
+        """Whether it answers at an address that Neutron may give away at any time."""
+        return Loss.FREE in self.lost_vips.values()
+
+    @property
     def ref(self) -> Ref:
         return Ref(Kind.BALANCER, self.id)
 

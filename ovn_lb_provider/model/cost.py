@@ -17,6 +17,9 @@ from typing import NamedTuple
 
 from ovn_lb_provider.model.balancer import Balancer, family
 
+# Of one VIP. Neutron allows one for each external network, and each multiplies the cost.
+MOST_FLOATING_IPS = 2
+
 
 @dataclass(frozen=True)
 class Limits:

@@ -59,7 +59,7 @@ def interpret(nb: Northbound, events: list[Event]) -> News:
                 news.changed |= _mentioning(nb, either["name"])
                 news.readdressed.update(switch for switch, _ in addresses)
         elif event.table == NATS:
-            concerned = _mentioning(nb, either["port"] | either["address"])
+            concerned = _mentioning(nb, either["port"] | either["address"] | either["external"])
             (news.lost_floating_ip if gone["port"] else news.changed).update(concerned)
             if event.keys["distributed"][1] and nb.replies_by_gateway:
                 for router in nb.find(ROUTERS, "nats", event.uuid):

@@ -95,6 +95,7 @@ def northbound(*, watching: bool) -> dict[str, Table]:
             {
                 "port": floating_port,
                 "address": lambda row: [row.logical_ip],
+                "external": lambda row: [row.external_ip],
                 "distributed": lambda row: row.external_mac,
             },
             where=[["type", "==", "dnat_and_snat"]],

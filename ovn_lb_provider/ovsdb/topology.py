@@ -1,7 +1,6 @@
 """The routers and switches near one load balancer, read from the Northbound replica."""
 
 import ipaddress
-import itertools
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -30,13 +29,14 @@ def subnets_beside(nb: Northbound, subnet_ids: Iterable[str]) -> set[str]:
 def routed_subnets(nb: Northbound, count: int) -> dict[str, str]:
     """Any few subnets that routers have an interface on, each with the id of its network."""
     with nb.reading(stale=True):
-        inside = (port for port in nb.rows(INTERFACES).values() if not tables.is_gateway(port))
-        found = (
-            (id, tables.switch_of(port).removeprefix(keys.NEUTRON_PREFIX))
-            for port in inside
-            for id in tables.subnets_of(port)
-        )
-        return dict(itertools.islice(found, count))
+        found: dict[str, str] = {}
+        for port in nb.rows(INTERFACES).values():
+            if len(found) >= count:
+                break
+            if not tables.is_gateway(port):
+                network_id = tables.switch_of(port).removeprefix(keys.NEUTRON_PREFIX)
+                found |= dict.fromkeys(tables.subnets_of(port), network_id)
+        return found
 
 
 def floating_ips(nb: Northbound, vips: Iterable[Vip]) -> dict[str, Place]:

@@ -34,6 +34,8 @@ def seen(nb: Northbound, balancer: Balancer, places: Mapping[str, Place]) -> See
             ]
             if all(port.external_ids.get(tables.OWNER) not in ports.VIP_OWNERS for port in own):
                 unusual.add(switch)
-            now = None if own else Loss.TAKEN if holders else stored or Loss.FREE
+            # A floating IP's port is not in OVN.
+            taken = holders or nb.find(tables.NATS, "external", vip.address)
+            now = None if own else Loss.TAKEN if taken else stored or Loss.FREE
             differs |= now is not stored
     return Seen(differs, frozenset(unusual))

@@ -4,7 +4,8 @@ A subnet never changes its network, range or project, and ids are never reused. 
 change, and its network can gain other subnets: ``renew`` asks about both.
 
 A subnet that Neutron leaves out of an answer counts as deleted only if Neutron leaves it out again,
-in an answer that shows subnets which OVN's routers are on. Otherwise ``Unknown`` is raised.
+in an answer that shows most of a sample of the subnets which OVN's routers are on.
+Otherwise ``Unknown`` is raised.
 """
 
 from collections.abc import Callable, Collection
@@ -86,5 +87,8 @@ class Subnets:
 
 
 def _sees_all(shown: dict[str, Subnet], controls: Collection[str]) -> bool:
-    """Whether an answer shows other projects' subnets too. Anybody sees the shared ones."""
-    return shown.keys() >= set(controls) or not all(each.shared for each in shown.values())
+    """Whether an answer shows most of the controls.
+
+    One is no proof, since anybody sees shared subnets. All is too much, since OVN's may be stale.
+    """
+    return not controls or 2 * len(shown.keys() & set(controls)) > len(controls)

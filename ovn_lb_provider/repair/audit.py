@@ -10,6 +10,7 @@ from oslo_log import log
 from ovn_lb_provider import options
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.engine.meter import Meter
+from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.repair import balancer, findings, orphans, sync
 from ovn_lb_provider.repair.findings import Finding, Result
 
@@ -33,7 +34,10 @@ class Audit:
         found = list(self._findings(ids, pause))
         if len(found) == len(ids):
             self._meter.audit_differences = sum(len(each.differences) for each in found)
-            self._name_orphans(set(ids), None)
+            try:
+                self._name_orphans(set(ids), None)
+            except ProviderError as error:  # no reason to compare them all again
+                LOG.warning("Cannot look for orphans: %s", error)
             tally = findings.tally(Counter(each.result for each in found))
             LOG.info("Audited %d load balancers: %s", len(ids), tally)
         return _unfinished(ids, found)
@@ -41,7 +45,13 @@ class Audit:
     def compare(self, ids: Set[str]) -> set[str]:
         """As ``run``, for some load balancers, which Octavia need not have."""
         found = list(self._findings(sorted(ids), 0))
-        self._name_orphans({each.id for each in found if each.result is not Result.SKIPPED}, ids)
+        owned = {each.id for each in found if each.result is not Result.SKIPPED}
+        try:
+            self._name_orphans(owned, ids)
+        except ProviderError as error:
+            LOG.warning("Cannot look for orphans: %s", error)
+            if isinstance(error, Outage):
+                return _unfinished(ids, found) | (ids - owned)
         return _unfinished(ids, found)
 
     def _findings(self, ids: Collection[str], pause: float) -> Iterator[Finding]:

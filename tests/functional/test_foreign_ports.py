@@ -120,9 +120,12 @@ def test_an_inherited_member_serves_until_a_sync_is_told_to_stop(
     assert "no project probes another" in Status(cloud, "check").out
 
 
-def test_an_inherited_member_opens_no_further_port_number(cloud, api, ovn, theirs, inherited):
-    with pytest.raises(UnsupportedOptionError):
-        api.create_member(inherited.pools[0], theirs, protocol_port=22)
+def test_an_inherited_member_opens_no_further_port_number(
+    cloud, api, ovn, front, shared, theirs, inherited
+):
+    for subnet in shared, front:  # rows know a member's port by its address alone
+        with pytest.raises(UnsupportedOptionError):
+            api.create_member(inherited.pools[0], theirs, protocol_port=22, subnet_id=subnet.id)
     with cloud.neutron_api.fault("fail"), pytest.raises(Exception, match="try again"):
         api.set_members(inherited.pools[0], [theirs, member(theirs, protocol_port=22)])
     wait.becomes(lambda: ovn.probes(theirs), {("tcp", 8080)})

@@ -8,6 +8,7 @@ import pytest
 from octavia_lib.api.drivers import exceptions
 
 from .harness.octavia_models import member, persistence, service
+from .harness.status import Status
 
 
 @pytest.fixture
@@ -176,3 +177,14 @@ def test_a_call_that_raises_no_figure_asks_nobody(cloud, api, ovn, front):
     api.but(before_commit=cloud.sockets.start).update(listener, name="renamed", **same_pool)
 
     assert [len(each) for each in ovn.vips(lb).values()] == [2]
+
+
+def test_further_floating_ips_do_not_multiply_the_cost(cloud, api, ovn, routing, router, front):
+    lb = api.create_lb(front, service(*hosts(front, 1)))
+    served = [cloud.expose(lb, router).address for _ in range(2)]
+    routing.associate(router, lb.vip_port_id)
+
+    assert cloud.sync().code == 0
+
+    assert set(ovn.vips(lb)) == {f"{address}:80" for address in (lb.vip_address, *served)}
+    assert "no more than 2 floating IPs" in Status(cloud, "show", lb.id).out

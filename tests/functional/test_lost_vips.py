@@ -62,6 +62,24 @@ def test_an_existing_port_can_take_the_address_and_the_other_vip_goes_on(
     wait.becomes(lambda: list(ovn.vips(lb)), [at(lb.vip_address, 80)])
 
 
+def test_a_floating_ip_can_take_the_address(api, ovn, octavia, neutron, routing, back, agent):
+    public = neutron.network("172.24.0.0/24", physical="public")
+    routing.set_gateway(router := routing.router(back), public)
+    server = neutron.server(back)
+    lb = api.create_lb(public, service(server), vip_address="172.24.0.11")
+    neutron.delete_port(lb.vip_port_id)
+    wait.becomes(lambda: octavia.health(lb), ["ERROR"])
+    wait.stays(lambda: len(ovn.vips(lb)), 1, 3)  # until the agent asks Neutron only rarely
+
+    with neutron.lock:  # Neutron keeps a floating IP's port out of OVN
+        holder = neutron.server(back, device_owner="network:floatingip")
+        fixed_ip = {"subnet_id": public.id, "ip_address": lb.vip_address}
+        neutron.ports[holder.id] |= {"network_id": public.network_id, "fixed_ips": [fixed_ip]}
+    assert routing.associate(router, server.id).address == lb.vip_address
+
+    wait.becomes(lambda: ovn.vips(lb), {})
+
+
 @pytest.mark.parametrize("mender", ["start_agent", "sync"])
 def test_what_happened_while_no_agent_ran_is_found(
     cloud, api, ovn, octavia, neutron, front, mender

@@ -6,6 +6,7 @@ from .harness import wait
 from .harness.layout import mappings
 from .harness.neutron import NEIGHBOUR, OPERATOR, PROJECT, names
 from .harness.octavia_models import service
+from .harness.status import Status
 
 
 @pytest.fixture
@@ -311,3 +312,4 @@ def test_a_second_subnet_of_a_neighbours_network_is_not_captured(
         lb = api.create_lb(front, service(neutron.server(front)))
         assert ovn.attachments(lb) == names(front, ours)
     wait.becomes(lambda: ovn.attachments(lb), names(front, ours), timeout=15)
+    assert "one of its subnets routes a VIP elsewhere" in Status(cloud, "show", lb.id).out

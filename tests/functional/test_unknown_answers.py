@@ -9,7 +9,7 @@ from ovn_lb_provider import agent
 from ovn_lb_provider.ovsdb.session import Session
 
 from .harness import wait
-from .harness.neutron import names
+from .harness.neutron import OPERATOR, names
 from .harness.octavia_models import service
 
 
@@ -91,6 +91,23 @@ def test_nor_does_the_agent(cloud, api, ovn, octavia, neutron, front, back, rout
         wait.becomes(lambda: octavia.health(*lb.members), ["ERROR"])
 
 
+def test_an_answer_with_only_the_shared_subnets_proves_nothing(
+    cloud, api, ovn, neutron, routing, front, back, router, monkeypatch
+):
+    shared = neutron.network("10.5.0.0/24", project_id=OPERATOR)
+    routing.router(shared)
+    for number in range(2):
+        routing.router(neutron.network(f"10.6.{number}.0/24"))
+    lb = api.create_lb(front, service(neutron.server(back)))
+    before = ovn.snapshot(lb)
+    visible = {shared.id: cloud.neutron_api._subnets()[shared.id]}
+    monkeypatch.setattr(cloud.neutron_api, "_subnets", lambda: visible)
+
+    run = cloud.sync(operation_timeout=1)
+
+    assert (run.code, "did not show subnet" in run.out, ovn.snapshot(lb)) == (1, True, before)
+
+
 def test_a_sync_finds_the_load_balancers_that_an_empty_list_hides(cloud, api, ovn, neutron, front):
     lb = api.create_lb(front, service(neutron.server(front)))
     before = ovn.snapshot(lb)
@@ -140,7 +157,7 @@ def test_a_subnets_new_gateway_is_not_undone_from_memory(
         routing.set_gateway(router, public)
     lb = api.create_lb(public, service(neutron.server(back)))
     cloud.start_agent(**({"operation_timeout": 2} if mover == "agent" else {}))
-    wait.until(lambda: cloud.neutron_api.count(path="/subnets") > 3)
+    wait.quiet(lambda: cloud.neutron_api.count(path="/ports"), 1)
     assert ovn.attachments(lb) == names(back, old)
 
     back.gateway = routing.address(new, back)

@@ -139,7 +139,9 @@ class Trial:
         routed = public or any(subnet == each for _, each in self._wiring.plugs)
         self.figures["clients served" if served else "clients not served"] += 1
         if to_vip and not served:
-            if to_member and routed and not public:
+            if self._is_half_routed(plot) and reasons.get(plot.network.id):
+                self.figures["clients left out for their network's other subnet"] += 1
+            elif to_member and routed and not public:
                 yield "it reaches the VIP's subnet and the member, but is not served"
             elif not excused and (public or plot == self._front):
                 yield "it reaches the VIP's subnet and is not served, but show gives no reason"
@@ -154,8 +156,17 @@ class Trial:
             if seen["vip"] != rightful:
                 yield f"its traffic to {rightful} is captured"
 
+    def _is_half_routed(self, plot: Plot) -> bool:
+        """Whether it is another project's, with a subnet of a VIP's IP version on no router.
+
+        A server may be that subnet's gateway, and OVN would take its traffic for the VIP too.
+        """
+        plugged = {subnet for _, subnet in self._wiring.plugs}
+        unrouted = {subnet.version for subnet in plot.network.subnets if subnet not in plugged}
+        return plot.owner != self._user and not unrouted.isdisjoint(self._versions)
+
     def _reasons(self) -> dict[int | str, list[str]]:
-        """Those of each IP version's member, and of the floating IP."""
+        """Those of each IP version's member, of the floating IP, and of each network."""
 
         def walk(node: Json) -> Iterator[Json]:
             yield node
@@ -169,4 +180,6 @@ class Trial:
                 found[6 if "[" in node["detail"] else 4] = node["no_traffic_because"]
             elif node["kind"] == "floating_ip":
                 found["floating"] = node["no_traffic_because"]
+            elif node["kind"] == "network":
+                found[node["id"]] = node["no_traffic_because"]
         return found

@@ -148,7 +148,6 @@ class NeutronApi(keystone.CatalogService):
                 "id": subnet.id,
                 "network_id": subnet.network_id,
                 "project_id": subnet.project_id,
-                "shared": getattr(subnet, "shared", False),
                 "host_routes": subnet.host_routes,
                 "cidr": str(subnet.block),
                 "ip_version": subnet.block.version,
