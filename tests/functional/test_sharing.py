@@ -296,7 +296,7 @@ def test_a_probe_port_that_is_deleted_in_use_is_replaced(cloud, api, ovn, neutro
 @pytest.mark.parametrize("second_is", ["on another router", "on no router"])
 @pytest.mark.parametrize("added", ["before", "later"])
 def test_a_second_subnet_of_a_neighbours_network_is_not_captured(
-    api, ovn, neutron, routing, agent, front, shared, second_is, added
+    cloud, api, ovn, neutron, routing, agent, front, shared, second_is, added
 ):
     ours = routing.router(shared, front)
     if added == "later":
