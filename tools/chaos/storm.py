@@ -12,7 +12,7 @@ from tools.chaos.site import Site
 from tools.chaos.tenant import Tenant
 from tools.client import LoadBalancer, faults, ovsdb
 from tools.client.waiting import until
-from tools.cloud import chassis, galera, ovn
+from tools.cloud import chassis, galera, ovn, services
 from tools.cloud.settings import PRODUCTION
 
 _PARTS = ["a Galera node", "a Raft leader", "an Octavia host", "a compute host", "the gateway"]
@@ -81,6 +81,7 @@ class Storm:
                 if time.monotonic() > give_up:
                     raise AssertionError(f"the clients are stuck after {accepted} calls")
                 time.sleep(0.02)
+            self._restart_crashed_controllers()
             time.sleep(self._random.uniform(0, 0.2))
             victim, pause = victims.pop(), self._random.uniform(0, 5)
             service = self._service(victim)
@@ -93,6 +94,13 @@ class Storm:
                 if n == count:
                     self._calm.set()
             self._last_restart = time.monotonic()
+
+    def _restart_crashed_controllers(self) -> None:
+        """As systemd would. That of OVN 23.03 can die when it reconnects to the Southbound."""
+        for name in (chassis.service(host, "ovn-controller") for host in chassis.HOSTS):
+            if not services.process_group(name):
+                self._say(f"{name} has died by itself, and is started again")
+                services.start(name)
 
     def _service(self, victim: str) -> str:
         choose = self._random.choice
@@ -107,6 +115,7 @@ class Storm:
 
     def _judge(self, balancers: list[LoadBalancer], outcome: Outcome, by: float) -> None:
         site = self._site
+        self._restart_crashed_controllers()
         while (silent := verdict.silent_listeners(site, balancers))[1] and time.monotonic() < by:
             time.sleep(1)
         outcome.figures["listeners that were sent packets"] = silent[0]
