@@ -30,7 +30,7 @@ class Limits:
     max_frontends: int = 1000
     max_backends: int = 11000
     max_persistent_backends: int = 1000
-    max_monitored_members: int = 5500
+    max_monitored_members: int = 5000
 
 
 # By limit: what it counts, and how.

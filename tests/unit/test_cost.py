@@ -41,8 +41,8 @@ def figure(of, option, separate=False):
 
 def test_a_cluster_of_500_nodes_is_admitted_and_can_roll_nodes():
     assert refused(None, cluster(500)) == {}
-    assert refused(cluster(500), cluster(550)) == {}
-    assert refused(cluster(550), cluster(551)).keys() == {"max_backends", "max_monitored_members"}
+    assert refused(cluster(500), cluster(501)).keys() == {"max_monitored_members"}
+    assert refused(cluster(500), cluster(551)).keys() == {"max_backends", "max_monitored_members"}
 
 
 @pytest.mark.parametrize(

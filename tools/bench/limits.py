@@ -30,7 +30,7 @@ TARGET = 5  # seconds
 _PATIENCE = 60  # seconds, for a failover and for a final status
 _POLLER = Poller(300, pause=0.05, error=SandboxError)
 _OVN = ("ovn-northd", "ovn-controller", "ovs-vswitchd")
-_NODES, _NODE_PORTS = 500, range(30000, 30011)
+_NODES, _NODE_PORTS = 500, range(30000, 30010)
 # For each probe, ovn-controller parses all the addresses of its port. So few share a port.
 _NODE_VMS = 25
 _VIPS = 20
@@ -70,8 +70,7 @@ def shapes(limits: Limits) -> dict[str, Shape]:
         "persistence": Shape(1, persistent // 200, 100, persistent=True),
         "persistence-wide": wide._replace(members=persistent // frontends, persistent=True),
         "weights": wide._replace(weighted=True),
-        "kubernetes": Shape(10, 1, _NODES, monitored=True),
-        "monitors": Shape(limits.max_monitored_members // _NODES, 1, _NODES, monitored=True),
+        "kubernetes": Shape(limits.max_monitored_members // _NODES, 1, _NODES, monitored=True),
         "one-host": Shape(10, 1, _NODES, monitored=True, one_host=True),
     }
 
