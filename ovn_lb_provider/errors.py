@@ -31,3 +31,8 @@ class ConfigError(ProviderError):
 def inert(text: str) -> str:
     """Escape whatever a log or a terminal would act on. Tenants' text can be in any answer."""
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def some(items: list[str]) -> str:
+    """The first few, for a message."""
+    return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if len(items) > 3 else "")

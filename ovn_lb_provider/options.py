@@ -134,20 +134,21 @@ OVN: list[cfg.Opt] = [
             ("compatible", "All are off, as with ovn-octavia-provider."),
             ("full", "All are on."),
         ],
-        help="The default of detect_dead_hosts, and of the options from accept_round_robin on. "
-        "A load balancer's flavor can overrule each of the latter.",
+        help="The default of the options from accept_round_robin on, but for refuse_ineffective. "
+        "A load balancer's flavor can overrule each of them.",
     ),
     cfg.BoolOpt(
         "detect_dead_hosts",
-        help="Take the monitored members of a crashed compute host out of their pools. The agent "
-        "then raises nb_cfg regularly, and every chassis answers.",
+        default=True,
+        help="Take the monitored members of a crashed compute host out of their pools. While there "
+        "are monitored members, the agent raises nb_cfg regularly, and every chassis answers.",
     ),
     cfg.FloatOpt(
         "dead_host_timeout",
         default=75,
         min=1,
         help="Seconds for which a chassis may leave nb_cfg unanswered, as Neutron's "
-        "agent_down_time. A crash is noticed within 1.5 times as long.",
+        "agent_down_time. A crash is noticed within 1.5 times as long, unless ovn-northd is slow.",
     ),
     cfg.PortOpt(
         "metrics_port",
@@ -160,7 +161,10 @@ OVN: list[cfg.Opt] = [
         default="127.0.0.1",
         help="The address on which the agent serves metrics, without authentication.",
     ),
-    *(cfg.BoolOpt(name, help=text) for name, text in HELP.items()),
+    *(
+        cfg.BoolOpt(name, default=default or None, help=HELP[name])
+        for name, default in asdict(Features()).items()
+    ),
 ]
 
 NEUTRON: list[cfg.Opt] = [
@@ -177,6 +181,13 @@ NEUTRON: list[cfg.Opt] = [
         ("ca_certificates_file", "cafile"),
     ]
 ]
+
+# Octavia's built-in defaults for a listener's time-outs, in milliseconds.
+_TIMEOUTS = {
+    "timeout_client_data": 50_000,
+    "timeout_member_connect": 5_000,
+    "timeout_member_data": 50_000,
+}
 
 _SOCKETS: list[cfg.Opt] = [
     cfg.StrOpt("status_socket_path", default=driver_lib.DEFAULT_STATUS_SOCKET),
@@ -209,6 +220,8 @@ def register(conf: cfg.ConfigOpts) -> None:
     register_missing(conf, "neutron", NEUTRON + _keystoneauth())
     register_missing(conf, "service_auth", _keystoneauth())
     register_missing(conf, "driver_agent", _SOCKETS)
+    timeouts = [cfg.IntOpt(name, default=default) for name, default in _TIMEOUTS.items()]
+    register_missing(conf, "haproxy_amphora", timeouts)
 
 
 def register_missing(conf: cfg.ConfigOpts, group: str, options: Iterable[cfg.Opt]) -> None:
@@ -298,8 +311,18 @@ def features(conf: cfg.ConfigOpts) -> Features:
 
 
 def is_on(conf: cfg.ConfigOpts, feature: str) -> bool:
+    """An option that is unset or empty is on if that is its default, or if ``features`` is full."""
     full, explicit = value(conf, "features") == "full", value(conf, feature)
-    return bool(full if explicit is None else explicit)
+    default = next(option.default for option in OVN if option.name == feature)
+    return bool(full or default if explicit is None else explicit)
+
+
+def listener_timeouts(conf: cfg.ConfigOpts) -> dict[str, int]:
+    """The lower of Octavia's built-in and its configured default, which clients send unasked."""
+    return {
+        name: min(default, value(conf, name, "haproxy_amphora") or default)
+        for name, default in _TIMEOUTS.items()
+    }
 
 
 def database(conf: cfg.ConfigOpts, short: str) -> Database:

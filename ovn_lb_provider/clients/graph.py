@@ -3,7 +3,7 @@
 Octavia's ``Unset`` and untyped dicts go no further than this.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from octavia_lib.api.drivers import data_models
@@ -23,7 +23,6 @@ from ovn_lb_provider.model.balancer import (
     Vip,
     canonical,
 )
-from ovn_lb_provider.model.features import Features
 
 Fields = Mapping[str, Any]
 
@@ -42,13 +41,29 @@ def fields(*objects: Any) -> dict[str, Any]:
     }
 
 
+def objects(lb: Fields) -> Iterator[tuple[Ref, Fields]]:
+    """The load balancer and everything in it, each with its fields."""
+    yield Ref(Kind.BALANCER, lb["loadbalancer_id"]), lb
+    for each in children(lb, "listeners"):
+        yield Ref(Kind.LISTENER, each["listener_id"]), each
+    for each in children(lb, "pools"):
+        yield from pool_objects(each)
+
+
+def pool_objects(given: Fields) -> Iterator[tuple[Ref, Fields]]:
+    yield Ref(Kind.POOL, given["pool_id"]), given
+    for each in children(given, "members"):
+        yield Ref(Kind.MEMBER, each["member_id"]), each
+    if watch := fields(given.get("healthmonitor") or {}):
+        yield Ref(Kind.MONITOR, watch["healthmonitor_id"]), watch
+
+
 def children(parent: Fields, name: str) -> list[dict[str, Any]]:
     return [fields(child) for child in parent.get(name) or () if child]
 
 
-def balancer(lb: Fields, options: Features) -> Balancer:
-    features = options.under(flavor(lb))
-    pools = [pool(each, lb["vip_subnet_id"], features) for each in children(lb, "pools")]
+def balancer(lb: Fields) -> Balancer:
+    pools = [pool(each, lb["vip_subnet_id"]) for each in children(lb, "pools")]
     return Balancer(
         id=lb["loadbalancer_id"],
         vips=vips(lb),
@@ -82,7 +97,7 @@ def has_monitor_options(member: Fields) -> bool:
 
 
 def _protocol(given: Fields) -> Protocol:
-    """HTTPS that was once accepted keeps working, whatever the option says now."""
+    """In Octavia, HTTPS passes TLS through untouched."""
     return Protocol.TCP if given["protocol"] == HTTPS else Protocol(given["protocol"].lower())
 
 
@@ -101,15 +116,15 @@ def listener(given: Fields) -> Listener:
     )
 
 
-def pool(given: Fields, default_subnet_id: str, features: Features) -> Pool:
-    members = [member(each, default_subnet_id, features) for each in children(given, "members")]
+def pool(given: Fields, default_subnet_id: str) -> Pool:
+    members = [member(each, default_subnet_id) for each in children(given, "members")]
     watch = given.get("healthmonitor")
     return Pool(
         id=given["pool_id"],
         protocol=_protocol(given),
         enabled=enabled(given),
         members={each.id: each for each in members},
-        monitor=monitor(fields(watch), features) if watch else None,
+        monitor=monitor(fields(watch)) if watch else None,
         algorithm=algorithm(given),
         affinity=affinity(given),
     )
@@ -117,14 +132,11 @@ def pool(given: Fields, default_subnet_id: str, features: Features) -> Pool:
 
 def pool_refs(given: Fields) -> frozenset[Ref]:
     """A pool and its children, whatever their settings: deleting must not depend on those."""
-    refs = {Ref(Kind.MEMBER, each["member_id"]) for each in children(given, "members")}
-    if given.get("healthmonitor"):
-        refs.add(Ref(Kind.MONITOR, fields(given["healthmonitor"])["healthmonitor_id"]))
-    return frozenset({*refs, Ref(Kind.POOL, given["pool_id"])})
+    return frozenset(ref for ref, _ in pool_objects(given))
 
 
 def algorithm(given: Fields) -> Algorithm | None:
-    """A ROUND_ROBIN pool that was once accepted keeps working, whatever the option says now."""
+    """OVN has no rotation. Hashing each connection spreads them as evenly."""
     if (name := given.get("lb_algorithm")) == ROUND_ROBIN:
         return Algorithm.SOURCE_IP_PORT
     return Algorithm(name) if name else None
@@ -139,9 +151,8 @@ def affinity(given: Fields) -> int:
     )
 
 
-def member(given: Fields, default_subnet_id: str, features: Features) -> Member:
-    target = given if features.accept_monitor_port else {}
-    address, port = target.get("monitor_address"), target.get("monitor_port")
+def member(given: Fields, default_subnet_id: str) -> Member:
+    address, port = given.get("monitor_address"), given.get("monitor_port")
     for each in filter(None, [given["address"], address]):
         if not keys.is_address(each):
             raise BadRequest(f"the member address {each!r} has a zone; give a plain IP address")
@@ -153,19 +164,19 @@ def member(given: Fields, default_subnet_id: str, features: Features) -> Member:
         port=given["protocol_port"],
         subnet_id=given.get("subnet_id") or default_subnet_id,
         enabled=enabled(given),
-        weight=_weight(given) if features.member_weights else None,
-        backup=features.backup_members and bool(given.get("backup")),
+        weight=weight(given),
+        backup=bool(given.get("backup")),
         monitor_address=address or None,
         monitor_port=port if port and port != given["protocol_port"] else None,
         subnet_implied=not given.get("subnet_id"),
     )
 
 
-def _weight(member: Fields) -> int:
+def weight(member: Fields) -> int:
     return 1 if member.get("weight") is None else int(member["weight"])
 
 
-def monitor(given: Fields, features: Features) -> Monitor:
+def monitor(given: Fields) -> Monitor:
     return Monitor(
         id=given["healthmonitor_id"],
         interval=given["delay"],
@@ -173,7 +184,7 @@ def monitor(given: Fields, features: Features) -> Monitor:
         successes=given["max_retries"],
         failures=given.get("max_retries_down") or 3,
         enabled=enabled(given),
-        tcp=features.tcp_monitors_everywhere and given.get("type") == "TCP",
+        tcp=given.get("type") == "TCP",
     )
 
 

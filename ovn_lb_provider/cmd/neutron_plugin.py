@@ -55,7 +55,8 @@ class OctaviaSynchronizer(db_sync.BaseOvnDbSynchronizer):  # type: ignore[misc]
             return
         dry_run = self.mode == "log"
         try:
-            if sync.run_logged(conf, sync.Scope(dry_run=dry_run)).failed:
+            # Whoever runs Neutron's tool has not asked for clients to be moved.
+            if sync.run_logged(conf, sync.Scope(dry_run=dry_run, apply_inherited=False)).failed:
                 raise ProviderError("some load balancers could not be synchronised; see the log")
         except ProviderError as error:
             LOG.error("The sync of Octavia's load balancers failed: %s", error)

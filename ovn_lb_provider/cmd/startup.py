@@ -6,6 +6,7 @@ import logging
 import os
 import sys
 from collections.abc import Iterable, Sequence
+from importlib import metadata
 from pathlib import Path
 from typing import TextIO
 
@@ -30,7 +31,8 @@ def configure(
     options.register(conf)
     words = list(sys.argv[1:] if argv is None else argv)
     try:
-        conf(words, project="octavia", prog=program, description=description)
+        version = metadata.version("ovn-lb-provider")
+        conf(words, project="octavia", prog=program, version=version, description=description)
     except UnicodeError as error:
         raise undecodable(_files(conf, words), error) from error
     except (SystemExit, BrokenPipeError) as stop:

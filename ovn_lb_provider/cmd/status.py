@@ -1,4 +1,4 @@
-"""``octavia-ovn-status``: is the provider set up well, and what is wrong with one load balancer."""
+"""``octavia-ovn-status``: is the provider set up well, and what is wrong with load balancers."""
 
 import argparse
 import dataclasses
@@ -9,9 +9,9 @@ from typing import Any
 
 from oslo_config import cfg
 
-from ovn_lb_provider.cmd import startup, tree
+from ovn_lb_provider.cmd import progress, startup, tree
 from ovn_lb_provider.cmd.startup import say
-from ovn_lb_provider.diagnose import checks, inspection
+from ovn_lb_provider.diagnose import checks, inspection, survey
 from ovn_lb_provider.diagnose.checks import Level
 from ovn_lb_provider.errors import ProviderError, inert
 
@@ -22,13 +22,18 @@ _EXIT = {Level.OK: 0, Level.SKIPPED: 0, Level.WARNING: 1, Level.FAILURE: 2}
 
 def _commands(parsers: "argparse._SubParsersAction[Any]") -> None:
     check = parsers.add_parser("check", help="Check the configuration and the services it names.")
+    listing = parsers.add_parser(
+        "list",
+        help="List the load balancers that get no traffic, hold a setting without effect, or "
+        "await a sync.",
+    )
     show = parsers.add_parser("show", help="Show a load balancer as Octavia and OVN see it.")
     show.add_argument(
         "loadbalancer",
         metavar="NAME_ID_OR_ADDRESS",
         help="Its name or id, a VIP, or a floating IP.",
     )
-    for parser in check, show:
+    for parser in check, listing, show:
         parser.add_argument("--format", choices=["text", "json"], default="text")
 
 
@@ -37,7 +42,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         flags: list[cfg.Opt] = [cfg.SubCommandOpt("command", title="commands", handler=_commands)]
         conf = startup.configure(PROGRAM, "Inspect the OVN provider. Changes nothing.", flags, argv)
-        return _check(conf) if conf.command.name == "check" else _show(conf)
+        return {"check": _check, "list": _list, "show": _show}[conf.command.name](conf)
     except ProviderError as error:
         say(f"{PROGRAM}: {error}", to=sys.stderr)
         return _EXIT[Level.FAILURE]
@@ -62,10 +67,34 @@ def _check(conf: cfg.ConfigOpts) -> int:
     return max(_EXIT[each.result] for each in results.values())
 
 
+def _list(conf: cfg.ConfigOpts) -> int:
+    try:
+        entries, total = survey.run(conf, progress.Progress().show)
+    finally:
+        progress.clear()
+    if conf.command.format == "json":
+        listed = [dataclasses.asdict(each) for each in entries]
+        say(json.dumps({"loadbalancers": listed, "total": total}, indent=2))
+    else:
+        for each in entries:
+            say(inert(f"load balancer {each.id}{f' {each.name!r}' if each.name else ''}"))
+            for mark, notes in [
+                ("no traffic", each.no_traffic_because),
+                ("without effect", each.without_effect),
+                ("awaits a sync", each.awaiting_sync),
+                ("not known", each.unavailable),
+            ]:
+                for note in notes:
+                    say(inert(f"  {mark}: {note}"))
+        say(f"{len(entries)} of {total} load balancers listed")
+    return _EXIT[Level.WARNING if entries else Level.OK]
+
+
 def _show(conf: cfg.ConfigOpts) -> int:
     picture = inspection.inspect(conf, conf.command.loadbalancer)
     if conf.command.format == "json":
-        say(json.dumps(dataclasses.asdict(picture), indent=2))
+        shown = dataclasses.asdict(picture.loadbalancer)
+        say(json.dumps({"loadbalancer": shown, "unavailable": picture.unavailable}, indent=2))
     else:
         say("\n".join(tree.lines(picture)))
     return _EXIT[Level.OK if picture.agrees and not picture.unavailable else Level.WARNING]

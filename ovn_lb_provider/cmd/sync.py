@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from oslo_config import cfg
 
-from ovn_lb_provider.cmd import startup
+from ovn_lb_provider.cmd import progress, startup
 from ovn_lb_provider.cmd.startup import say
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import ProviderError, inert
@@ -33,6 +33,12 @@ _FLAGS: list[cfg.Opt] = [
         "stop-foreign-probes",
         default=False,
         help="Stop probing members whose port is another project's. They then get no traffic.",
+    ),
+    cfg.BoolOpt(
+        "for-reference",
+        default=False,
+        help="Rewrite the rows as ovn-octavia-provider needs them, and name what it will not keep "
+        "up. They stay so until the next sync without this flag.",
     ),
     startup.FORMAT,
 ]
@@ -61,9 +67,12 @@ def main(argv: Sequence[str] | None = None) -> int:
             delete_orphans=conf.delete_orphans,
             restore_failed=conf.restore_failed,
             stop_foreign_probes=conf.stop_foreign_probes,
+            for_reference=conf.for_reference,
         )
         with contextlib.closing(Engine(conf).start()) as engine:
-            summary = _run(sync.Sync(engine, scope), as_text=conf.format == "text")
+            summary = _run(
+                sync.Sync(engine, scope), at_once=conf.format == "text" and not conf.dry_run
+            )
         (_print_text if conf.format == "text" else _print_json)(summary, scope)
     except ProviderError as error:
         _complain(str(error))
@@ -79,16 +88,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     return Exit.DIFFERENT if summary.counts[Result.DIFFERENT] or would_delete else Exit.RIGHT
 
 
-def _run(job: sync.Sync, *, as_text: bool) -> sync.Summary:
+def _run(job: sync.Sync, *, at_once: bool) -> sync.Summary:
+    """``at_once`` prints each finding as it comes. A dry run sorts them first."""
+    meter = progress.Progress()
+
     def show(finding: Finding, total: int) -> None:
         finding.log()
-        _progress("")
-        if as_text and finding.result is not Result.RIGHT:
-            reason = f": {finding.reason}" if finding.reason else ""
-            lines = [f"load balancer {finding.id}: {finding.result}{reason}"]
-            lines += [f"  {difference}" for difference in finding.differences]
-            say("\n".join(map(inert, lines)))
-        _progress(f"{len(job.summary.findings)} of {total} load balancers")
+        if at_once:
+            progress.clear()
+            _print_finding(finding)
+        meter.show(len(job.summary.findings), total)
 
     job.on_finding = show
     job.on_wait = lambda seconds: _complain(
@@ -97,15 +106,37 @@ def _run(job: sync.Sync, *, as_text: bool) -> sync.Summary:
     try:
         return job.run()
     finally:
-        _progress("")
+        progress.clear()
+
+
+def _print_finding(finding: Finding) -> None:
+    if finding.result is not Result.RIGHT:
+        moves = ", and mending that moves traffic" if _would_move(finding) else ""
+        reason = f": {finding.reason}" if finding.reason else ""
+        lines = [f"load balancer {finding.id}: {finding.result}{moves}{reason}"]
+        lines += [f"  {difference}" for difference in finding.differences]
+        say("\n".join(map(inert, lines)))
+
+
+def _would_move(finding: Finding) -> bool:
+    return finding.result is Result.DIFFERENT and finding.moves_traffic
+
+
+def _in_order(summary: sync.Summary) -> list[Finding]:
+    return sorted(summary.findings, key=lambda each: (not _would_move(each), each.id))
 
 
 def _print_text(summary: sync.Summary, scope: sync.Scope) -> None:
-    for each in summary.findings if scope.dry_run else ():
-        if each.needs:
+    for each in _in_order(summary) if scope.dry_run else ():
+        _print_finding(each)
+    for each in _in_order(summary):
+        if each.needs and scope.dry_run and not scope.for_reference:
             needs = inert(", ".join(each.needs))
             say(f"beyond ovn-octavia-provider: load balancer {each.id} uses {needs}")
-    for each in summary.findings:
+        for text in each.cannot_go_back:
+            say(inert(f"cannot go back: load balancer {each.id}: {text}"))
+        for text in each.held_back:
+            say(inert(f"load balancer {each.id}: {text}"))
         if each.left_out:
             objects = inert(", ".join(each.left_out))
             say(f"not put back, since a deletion may have failed: {objects} of {inert(each.id)}")
@@ -121,8 +152,14 @@ def _print_json(summary: sync.Summary, scope: sync.Scope) -> None:
     document = {
         "dry_run": scope.dry_run,
         "loadbalancers": [
-            {"id": f.id, "result": f.result, "differences": f.differences, "reason": f.reason}
-            for f in sorted(summary.findings, key=lambda finding: finding.id)
+            {
+                "id": f.id,
+                "result": f.result,
+                "differences": f.differences,
+                "reason": f.reason,
+                "moves_traffic": f.moves_traffic,
+            }
+            for f in _in_order(summary)
         ],
         "orphans": [
             {"kind": o.sort, "id": o.id, "loadbalancer_id": o.balancer_id, "result": fate}
@@ -130,19 +167,16 @@ def _print_json(summary: sync.Summary, scope: sync.Scope) -> None:
         ],
         "beyond_reference": {f.id: f.needs for f in summary.findings if f.needs},
         "left_out": {f.id: f.left_out for f in summary.findings if f.left_out},
+        "held_back": {f.id: f.held_back for f in summary.findings if f.held_back},
+        "cannot_go_back": {f.id: f.cannot_go_back for f in summary.findings if f.cannot_go_back},
         "errors": summary.errors,
         "counts": summary.counts,
     }
     say(json.dumps(document, indent=2))
 
 
-def _progress(text: str) -> None:
-    if sys.stderr.isatty():
-        say(f"\r\x1b[K{text}", end="", to=sys.stderr)
-
-
 def _complain(message: str) -> None:
-    _progress("")
+    progress.clear()
     say(f"{PROGRAM}: {inert(message)}", to=sys.stderr)
 
 

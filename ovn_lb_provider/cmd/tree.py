@@ -22,7 +22,11 @@ def _branch(node: Node, twig: str, indent: str) -> Iterator[str]:
         "!" * bool(node.disagreements), *views, twig + " ".join(filter(None, words))
     )
     margin = indent + ("|  " if node.children else "   ")
-    for mark, notes in ("no traffic:", node.no_traffic_because), ("!", node.disagreements):
+    for mark, notes in [
+        ("no traffic:", node.no_traffic_because),
+        ("note:", node.without_effect),
+        ("!", node.disagreements),
+    ]:
         yield from (_COLUMNS.format("", "", "", "", f"{margin}{mark} {note}") for note in notes)
     for child in node.children:
         last = child is node.children[-1]

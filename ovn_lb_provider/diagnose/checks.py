@@ -16,9 +16,9 @@ from ovn_lb_provider.clients.neutron import Neutron
 from ovn_lb_provider.clients.octavia import PROVIDER, Octavia
 from ovn_lb_provider.clients.sockets import Sockets
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.diagnose import foreign_probes, limits
+from ovn_lb_provider.diagnose import configuration, dead_hosts, foreign_probes, limits
 from ovn_lb_provider.engine import Engine
-from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.errors import ProviderError, some
 from ovn_lb_provider.model.enums import StrEnum
 from ovn_lb_provider.ovsdb.northbound import LOCK, Abilities, Northbound
 from ovn_lb_provider.ovsdb.replica import Replica, Table
@@ -292,7 +292,7 @@ def _pending(conf: cfg.ConfigOpts) -> Verdict:
         id for id, each in stamps.items() if (each.updated_at or "") < since.isoformat()
     ):
         remedy = "Start an agent with [ovn] recovery on, and read its log if they stay pending."
-        return Verdict(Level.FAILURE, f"pending for over {limit:g} s: {_some(stuck)}", remedy)
+        return Verdict(Level.FAILURE, f"pending for over {limit:g} s: {some(stuck)}", remedy)
     return Verdict(Level.OK, "no load balancer is stuck")
 
 
@@ -300,6 +300,7 @@ def _sync(conf: cfg.ConfigOpts) -> Verdict:
     with contextlib.closing(Engine(conf).start()) as engine:
         summary = sync.Sync(engine, sync.Scope(dry_run=True)).run()
     unwell = [each for each in summary.findings if each.result in (Result.DIFFERENT, Result.FAILED)]
+    unwell.sort(key=lambda each: not each.moves_traffic)
     orphans = f"; {len(summary.orphans)} orphans" if summary.orphans else ""
     if not unwell:
         return Verdict(
@@ -307,7 +308,7 @@ def _sync(conf: cfg.ConfigOpts) -> Verdict:
         )
     changes = [f"{each.id} ({each.reason or each.differences[0]})" for each in unwell]
     detail = f"a sync would change {len(unwell)} of {len(summary.findings)} load balancers"
-    return Verdict(Level.WARNING, f"{detail}{orphans}: {_some(changes)}", _CHECKS["sync"].remedy)
+    return Verdict(Level.WARNING, f"{detail}{orphans}: {some(changes)}", _CHECKS["sync"].remedy)
 
 
 def _limits(conf: cfg.ConfigOpts) -> Verdict:
@@ -339,6 +340,26 @@ def _probes(conf: cfg.ConfigOpts) -> Verdict:
     )
 
 
+def _features(conf: cfg.ConfigOpts) -> Verdict:
+    on, off = configuration.features(conf)
+    return Verdict(Level.OK, f"on: {', '.join(on) or 'none'}; off: {', '.join(off) or 'none'}")
+
+
+def _option_names(conf: cfg.ConfigOpts) -> Verdict:
+    if unused := configuration.unused_options(conf):
+        return Verdict(Level.WARNING, "; ".join(unused), _CHECKS["options"].remedy)
+    return Verdict(Level.OK, "every option in [ovn] is in use")
+
+
+def _hosts(conf: cfg.ConfigOpts) -> Verdict:
+    if not options.is_on(conf, "detect_dead_hosts"):
+        return Verdict(Level.OK, "[ovn] detect_dead_hosts is off, so a crashed host goes unnoticed")
+    with _loaded(conf, "nb") as nb:
+        assert isinstance(nb, Northbound)
+        detail, remedy = dead_hosts.state(nb, conf)
+    return Verdict(Level.WARNING if remedy else Level.OK, detail, remedy)
+
+
 def _quota(conf: cfg.ConfigOpts) -> Verdict:
     if (quota := limits.default_quota(conf)) is not None:
         return Verdict(Level.OK, f"by default, a project may have {quota} load balancers")
@@ -350,16 +371,14 @@ def _quota(conf: cfg.ConfigOpts) -> Verdict:
     )
 
 
-def _some(items: list[str]) -> str:
-    return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if len(items) > 3 else "")
-
-
 _CHECKS = {
     "provider": _Check(_provider, "Add ovn:OVN to it, and restart octavia-api."),
     "agent": _Check(_agent, "Add ovn to it, and restart octavia-driver-agent."),
     "package": _Check(_package, "Install ovn-lb-provider where Octavia is installed."),
     "nb-options": _settings("nb"),
     "sb-options": _settings("sb"),
+    "options": _Check(_option_names, "Correct the name, or delete the line."),
+    "features": _Check(_features, "Correct the option.", ("nb-options",)),
     "nb": _Check(
         _northbound,
         "List every Northbound server in [ovn] ovn_nb_connection, and see that one leads.",
@@ -374,6 +393,7 @@ _CHECKS = {
         _lock, "Start octavia-driver-agent with the ovn agent enabled, and read its log.", ("nb",)
     ),
     "failover": _Check(_failover, "See that the Northbound database answers.", ("nb",)),
+    "hosts": _Check(_hosts, "See that both OVN databases answer.", ("nb", "sb")),
     "sockets": _Check(
         _sockets,
         "Run octavia-driver-agent on this host, with the same [driver_agent] socket paths.",

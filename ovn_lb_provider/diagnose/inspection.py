@@ -1,29 +1,33 @@
 """One load balancer as Octavia, the two OVN databases and Neutron see it.
 
+It shows the settings that are in effect, which for an inherited load balancer may not be Octavia's.
 Octavia must answer. Whatever else is out of reach is named, and the rest is shown without it.
 """
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
 
 from oslo_config import cfg
 
 from ovn_lb_provider import options
-from ovn_lb_provider.clients.graph import Fields, children, fields
+from ovn_lb_provider.clients import ineffective
+from ovn_lb_provider.clients.graph import Fields, objects
 from ovn_lb_provider.clients.octavia import StatusTree
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine, gather, graphs, modes
 from ovn_lb_provider.engine.reconcile import reconcile
 from ovn_lb_provider.errors import Outage, ProviderError
-from ovn_lb_provider.layout import keys, reasons
+from ovn_lb_provider.layout import keys, reasons, spread
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.layout.plan import Plan
 from ovn_lb_provider.layout.reach import Reach
 from ovn_lb_provider.layout.reasons import Evidence
-from ovn_lb_provider.model import status
+from ovn_lb_provider.layout.rows import Rows
+from ovn_lb_provider.model import inherited, status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Pool, Ref, canonical
+from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
 from ovn_lb_provider.model.cost import MOST_FLOATING_IPS
 from ovn_lb_provider.ovsdb.southbound import Southbound
@@ -43,6 +47,7 @@ class Node:
     nb: str | None = None
     sb: str | None = None
     no_traffic_because: list[str] = field(default_factory=list)
+    without_effect: list[str] = field(default_factory=list)
     disagreements: list[str] = field(default_factory=list)
     children: list["Node"] = field(default_factory=list)
 
@@ -56,6 +61,7 @@ class Node:
 class Picture:
     loadbalancer: Node
     unavailable: list[str]
+    differences: list[str]  # what a sync would change; also among the nodes' disagreements
 
     @property
     def agrees(self) -> bool:
@@ -64,15 +70,31 @@ class Picture:
 
 def inspect(conf: cfg.ConfigOpts, name_or_id: str) -> Picture:
     with contextlib.closing(Engine(conf).start()) as engine:
-        deadline = Deadline(engine.timing.work)
-        id = _resolve(engine, name_or_id, deadline)
-        tree = engine.octavia.status_tree(id, deadline)
-        given = Deadline(engine.timing.request).enforce(
-            "the driver agent", lambda _: engine.sockets.balancer(id)
-        )
-        if not tree or not given:
-            raise ProviderError(f"load balancer {id} has just been deleted")
-        return _Inspector(engine, given, tree, deadline).picture()
+        id = _resolve(engine, name_or_id, Deadline(engine.timing.work))
+        if found := picture(engine, id):
+            return found
+        raise ProviderError(f"load balancer {id} has just been deleted")
+
+
+def picture(engine: Engine, id: str, sb: Southbound | None = None) -> Picture | None:
+    """None if it is deleted. Without ``sb``, only its own Southbound rows are fetched."""
+    deadline = Deadline(engine.timing.work)
+    tree = engine.octavia.status_tree(id, deadline)
+    given = Deadline(engine.timing.request).enforce(
+        "the driver agent", lambda _: engine.sockets.balancer(id)
+    )
+    return _Inspector(engine, sb, given, tree, deadline).picture() if tree and given else None
+
+
+@contextlib.contextmanager
+def southbound(engine: Engine, port_ids: Iterable[str] = ()) -> Iterator[Southbound]:
+    """A loaded replica with these ports' rows, or with every port's."""
+    conf = engine.conf
+    database, timeout = options.database(conf, "sb"), options.value(conf, "dead_host_timeout")
+    with contextlib.closing(Southbound(database, port_ids, timeout)) as sb:
+        sb.start()
+        sb.wait_for_dump(engine.timing.request)
+        yield sb
 
 
 def _resolve(engine: Engine, text: str, deadline: Deadline) -> str:
@@ -94,13 +116,30 @@ def _resolve(engine: Engine, text: str, deadline: Deadline) -> str:
     return ids[0]
 
 
+def _in_effect(graph: Balancer, stored: Balancer | None, rows: Rows) -> Balancer:
+    """Octavia's objects, with the settings and the health that decide where packets go."""
+    kept = inherited.in_effect(graph, stored).succeeding(stored)
+    return spread.in_effect(inherited.holding_back(stored, kept, frozenset()), rows)
+
+
 class _Inspector:
-    def __init__(self, engine: Engine, given: Fields, tree: StatusTree, deadline: Deadline) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        sb: Southbound | None,
+        given: Fields,
+        tree: StatusTree,
+        deadline: Deadline,
+    ) -> None:
         self._engine = engine
+        self._sb = sb
         self._told = tree
         self._deadline = deadline
         self._graph = graphs.adopt(engine, given)
-        self._names = dict(_names(given))
+        self._names = {ref.id: each.get("name") for ref, each in objects(given)}
+        self._without_effect: dict[Ref, list[str]] = {}
+        for ref, setting in ineffective.stored(given, engine.listener_timeouts):
+            self._without_effect.setdefault(ref, []).append(f"{setting.name} has no effect")
         self._unavailable: list[str] = []
         self._evidence = Evidence()
         self._plan: Plan | None = None
@@ -114,11 +153,13 @@ class _Inspector:
             except ProviderError as error:
                 self._unavailable.append(str(error))
         root = self._tree()
-        for difference in self._plan.differences() if self._plan else ():
+        awaiting = self._plan.awaiting_sync() if self._plan else []
+        differences = self._plan.differences() if self._plan else []
+        for difference in differences + [f"{each}, until a sync" for each in awaiting]:
             concerned = [node for node in root.walk() if node.id in difference] or [root]
             for node in concerned:
                 node.disagreements.append(difference)
-        return Picture(root, list(dict.fromkeys(self._unavailable)))
+        return Picture(root, list(dict.fromkeys(self._unavailable)), awaiting + differences)
 
     def _ask_northbound(self) -> None:
         engine, graph = self._engine, self._graph
@@ -126,13 +167,15 @@ class _Inspector:
         rows = self._evidence.rows = engine.nb.read(graph.id)
         stored = decode(graph.id, rows).balancer
         self._stored = status.operating(stored) if stored else {}
-        self._graph = graph.succeeding(stored)  # with the health that decides about backups
+        self._graph = _in_effect(graph, stored, rows)
         graph = graphs.with_subnets(engine, graph, self._deadline)
-        self._graph = graph.succeeding(stored)
+        self._graph = _in_effect(graph, stored, rows)
+        if stored:
+            for ref, text in inherited.held_back(graph, stored):
+                self._without_effect.setdefault(ref, []).append(text)
         mode = replace(modes.SYNC.dry, wait=False)  # what is out of reach is named instead
-        self._plan = reconcile(
-            engine, graph.id, Replace(graph=graph), mode, self._deadline, snapshot=rows
-        )
+        change = Replace(call=Call.REPAIR, graph=graph)
+        self._plan = reconcile(engine, graph.id, change, mode, self._deadline, snapshot=rows)
         self._evidence.topology = self._plan.facts.around.topology
         self._evidence.foreign = self._plan.findings.foreign
         self._routers = {
@@ -152,12 +195,9 @@ class _Inspector:
     def _ask_southbound(self) -> None:
         if not (port_ids := {port.id for port in (self._evidence.ports or {}).values()}):
             return
-        conf, evidence = self._engine.conf, self._evidence
-        database, timeout = options.database(conf, "sb"), options.value(conf, "dead_host_timeout")
-        with contextlib.closing(Southbound(database, port_ids, timeout)) as sb:
-            sb.start()
-            sb.wait_for_dump(self._engine.timing.request)
-            evidence.verdicts, evidence.bound = sb.verdicts(port_ids), sb.bound_ports()
+        evidence, shared = self._evidence, self._sb
+        with contextlib.nullcontext(shared) if shared else southbound(self._engine, port_ids) as sb:
+            evidence.verdicts, evidence.bound = sb.verdicts(port_ids), sb.bound_ports(port_ids)
             evidence.stranded = sb.stranded(port_ids)
 
     def _tree(self) -> Node:
@@ -253,6 +293,7 @@ class _Inspector:
             detail=detail,
             octavia="/".join(filter(None, told)) or None,
             nb=stored,
+            without_effect=self._without_effect.get(ref, []),
         )
         pool = self._graph.pools.get(ref.id)
         if stored and told.operating != stored and not (pool and pool.enabled and not pool.members):
@@ -271,13 +312,3 @@ class _Inspector:
         for name in sorted(Reach(topology).lost_clients() - attached) if topology else ():
             why = "it is another project's, and one of its subnets routes a VIP elsewhere"
             yield Node("network", name.removeprefix(keys.NEUTRON_PREFIX), no_traffic_because=[why])
-
-
-def _names(lb: Fields) -> Iterator[tuple[str, str | None]]:
-    yield lb["loadbalancer_id"], lb.get("name")
-    yield from ((each["listener_id"], each.get("name")) for each in children(lb, "listeners"))
-    for pool in children(lb, "pools"):
-        yield pool["pool_id"], pool.get("name")
-        yield from ((each["member_id"], each.get("name")) for each in children(pool, "members"))
-        if monitor := fields(pool.get("healthmonitor") or {}):
-            yield monitor["healthmonitor_id"], monitor.get("name")

@@ -13,14 +13,13 @@ _QUOTA = cfg.IntOpt("default_load_balancer_quota", default=-1)  # as Octavia def
 
 def past_a_limit(nb: Northbound, conf: cfg.ConfigOpts) -> list[str]:
     """For each load balancer that is past a limit, its id with the figures and the limits."""
-    limits, features = options.limits(conf), options.features(conf)
+    limits = options.limits(conf)
     found = []
     for id in nb.balancer_ids():
         rows = nb.read(id)
         if decoded := decode(id, rows).balancer:
-            separate = features.under(decoded.flavor).separate_pools
             stored = spread.in_effect(decoded, rows)
-            if excesses := list(cost.excesses(stored, limits, separate_pools=separate)):
+            if excesses := list(cost.excesses(stored, limits)):
                 found.append(f"{id} ({'; '.join(map(_described, excesses))})")
     return found
 

@@ -13,7 +13,7 @@ from ovn_lb_provider.driver import refusals
 from ovn_lb_provider.engine import Engine, gather, graphs
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.layout.decode import decode
-from ovn_lb_provider.model.balancer import Balancer, Member, Vip, family
+from ovn_lb_provider.model.balancer import Balancer, Member, Pool, Ref, Vip, family
 from ovn_lb_provider.model.features import Features
 
 _FIRST_DUMP = 1  # seconds; if it takes longer, asking Octavia is quicker
@@ -51,17 +51,34 @@ class Context:
     @cached_property
     def committed(self) -> Balancer:
         """The load balancer as Octavia had it before the call."""
+        return graphs.adopt(self._engine, self._committed_fields)
+
+    @cached_property
+    def _committed_fields(self) -> Fields:
         engine, id = self._engine, self.balancer_id
-        fetch = partial(graphs.fetch, engine, id, find_subnets=False)
-        if found := self._deadline.enforce("the driver agent", lambda _: fetch()):
+        if found := self._deadline.enforce(
+            "the driver agent", lambda _: engine.sockets.balancer(id)
+        ):
             return found
         raise ProviderError(f"Octavia does not know load balancer {id}")
 
-    def _holders(self, balancer: Balancer, addresses: Iterable[str]) -> dict[str, str]:
-        self._engine.nb.wait(self._deadline.left, stale=True)
-        ask = partial(graphs.holders, self._engine, balancer, addresses)
-        found = self._deadline.enforce("Neutron", ask)
-        return {address: refusals.one_subnet(address, ids) for address, ids in found.items()}
+    @cached_property
+    def _committed_objects(self) -> dict[Ref, Fields]:
+        return dict(graph.objects(self._committed_fields))
+
+    def stored(self, ref: Ref, old: Fields, names: Iterable[str]) -> Fields:
+        """An object before the call. Octavia is asked if ``old`` lacks one of the named fields."""
+        return old if set(names) <= old.keys() else self._committed_objects.get(ref, {})
+
+    def pool(self, id: str) -> Pool | None:
+        """Octavia is asked if the replica lacks it, as after another worker has just made it."""
+        return self.balancer.pools.get(id) or self.committed.pools.get(id)
+
+    def _holders(
+        self, balancer: Balancer, addresses: Iterable[str], *, routed: bool
+    ) -> dict[str, list[str]]:
+        ask = partial(graphs.holders, self._engine, balancer, addresses, routed=routed)
+        return self._deadline.enforce("Neutron", ask)
 
     def _vet_monitor_addresses(self, members: Iterable[Member]) -> None:
         """OVN sends a probe to the member's port, from an address on the member's subnet."""
@@ -91,10 +108,15 @@ class NewContext(Context):
 
     def admit(self) -> Balancer:
         balancer = graphs.adopt(self._engine, self._given)
-        if self.features.find_member_subnets:
-            if addresses := {m.ip for m in balancer.members() if m.subnet_implied}:
-                self._holders(balancer, addresses)
-            balancer = graphs.with_subnets(self._engine, balancer, self._deadline)
+        if addresses := sorted({m.ip for m in balancer.members() if m.subnet_implied}):
+            finding = self.features.find_member_subnets
+            holders = self._holders(balancer, addresses, routed=finding)
+            for address, ids in holders.items():
+                if finding:
+                    refusals.one_subnet(address, ids)
+                elif not ids and self.features.refuse_ineffective:
+                    refusals.outside_vip_subnets(address)
+            balancer = balancer.with_subnets(holders)
         self._vet_monitor_addresses(balancer.members())
         return balancer
 
@@ -140,38 +162,35 @@ class PoolContext(Context):
         found = self._vip_subnet
         return found[0] if found and found[1].holds(member["address"]) else None
 
-    def release(self, member: Fields) -> None:
-        """One whose subnet was found for it may go, even if that feature is off by now."""
-        if self._named_or_vips(member) or self.features.find_member_subnets:
-            return
-        if self._stored_subnet(member) and not self._was_found(member):
-            refusals.no_subnet(refusals.DELETION)
-
-    def _was_found(self, given: Fields) -> bool:
-        """Whether ``find_member_subnets`` gave the member its subnet."""
-        if self._stored_subnet(given) in ("", self._vip_subnet and self._vip_subnet[0]):
-            return False
-        member = _member_in(self.committed, self._pool_id, given["member_id"])
-        return bool(member and member.subnet_implied)
-
     def admit(self, members: Sequence[Fields], occasion: str) -> dict[str, Member]:
         subnet_ids = {}
         for given in members:
             refusals.other_family(given, self.vips)
-            implied = self._named_or_vips(given)
-            if not (implied or self.features.find_member_subnets or self._was_found(given)):
-                refusals.no_subnet(occasion)
             # Octavia keeps the stored subnet of a member that a batch repeats without one.
-            subnet_ids[given["member_id"]] = self._stored_subnet(given) or implied or ""
+            subnet_id = self._stored_subnet(given) or self._named_or_vips(given)
+            if not (subnet_id or self.features.find_member_subnets):
+                refusals.no_subnet(occasion)
+            subnet_ids[given["member_id"]] = subnet_id or ""
         homeless = {x["member_id"]: x["address"] for x in members if not subnet_ids[x["member_id"]]}
         if homeless:
             known = self._engine.places.project(self.balancer)
-            found = self._holders(self.balancer if known else self.committed, homeless.values())
-            subnet_ids |= {id: found[address] for id, address in homeless.items()}
-        admitted = [graph.member(x, subnet_ids[x["member_id"]], self.features) for x in members]
+            balancer = self.balancer if known else self.committed
+            found = self._holders(balancer, homeless.values(), routed=True)
+            subnet_ids |= {id: refusals.one_subnet(ip, found[ip]) for id, ip in homeless.items()}
+        admitted = [graph.member(x, subnet_ids[x["member_id"]]) for x in members]
         self._vet_moves(admitted)
         self._vet_new_targets(admitted)
         return {member.id: member for member in admitted}
+
+    def drained(self, members: Iterable[Member]) -> frozenset[str]:
+        """The members whose weight a batch changes to 0. Octavia is asked if they serve now."""
+
+        def had_weight(member: Member, view: Balancer) -> bool:
+            old = _member_in(view, self._pool_id, member.id)
+            return bool(old and old.weight)
+
+        zero = [m for m in members if not m.weight and had_weight(m, self.balancer)]
+        return frozenset(member.id for member in zero if had_weight(member, self.committed))
 
     def _vet_moves(self, members: Iterable[Member]) -> None:
         """Octavia checks that the project may use a subnet only for the new members of a batch."""
@@ -188,7 +207,7 @@ class PoolContext(Context):
     def revised(self, given: Fields) -> Member:
         """An existing member. Its subnet was settled when it was admitted."""
         subnet_id = given.get("subnet_id") or self._stored_subnet(given)
-        member = graph.member(given, subnet_id or self._graph_subnet(given), self.features)
+        member = graph.member(given, subnet_id or self._graph_subnet(given))
         self._vet_new_targets([member])
         return member
 

@@ -29,7 +29,11 @@ def submit(
     engine: Engine, id: str, change: Change, logger: Logger, mode: modes.Mode = modes.CALL
 ) -> None:
     if change.call.marks_pool and change.pool_id:
-        change = replace(change, listener_ids=transaction.listener_ids(change.pool_id))
+        change = replace(
+            change,
+            listener_ids=transaction.listener_ids(change.pool_id),
+            ranks=change.ranks or transaction.ranks(change.pool_id),
+        )
 
     if change.call.action is Action.UPDATE and engine.nb.interrupted:
         change = replace(change, previous=_committed(engine, id))
@@ -61,7 +65,7 @@ def _run(
     in_time = bool(deadline.left)
     operate(engine, id, change, mode, deadline, logger)
     if in_time and deadline.elapsed > engine.timing.takeover:
-        late.undo(engine, id, logger)
+        late.undo(engine, id, change, logger)
 
 
 def _unwatched(
@@ -78,7 +82,7 @@ def _unwatched(
         return
     # The next call can pass for a rolled-back one, and the barrier's status may have been stale.
     with contextlib.suppress(ProviderError):
-        Repair(engine, id, MEND, engine.timing.request).run()
+        Repair(engine, id, MEND.after(change), engine.timing.request).run()
 
 
 def _shown(engine: Engine, id: str) -> Operating:

@@ -21,7 +21,7 @@ from ovn_lb_provider.model.balancer import Balancer, Listener, Monitor, Pool
 
 def balancer(engine: Engine, given: Fields) -> None:
     """For a load balancer's creation, with all its children."""
-    _enforce(engine, None, graph.balancer(given, engine.features))
+    _enforce(engine, None, graph.balancer(given))
 
 
 def listener(engine: Engine, call: Context, new: Listener) -> None:
@@ -59,11 +59,10 @@ def members(
     before = _present(engine, call, pool_id)
     if not (old := before.pools.get(pool_id)):
         return False
-    new = {each["member_id"]: graph.member(each, "", call.features) for each in given}
+    new = {each["member_id"]: graph.member(each, "") for each in given}
     pool = replace(old, members=new if batch else {**old.members, **new})
     _enforce(engine, before, after := before.with_pools(pool))
-    separate = call.features.separate_pools
-    excesses = cost.excesses(after, options.limits(engine.conf), separate_pools=separate)
+    excesses = cost.excesses(after, options.limits(engine.conf))
     return bool(pool.sizes - old.sizes and any(excesses))
 
 
@@ -82,8 +81,7 @@ def _present(engine: Engine, call: Context, pool_id: str | None = None) -> Balan
 
 
 def _enforce(engine: Engine, before: Balancer | None, after: Balancer) -> None:
-    separate = engine.features.under(after.flavor).separate_pools
-    found = cost.refused(before, after, options.limits(engine.conf), separate_pools=separate)
+    found = cost.refused(before, after, options.limits(engine.conf))
     # One sentence for each limit, however many pools exceed it.
     if sentences := {each.option: _sentence(each) for each in found}:
         refusals.refuse(" ".join(sentences.values()))

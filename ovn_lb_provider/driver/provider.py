@@ -4,8 +4,9 @@ Octavia builds a driver for every request and drops the provider for good if tha
 Calls run inside Octavia's database transaction, so none waits long.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from octavia_lib.api.drivers import provider_base
@@ -18,8 +19,8 @@ from ovn_lb_provider.clients.graph import Fields, children, fields
 from ovn_lb_provider.driver import (
     dispatch,
     foreign_ports,
-    ignored,
     limits,
+    no_effect,
     refusals,
     startup,
     transaction,
@@ -82,13 +83,11 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def loadbalancer_create(self, loadbalancer: Any) -> None:
         lb = fields(loadbalancer)
         id = lb["loadbalancer_id"]
-        members = [each for pool in children(lb, "pools") for each in children(pool, "members")]
         around = NewContext(engine.current(), lb)
         try:
             self._vet_graph(lb, around)
             limits.balancer(engine.current(), lb)
-            ignored.vip(id, lb, engine.current(), around, _logger(id))
-            ignored.members(id, members, around, _logger(id))
+            no_effect.balancer(engine.current(), around, lb)
             balancer = around.admit()
             foreign_ports.vet(engine.current(), None, balancer)
         except Exception:
@@ -113,7 +112,8 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def loadbalancer_update(self, old_loadbalancer: Any, new_loadbalancer: Any) -> None:
         lb = fields(old_loadbalancer, new_loadbalancer)
         id = lb["loadbalancer_id"]
-        ignored.vip(id, fields(new_loadbalancer), engine.current(), _context(id), _logger(id))
+        old, asked = fields(old_loadbalancer), fields(new_loadbalancer)
+        no_effect.update(engine.current(), _context(id), Ref(Kind.BALANCER, id), old, asked)
         _submit(id, changes.SetEnabled(id=id, enabled=graph.enabled(lb)))
 
     @translated()
@@ -135,6 +135,9 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         given = fields(listener)
         around = _context(given["loadbalancer_id"])
         refusals.listener(given, around)
+        no_effect.creation(
+            engine.current(), around, Ref(Kind.LISTENER, given["listener_id"]), given
+        )
         change = changes.PutListener(call=Call.LISTENER_CREATE, listener=graph.listener(given))
         limits.listener(engine.current(), around, change.listener)
         _submit(given["loadbalancer_id"], change)
@@ -143,7 +146,8 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def listener_update(self, old_listener: Any, new_listener: Any) -> None:
         given = fields(old_listener, new_listener)
         around = _context(given["loadbalancer_id"])
-        refusals.listener(fields(new_listener), around)
+        ref = Ref(Kind.LISTENER, given["listener_id"])
+        _vet_update(around, refusals.listener, ref, fields(old_listener), fields(new_listener))
         listener = graph.listener(given)
         if listener.pool_id not in (None, fields(old_listener).get("default_pool_id")):
             limits.listener(engine.current(), around, listener)
@@ -160,7 +164,11 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         given = fields(pool)
         around = PoolContext(engine.current(), given["pool_id"], given["loadbalancer_id"])
         _vet_pool(given, around)
-        new = graph.pool(given, "", around.features)
+        for ref, each in graph.pool_objects(given):
+            no_effect.creation(engine.current(), around, ref, each)
+            if ref.kind is Kind.MONITOR:
+                no_effect.monitor(around, each, given["protocol"])
+        new = graph.pool(given, "")
         limits.new_pool(engine.current(), around, new, given.get("listener_id"))
         members = around.admit(children(given, "members"), refusals.CREATION)
         change = changes.PutPool(
@@ -168,72 +176,69 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             pool=replace(new, members=members),
             pool_id=given["pool_id"],
             listener_id=given.get("listener_id"),
-            separate=around.features.separate_pools,
         )
-        _submit_members(around, change, children(given, "members"))
+        _submit_probed(around, change)
 
     @translated()
     def pool_update(self, old_pool: Any, new_pool: Any) -> None:
         asked = fields(new_pool)
         given = fields(old_pool, asked, {"members": None, "healthmonitor": None})
         around = _context(given["loadbalancer_id"])
-        refusals.pool(asked, around)
-        pool = replace(
-            graph.pool(given, "", around.features),
-            algorithm=graph.algorithm(asked),
-            affinity=graph.affinity(asked) if "session_persistence" in asked else None,
+        _vet_update(
+            around, refusals.pool, Ref(Kind.POOL, given["pool_id"]), fields(old_pool), asked
         )
+        affinity = graph.affinity(asked) if "session_persistence" in asked else None
+        pool = replace(graph.pool(given, ""), affinity=affinity)
         if pool.affinity:
             limits.affinity(engine.current(), around, pool.id, pool.affinity)
         call = Call.POOL_UPDATE_OF_STATE if "admin_state_up" in asked else Call.POOL_UPDATE
-        separate = around.features.separate_pools
-        change = changes.PutPool(call=call, pool=pool, pool_id=pool.id, separate=separate)
-        _submit(around.balancer_id, change)
+        _submit(around.balancer_id, changes.PutPool(call=call, pool=pool, pool_id=pool.id))
 
     @translated()
     def pool_delete(self, pool: Any) -> None:
         given = fields(pool)
         id = given["pool_id"]
-        around = PoolContext(engine.current(), id, given["loadbalancer_id"])
-        for member in children(given, "members"):
-            around.release(member)
         change = changes.Remove(
             call=Call.POOL_DELETE,
             ref=Ref(Kind.POOL, id),
             pool_id=id,
             children=graph.pool_refs(given),
         )
-        _submit(around.balancer_id, change)
+        _submit(given["loadbalancer_id"], change)
 
     @translated()
     def member_create(self, member: Any) -> None:
         given = fields(member)
         around = PoolContext(engine.current(), given["pool_id"])
         refusals.monitor_options(given, around)
+        no_effect.creation(engine.current(), around, Ref(Kind.MEMBER, given["member_id"]), given)
         surges = limits.members(engine.current(), around, given["pool_id"], [given])
         (admitted,) = around.admit([given], refusals.CREATION).values()
         change = changes.PutMember(
             call=Call.MEMBER_CREATE, pool_id=given["pool_id"], member=admitted, surges=surges
         )
-        _submit_members(around, change, [given])
+        _submit_probed(around, change)
 
     @translated()
     def member_update(self, old_member: Any, new_member: Any) -> None:
         given = fields(old_member, new_member)
         around = PoolContext(engine.current(), given["pool_id"])
-        refusals.monitor_options(fields(new_member), around)
+        id, old = given["member_id"], fields(old_member)
+        _vet_update(around, refusals.monitor_options, Ref(Kind.MEMBER, id), old, fields(new_member))
         # An update adds a member that the rows lack, such as one whose creation failed.
         surges = limits.members(engine.current(), around, given["pool_id"], [given])
         change = changes.PutMember(
-            pool_id=given["pool_id"], member=around.revised(given), surges=surges
+            pool_id=given["pool_id"],
+            member=around.revised(given),
+            surges=surges,
+            drained=frozenset([id] if graph.weight(old) and not graph.weight(given) else []),
         )
-        _submit_members(around, change, [fields(new_member)])
+        _submit_probed(around, change)
 
     @translated()
     def member_delete(self, member: Any) -> None:
         given = fields(member)
         around = PoolContext(engine.current(), given["pool_id"])
-        around.release(given)
         change = changes.Remove(
             call=Call.MEMBER_DELETE,
             ref=Ref(Kind.MEMBER, given["member_id"]),
@@ -245,16 +250,21 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def member_batch_update(self, pool_id: str, members: list[Any]) -> None:
         listed = [fields(member) for member in members]
         around = PoolContext(engine.current(), pool_id)
+        check = partial(refusals.monitor_options, text=refusals.BATCH_MONITOR)
         for given in listed:
-            refusals.monitor_options(given, around, refusals.BATCH_MONITOR)
+            _vet_update(around, check, Ref(Kind.MEMBER, given["member_id"]), {}, given)
         surges = limits.members(engine.current(), around, pool_id, listed, batch=True)
         admitted = around.admit(listed, refusals.BATCH_UPDATE)
-        known = transaction.member_ids(pool_id)
-        dropped = None if known is None else known.difference(admitted)
+        ranks = transaction.ranks(pool_id)
         change = changes.SetMembers(
-            pool_id=pool_id, members=admitted, dropped=dropped, surges=surges
+            pool_id=pool_id,
+            members=admitted,
+            ranks=ranks,
+            dropped=None if ranks is None else frozenset(ranks.keys() - admitted.keys()),
+            drained=around.drained(admitted.values()),
+            surges=surges,
         )
-        _submit_members(around, change, listed)
+        _submit_probed(around, change)
 
     @translated()
     def health_monitor_create(self, healthmonitor: Any) -> None:
@@ -299,6 +309,18 @@ def _context(id: str) -> Context:
     return Context(engine.current(), id)
 
 
+def _vet_update(
+    around: Context,
+    check: Callable[[Fields, Context], None],
+    ref: Ref,
+    old: Fields,
+    asked: Fields,
+) -> None:
+    """Refuse what an update newly asks for. What was once accepted may be sent again."""
+    refusals.unless_stored(lambda new: check(new, around), asked, partial(around.stored, ref, old))
+    no_effect.update(engine.current(), around, ref, old, asked)
+
+
 def _vet_pool(pool: Fields, around: Context) -> None:
     refusals.pool(pool, around)
     if pool.get("healthmonitor"):
@@ -318,16 +340,12 @@ def _vet_schema() -> None:
 
 def _put_monitor(given: Fields, call: Call) -> None:
     around = PoolContext(engine.current(), given["pool_id"])
-    monitor = graph.monitor(given, around.features)
+    monitor = graph.monitor(given)
+    if call is Call.MONITOR_CREATE and (pool := around.pool(given["pool_id"])):
+        no_effect.monitor(around, given, pool.protocol)
     # An update adds a monitor that the rows lack, such as one whose creation failed.
     limits.monitor(engine.current(), around, given["pool_id"], monitor)
     _submit_probed(around, changes.PutMonitor(call=call, pool_id=given["pool_id"], monitor=monitor))
-
-
-def _submit_members(around: Context, change: Change, members: Iterable[Fields]) -> None:
-    id = around.balancer_id
-    ignored.members(id, members, around, _logger(id))
-    _submit_probed(around, change)
 
 
 def _submit_probed(around: Context, change: Change) -> None:

@@ -2,7 +2,7 @@
 
 import ipaddress
 import typing
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from octavia_lib.api.drivers import exceptions
@@ -10,7 +10,7 @@ from octavia_lib.api.drivers import exceptions
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.graph import Fields
 from ovn_lb_provider.model.balancer import Algorithm, Member, Protocol, Vip, family
-from ovn_lb_provider.model.features import HELP, Features
+from ovn_lb_provider.model.features import HELP, RETIRED, Features
 
 _MONITOR_TYPES = ("UDP-CONNECT", "TCP")
 
@@ -19,7 +19,6 @@ BATCH_MONITOR = "OVN provider does not support monitor options"
 
 CREATION = "creation"
 BATCH_UPDATE = "batch update"
-DELETION = "deletion if it is"
 
 
 class Subject(typing.Protocol):
@@ -36,6 +35,25 @@ def refuse(text: str) -> NoReturn:
     raise exceptions.UnsupportedOptionError(user_fault_string=text, operator_fault_string=text)
 
 
+def unless_stored(
+    check: Callable[[Fields], None], asked: Fields, stored: Callable[[Iterable[str]], Fields]
+) -> None:
+    """Run ``check`` on what an update changes. Clients resend values that were once accepted.
+
+    ``stored`` returns the object before the call, with at least the fields that it is given.
+    """
+    try:
+        check(asked)
+    except exceptions.UnsupportedOptionError:
+        old = stored(asked)
+        check({name: new for name, new in asked.items() if not _same(new, old.get(name))})
+
+
+def _same(new: Any, old: Any) -> bool:
+    both_lists = isinstance(new, list) and isinstance(old, list)
+    return bool(sorted(new) == sorted(old) if both_lists else new == old)
+
+
 def failover(features: Features) -> None:
     if not features.failover_as_repair:
         refuse("OVN provider does not support loadbalancer failover")
@@ -45,7 +63,7 @@ def flavor(given: Mapping[str, Any]) -> None:
     if not isinstance(given, Mapping):
         refuse("OVN provider takes a JSON object as flavor data")
     for name, on in given.items():
-        if name not in HELP:
+        if name not in HELP and name not in RETIRED:
             refuse(f"OVN provider has no flavor key {name!r}. Its keys: {', '.join(HELP)}")
         if not isinstance(on, bool):
             refuse(f"OVN provider takes true or false, without quotes, for flavor key {name!r}")
@@ -113,6 +131,10 @@ def one_subnet(address: str, ids: Sequence[str]) -> str:
     if not ids:
         refuse(f"No subnet {where} holds {address}. Give a subnet_id.")
     return ids[0]
+
+
+def outside_vip_subnets(address: str) -> NoReturn:
+    refuse(f"No subnet of the load balancer's VIPs holds {address}. Give the member a subnet_id.")
 
 
 def other_family(member: Fields, vips: Iterable[Vip]) -> None:

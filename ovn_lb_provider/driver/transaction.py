@@ -1,20 +1,23 @@
 """The database transaction that Octavia has open while it calls the driver.
 
 This is the only module that relies on Octavia's insides: the request context's SQLAlchemy session,
-and three columns. If they are not as expected, it says that it does not know.
+and a few columns. If they are not as expected, it says that it does not know.
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import sqlalchemy
 from oslo_context import context
 from oslo_log import log
 from sqlalchemy.orm import Session, SessionTransaction
 
+from ovn_lb_provider.model.balancer import Rank
+
 LOG = log.getLogger(__name__)
 
-_seen: set[tuple[str, str]] = set()  # the columns that are known to exist
+_seen: set[str] = set()  # the tables that are known to have the columns
 
 
 def when_over(
@@ -48,27 +51,35 @@ def when_over(
 
 
 def listener_ids(pool_id: str) -> frozenset[str] | None:
-    return _ids("listener", "default_pool_id", pool_id)
+    rows = _select("listener", ["id"], "default_pool_id", pool_id)
+    return None if rows is None else frozenset(id for (id,) in rows)
 
 
-def member_ids(pool_id: str) -> frozenset[str] | None:
-    """Those that the call deletes too. The get socket would load the whole graph to tell."""
-    return _ids("member", "pool_id", pool_id)
+def ranks(pool_id: str) -> dict[str, Rank] | None:
+    """The weight and backup flag of each of the pool's members, also those that the call deletes.
+
+    The get socket would load the whole graph to tell.
+    """
+    rows = _select("member", ["id", "weight", "backup"], "pool_id", pool_id)
+    if rows is None:
+        return None
+    return {id: Rank(1 if weight is None else weight, bool(backup)) for id, weight, backup in rows}
 
 
-def _ids(table: str, column: str, value: str) -> frozenset[str] | None:
+def _select(table: str, columns: Sequence[str], key: str, value: str) -> Sequence[Any] | None:
     """A failed query must fail the call: after a deadlock, the server has rolled it back."""
     if not (session := _session()):
         return None
-    if (table, column) not in _seen:
+    if table not in _seen:
         schema = sqlalchemy.inspect(session.connection())
-        columns = schema.get_columns(table) if schema.has_table(table) else []
-        if not {"id", column} <= {each["name"] for each in columns}:
+        found = schema.get_columns(table) if schema.has_table(table) else []
+        if not {*columns, key} <= {each["name"] for each in found}:
             _warn_once("the tables")
             return None
-        _seen.add((table, column))
-    query = sqlalchemy.text(f"SELECT id FROM {table} WHERE {column} = :value")
-    return frozenset(session.scalars(query, {"value": value}))
+        _seen.add(table)
+    source = sqlalchemy.table(table, *map(sqlalchemy.column, [*columns, key]))
+    query = sqlalchemy.select(*(source.c[name] for name in columns)).where(source.c[key] == value)
+    return session.execute(query).all()
 
 
 def _session() -> Session | None:

@@ -14,7 +14,7 @@ from ovn_lb_provider.engine import graphs, locate, port_owners
 from ovn_lb_provider.engine.modes import Mode, Recheck
 from ovn_lb_provider.engine.process import Engine
 from ovn_lb_provider.errors import ConfigError, Outage
-from ovn_lb_provider.layout import plan, probes, spread
+from ovn_lb_provider.layout import plan, probes
 from ovn_lb_provider.layout.decode import Decoded
 from ovn_lb_provider.layout.facts import Facts, ForeignPorts
 from ovn_lb_provider.layout.ports import Port
@@ -24,7 +24,6 @@ from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import health
 from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Ref, canonical
 from ovn_lb_provider.model.changes import Change
-from ovn_lb_provider.model.features import Features
 from ovn_lb_provider.model.status import Report
 from ovn_lb_provider.ovsdb import vip_ports
 from ovn_lb_provider.ovsdb.southbound import Southbound
@@ -74,8 +73,8 @@ class Gatherer:
             hashes_ipv6=engine.nb.hashes_ipv6,
             replies_by_gateway=engine.nb.replies_by_gateway,
             centralise_inherited=mode.requested,
-            row_options=_row_options(features) if mode.apply_options else None,
-            separate_pools=features.separate_pools,
+            reject=features.reject_without_backends if mode.apply_options else None,
+            flush=change.call.adopts or bool(change.concerns()),
         )
         found, stranded = _probed(engine.sb if mode.read_probes else None, after)
         facts = replace(
@@ -240,11 +239,3 @@ def member_ports(
         for network_id, ips in wanted.items()
         for ip, port in lookup.at(network_id, ips, deadline).items()
     }
-
-
-def _row_options(features: Features) -> frozenset[str]:
-    asked = {
-        spread.REJECT: features.reject_without_backends,
-        spread.FLUSH: features.flush_udp_connections,
-    }
-    return frozenset(name for name, on in asked.items() if on)

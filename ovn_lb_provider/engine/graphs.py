@@ -1,8 +1,9 @@
-"""Octavia's graph of a load balancer, under its flavor, and with the subnets that it leaves out."""
+"""Octavia's graph of a load balancer, with the subnets that it leaves out."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from ovn_lb_provider.clients import graph
+from ovn_lb_provider.clients.neutron import Subnet
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine.process import Engine
 from ovn_lb_provider.layout import keys
@@ -23,7 +24,7 @@ def fetch(engine: Engine, id: str, *, find_subnets: bool = True) -> Balancer | N
 
 def adopt(engine: Engine, fields: graph.Fields) -> Balancer:
     """The graph also says whose it is and where its VIPs are, which saves asking Neutron."""
-    balancer = graph.balancer(fields, engine.features)
+    balancer = graph.balancer(fields)
     switch = keys.NEUTRON_PREFIX + fields["vip_network_id"]
     additional = graph.children(fields, "additional_vips")
     ids = [fields["vip_subnet_id"], *(each["subnet_id"] for each in additional)]
@@ -43,27 +44,34 @@ def project(engine: Engine, balancer: Balancer, deadline: Deadline) -> str | Non
 
 def with_subnets(engine: Engine, balancer: Balancer, deadline: Deadline) -> Balancer:
     addresses = {member.ip for member in balancer.members() if member.subnet_implied}
-    if not (addresses and engine.features.under(balancer.flavor).find_member_subnets):
+    if not addresses:
         return balancer
     return balancer.with_subnets(holders(engine, balancer, addresses, deadline))
 
 
 def holders(
-    engine: Engine, balancer: Balancer, addresses: Iterable[str], deadline: Deadline
+    engine: Engine,
+    balancer: Balancer,
+    addresses: Iterable[str],
+    deadline: Deadline,
+    *,
+    routed: bool = True,
 ) -> dict[str, list[str]]:
-    """For each address, the VIP's subnet that holds it, or else those on the VIPs' routers.
+    """For each address, the VIP's subnet that holds it, or else the ``routed`` ones that do.
 
-    Not another project's: Octavia has not checked that this one may use it.
+    Those are on the VIPs' routers, and the project's own: Octavia has not let it use any other.
     """
     own = {place.subnet_id for place in engine.places.of(balancer.vips, deadline).values() if place}
-    near = own | topology.subnets_beside(engine.nb, own)
-    subnets, project_id = (
-        engine.subnets.by_id(near, deadline, afresh=True),
-        engine.places.project(balancer),
-    )
-    routed = {id for id, each in subnets.items() if each.project_id == project_id}
+    subnets = engine.subnets.by_id(own, deadline)
+    found = {address: _holding(address, subnets) for address in addresses}
+    if all(found.values()) or not routed:
+        return found
+    engine.nb.wait(deadline.left, stale=True)
+    near = engine.subnets.by_id(topology.subnets_beside(engine.nb, own), deadline, afresh=True)
+    project_id = engine.places.project(balancer)
+    subnets = {id: each for id, each in near.items() if each.project_id == project_id}
+    return {address: ids or _holding(address, subnets) for address, ids in found.items()}
 
-    def holding(address: str, among: set[str]) -> list[str]:
-        return sorted(id for id in among & subnets.keys() if subnets[id].holds(address))
 
-    return {each: holding(each, own) or holding(each, routed) for each in addresses}
+def _holding(address: str, subnets: Mapping[str, Subnet]) -> list[str]:
+    return sorted(id for id, subnet in subnets.items() if subnet.holds(address))

@@ -20,7 +20,7 @@ class Mode:
     ask_neutron: Recheck
     # Take members' health from the Southbound database, instead of keeping what is stored.
     read_probes: bool
-    # Bring a row's options in line with the operator's, instead of leaving them as they are.
+    # Bring rows in line with ``reject_without_backends``, instead of leaving them as they are.
     apply_options: bool
     # Send the guard even if there is nothing to write, as proof that the replica was current.
     confirm: bool
@@ -53,7 +53,7 @@ Y, N = True, False
 CALL     = Mode(Y, Recheck.NEW,      N,    Y, Y,       Y, N, Y, Y)  # a driver call
 FAILOVER = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, N, Y, Y, requested=True)
 RECOVERY = Mode(Y, Recheck.NEW,      N,    Y, Y,       Y, N, N, Y)  # a call whose worker has died
-SYNC     = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, Y, N, N, requested=True)  # also show
+SYNC     = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, Y, N, N, requested=True)
 AUDIT    = Mode(Y, Recheck.ALL,      N,    Y, Y,       Y, Y, N, N)
 MEND     = Mode(Y, Recheck.ALL,      N,    N, Y,       Y, N, N, N)  # the agent's own repairs
 GLANCE   = Mode(N, Recheck.NOBODY,   Y,    N, N,       N, N, N, N)  # an event

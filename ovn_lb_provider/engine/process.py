@@ -31,6 +31,7 @@ class Engine:
         self.conf = conf
         self.timing = options.timing(conf)
         self.features = options.features(conf)
+        self.listener_timeouts = options.listener_timeouts(conf)
         self.probes_other_projects = bool(options.value(conf, "probe_other_projects"))
         self.nb = Northbound(options.database(conf, "nb"), watching=watching)
         self.sb = _southbound(conf) if watching else None

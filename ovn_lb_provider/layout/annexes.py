@@ -3,7 +3,7 @@
 * On a row with an affinity, OVN 23.03 sends a client back to its backend under whichever key that
   is listed. So such a row's parked backends are here.
 * OVN probes only backends, on their own port and with their row's protocol. So the targets of a
-  pool that is probed apart are listed here as backends.
+  pool that is probed apart, or whose monitor is trying TCP, are listed here as backends.
 
 An annex has none of the keys by which Neutron and other providers know a load balancer.
 """
@@ -24,7 +24,7 @@ def render(balancer: Balancer, parts: Sequence[tuple[Row, Balancer]], stored: Ro
         parked = [
             (row, lot)
             for row, part in parts
-            if row.protocol == protocol and parking.is_sticky(row.options)
+            if row.protocol == protocol and parking.is_sticky(part, row.options)
             for lot in parking.lots(part, sticky=True)
         ]
         if lots := [lot for _, lot in parked] + list(_targets(balancer, protocol)):
@@ -42,9 +42,13 @@ def render(balancer: Balancer, parts: Sequence[tuple[Row, Balancer]], stored: Ro
 
 def _targets(balancer: Balancer, protocol: Protocol) -> Iterator[Lot]:
     """The key's port only tells the pools apart."""
-    apart = (x for x in balancer.pools.values() if x.probed_apart and balancer.serves(x))
-    pools = sorted((x for x in apart if x.probe_protocol is protocol), key=lambda pool: pool.id)
-    for number, pool in enumerate(pools, 1):
+    pools = [
+        pool
+        for _, pool in sorted(balancer.pools.items())
+        if (pool.probed_apart and pool.probe_protocol is protocol)
+        or (pool.tries_tcp and protocol is Protocol.TCP)
+    ]
+    for number, pool in enumerate(filter(balancer.serves, pools), 1):
         targets = {m.target: m for m in pool.members.values() if m.probe and not m.owner_probes}
         for version, address in keys.PROBING.items():
             members = [

@@ -35,7 +35,7 @@ def of(members: Sequence[Member], most_repeats: int = CROWDED) -> list[str]:
     """Each member once, then the repeats: OVN's hash picks a position, so those stay put."""
     endpoints = [keys.endpoint(member.address, member.port) for member in members]
     most = min(CROWDED, len(members) + most_repeats)
-    counts = repeats([member.weight or 1 for member in members], most)
+    counts = repeats([member.weight for member in members], most)
     again = (each for each, count in zip(endpoints, counts, strict=True) for _ in range(count - 1))
     return [*endpoints, *again]
 

@@ -34,7 +34,8 @@ def read(part: Balancer, row: Row, damage: list[str]) -> dict[str, Monitor]:
         # The mark lapses when somebody else has given the check a listener again.
         disabled = all(keys.CHECK_DISABLED in c.external_ids and not c.vip for c in group)
         tcp = all(keys.CHECK_TCP in check.external_ids for check in group)
-        monitors[pool_id] = Monitor(id, *settings, enabled=not disabled, tcp=tcp)
+        trying = all(keys.CHECK_TRYING_TCP in check.external_ids for check in group)
+        monitors[pool_id] = Monitor(id, *settings, not disabled, tcp=tcp, trying_tcp=trying)
     return monitors
 
 
@@ -105,7 +106,11 @@ def _matched(wanted: list[tuple[str, str]], existing: list[Check]) -> list[Check
 
 
 def _filled(check: Check, pool_id: str, monitor: Monitor, address: str, vip: str) -> Check:
-    marks = {keys.CHECK_DISABLED: not monitor.enabled, keys.CHECK_TCP: monitor.tcp}
+    marks = {
+        keys.CHECK_DISABLED: not monitor.enabled,
+        keys.CHECK_TCP: monitor.tcp,
+        keys.CHECK_TRYING_TCP: monitor.trying_tcp,
+    }
     ids = {key: value for key, value in check.external_ids.items() if key not in marks}
     ids |= {keys.CHECK_MONITOR: monitor.id, keys.CHECK_POOL: pool_id, keys.CHECK_ADDRESS: address}
     ids |= {key: "True" for key, holds in marks.items() if holds}

@@ -43,7 +43,8 @@ def decode(id: str, rows: Rows) -> Decoded:
     if len(set(firsts)) < len(firsts):
         damage.append("two rows have the same protocol")
 
-    head = replace(heads[0], lost_vips=_lost_vips(heads[0], main))
+    marked = any(keys.FOR_REFERENCE in row.external_ids for row in main)
+    head = replace(heads[0], lost_vips=_lost_vips(heads[0], main), for_reference=marked)
     listeners: dict[str, Listener] = {}
     pools: dict[str, Pool] = {}
     parts: list[tuple[Balancer, Row]] = []
@@ -143,7 +144,7 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
             members[member.id] = replace(
                 member,
                 enabled=status != Operating.OFFLINE,
-                weight=weights.get(member.id),
+                weight=weights.get(member.id, 1),
                 backup=member.id in backups,
                 monitor_address=addresses.get(member.id),
                 monitor_port=ports.get(member.id),
@@ -185,9 +186,9 @@ def _has_lost_ranks(part: Balancer, pool: Pool, row: Row, repeats: int) -> bool:
 
     Our releases before 2.0 had no bound on repeats but ``CROWDED``, and their lists are right too.
     """
-    if not any(member.weight is not None or member.backup for member in pool.members.values()):
+    if not any(member.weight != 1 or member.backup for member in pool.members.values()):
         return False
-    sticky = parking.is_sticky(row.options)
+    sticky = parking.is_sticky(part, row.options)
     return any(
         sorted(keys.split(row.vips[key])) not in right
         for vip in part.vips

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import fields
-from typing import Any
+from typing import Any, NamedTuple
 
 from ovn_lb_provider.layout import keys, spread
 from ovn_lb_provider.layout.decode import Decoded
@@ -18,8 +18,10 @@ _WORDS = {
     "failures": "max_retries_down",
     "health": "operating_status",
     "weight": "relative weight",
-    "tcp": "tcp_monitors_everywhere",
 }
+# The fields that decide where a new connection goes.
+_MOVING = {"enabled", "address", "port", "protocol", "pool_id", "weight", "backup"}
+_MOVING |= {"monitor_address", "monitor_port"}
 # Children are compared one by one, and the rest is compared on the rows.
 _CHILDREN = {"listeners", "pools", "members", "monitor"}
 _SKIPPED = _CHILDREN | {
@@ -30,21 +32,28 @@ _SKIPPED = _CHILDREN | {
     "owner_probes",
     "vips",
     "lost_vips",
+    "for_reference",
+    "tcp",
+    "trying_tcp",
 }
 _PARKED = "the parked members are wrong"
-_OPTIONS = {spread.REJECT: "reject_without_backends", spread.FLUSH: "flush_udp_connections"}
 
 
-def describe(stored: Decoded, wanted: Rows, after: Balancer | None) -> list[str]:
+class Difference(NamedTuple):
+    text: str
+    moves: bool = False  # whether mending it can send a client elsewhere
+
+
+def describe(stored: Decoded, wanted: Rows, after: Balancer | None) -> list[Difference]:
     """Empty exactly when there is nothing to write."""
     rows = stored.rows
     if rows == wanted:
         return []
     if after and all(row.annex for row in rows):
-        return ["the load balancer is missing from OVN"]
+        return [Difference("the load balancer is missing from OVN", moves=True)]
     if not after:
-        return ["the load balancer is still in OVN"]
-    found = [f"the rows are damaged: {why}" for why in stored.damage]
+        return [Difference("the load balancer is still in OVN", moves=True)]
+    found = [Difference(f"the rows are damaged: {why}", moves=True) for why in stored.damage]
     if stored.balancer:
         found += _objects(stored.balancer, after)
     explained = bool(found)
@@ -58,27 +67,46 @@ def describe(stored: Decoded, wanted: Rows, after: Balancer | None) -> list[str]
     had, has = ([row for row in each if row.annex] for each in (rows, wanted))
     if not found and had != has:
         probing = any(keys.is_probing(key) for row in had + has for key in row.vips)
-        found.append(f"{_PARKED}, or the targets of its probes" if probing else _PARKED)
-    return list(dict.fromkeys(found)) or ["the rows' bookkeeping is out of date"]
+        found.append(Difference(f"{_PARKED}, or the targets of its probes" if probing else _PARKED))
+    if stored.balancer and stored.balancer.for_reference != after.for_reference:
+        state = "not yet" if after.for_reference else "still"
+        found.append(Difference(f"the rows are {state} kept for ovn-octavia-provider"))
+    return list(dict.fromkeys(found)) or [Difference("the rows' bookkeeping is out of date")]
 
 
-def _objects(stored: Balancer, wanted: Balancer) -> Iterator[str]:
+def _objects(stored: Balancer, wanted: Balancer) -> Iterator[Difference]:
     have, want = _by_ref(stored), _by_ref(wanted)
-    yield from (f"{ref} is missing from OVN" for ref in want if ref not in have)
-    yield from (f"{ref} is in OVN but not in Octavia" for ref in have if ref not in want)
+    for ref in (ref for ref in want if ref not in have):
+        yield Difference(f"{ref} is missing from OVN", moves=True)
+    for ref in (ref for ref in have if ref not in want):
+        yield Difference(f"{ref} is in OVN but not in Octavia", moves=True)
     if set(stored.vips) != set(wanted.vips):
-        yield f"the VIPs are {_addresses(stored)} in OVN, not {_addresses(wanted)}"
+        text = f"the VIPs are {_addresses(stored)} in OVN, not {_addresses(wanted)}"
+        yield Difference(text, moves=True)
     if stored.lost_vips != wanted.lost_vips:
-        yield "the rows do not record which ports have the VIPs' addresses"
+        text = "the rows do not record which ports have the VIPs' addresses"
+        yield Difference(text, moves=stored.addresses != wanted.addresses)
     for ref in (ref for ref in want if ref in have):
-        for name in (x.name for x in fields(want[ref]) if x.compare and x.name not in _SKIPPED):
-            if (old := getattr(have[ref], name)) != (new := getattr(want[ref], name)):
-                yield f"{ref} has {_WORDS.get(name, name)} {old} in OVN, not {new}"
-        if ref.kind is Kind.MEMBER and have[ref].probe != want[ref].probe:
-            yield f"{ref} {_probe(have[ref].probe is not None, want[ref].probe is not None)}"
-        if ref.kind is Kind.MEMBER and have[ref].owner_probes != want[ref].owner_probes:
-            whose = "its port's owner's" if want[ref].owner_probes else "its own"
-            yield f"{ref} must follow {whose} monitor"
+        yield from _settings(ref, have[ref], want[ref])
+
+
+def _settings(ref: Ref, have: Any, want: Any) -> Iterator[Difference]:
+    # A member that is to drain loses its health and its probe for that reason alone.
+    drains = ref.kind is Kind.MEMBER and have.weight and not want.weight
+    skipped = _SKIPPED | {"health"} if drains else _SKIPPED
+    for name in (x.name for x in fields(want) if x.compare and x.name not in skipped):
+        if (old := getattr(have, name)) != (new := getattr(want, name)):
+            text = f"{ref} has {_WORDS.get(name, name)} {old} in OVN, not {new}"
+            yield Difference(text, moves=name in _MOVING)
+    if ref.kind is Kind.MONITOR and (have.tcp, have.trying_tcp) != (want.tcp, want.trying_tcp):
+        verb = "does not" if want.tcp or want.trying_tcp else "should not"
+        yield Difference(f"{ref} {verb} probe with TCP", moves=True)
+    if ref.kind is Kind.MEMBER and have.probe != want.probe and not drains:
+        text = f"{ref} {_probe(have.probe is not None, want.probe is not None)}"
+        yield Difference(text, moves=not (have.probe and want.probe))
+    if ref.kind is Kind.MEMBER and have.owner_probes != want.owner_probes:
+        whose = "its port's owner's" if want.owner_probes else "its own"
+        yield Difference(f"{ref} must follow {whose} monitor")
 
 
 def _probe(has: bool, wants: bool) -> str:
@@ -102,36 +130,47 @@ def _by_ref(balancer: Balancer) -> dict[Ref, Any]:
     return found
 
 
-def _surroundings(old: Row, new: Row) -> Iterator[str]:
+def _surroundings(old: Row, new: Row) -> Iterator[Difference]:
     had, has = set(keys.floating_ips(old.external_ids)), set(keys.floating_ips(new.external_ids))
-    yield from (f"floating IP {ip} is missing from OVN" for ip in sorted(has - had))
-    yield from (f"floating IP {ip} is no longer on a VIP" for ip in sorted(had - has))
+    texts = [f"floating IP {ip} is missing from OVN" for ip in sorted(has - had)]
+    texts += [f"floating IP {ip} is no longer on a VIP" for ip in sorted(had - has)]
     for noun, was, now in (
         ("network", old.switches, new.switches),
         ("router", old.routers, new.routers),
     ):
         for name in sorted(was ^ now):
             verb = "is not" if name in now else "should not be"
-            yield f"it {verb} attached to {noun} {name.removeprefix(keys.NEUTRON_PREFIX)}"
-    for name, option in _OPTIONS.items():
-        if old.options.get(name) != new.options.get(name):
-            yield f"{option} {'is not' if name in new.options else 'should not be'} in effect"
+            texts.append(f"it {verb} attached to {noun} {name.removeprefix(keys.NEUTRON_PREFIX)}")
+    yield from (Difference(text, moves=True) for text in texts)
+    if old.options.get(spread.REJECT) != new.options.get(spread.REJECT):
+        verb = "is not" if spread.REJECT in new.options else "should not be"
+        yield Difference(f"reject_without_backends {verb} in effect")
+    if old.options.get(spread.FLUSH) != new.options.get(spread.FLUSH):
+        verb = "do not" if spread.FLUSH in new.options else "should not"
+        yield Difference(f"UDP flows {verb} move when their member leaves")
 
 
-def _spreading(old: Row, new: Row) -> Iterator[str]:
+def _spreading(old: Row, new: Row) -> Iterator[Difference]:
     had, has = (keys.child_ids(row.external_ids, keys.POOL) for row in (old, new))
     if not (pools := ", ".join(id for id in has if id in had)):
         return
     if old.selection_fields != new.selection_fields:
-        yield f"the lb_algorithm of pool {pools} is not in effect"
+        yield Difference(f"the lb_algorithm of pool {pools} is not in effect", moves=True)
     if old.options.get(spread.AFFINITY) != new.options.get(spread.AFFINITY):
-        yield f"the session_persistence of pool {pools} is not in effect"
+        yield Difference(f"the session_persistence of pool {pools} is not in effect", moves=True)
 
 
-def _forwarding(old: Row, new: Row) -> Iterator[str]:
+def _forwarding(old: Row, new: Row) -> Iterator[Difference]:
+    # A listener whose pool changes rows takes its keys along; _spreading has said why.
+    pools = (set(keys.child_ids(row.external_ids, keys.POOL)) for row in (old, new))
+    if set.symmetric_difference(*pools):
+        return
     for key in sorted({*old.vips, *new.vips}):
-        if old.vips.get(key) != new.vips.get(key):
-            yield _PARKED if keys.is_parking(key) else f"the members behind {key} are wrong"
+        if old.vips.get(key) == new.vips.get(key):
+            continue
+        wrong = Difference(f"the members behind {key} are wrong", moves=True)
+        yield Difference(_PARKED) if keys.is_parking(key) else wrong
     for check in (*old.checks, *new.checks):
         if (check in old.checks) != (check in new.checks):
-            yield f"the health checks of monitor {check.external_ids[keys.CHECK_MONITOR]} are wrong"
+            monitor_id = check.external_ids[keys.CHECK_MONITOR]
+            yield Difference(f"the health checks of monitor {monitor_id} are wrong", moves=True)

@@ -29,8 +29,9 @@ def placed(pool: Pool, version: int, *, sticky: bool) -> Placed:
     return Placed(serving, [member for member in members if member.id not in ids])
 
 
-def is_sticky(options: Mapping[str, str]) -> bool:
-    return spread.AFFINITY in options
+def is_sticky(part: Balancer, options: Mapping[str, str]) -> bool:
+    """Whether a row with these options must park its dead members, to free their clients."""
+    return spread.AFFINITY in options and not part.for_reference
 
 
 class Lot(NamedTuple):

@@ -1,7 +1,7 @@
 """Which listeners and pools each row holds.
 
 There is one row for each protocol, or a single one without. A row has one hash and one affinity,
-so with ``separate_pools`` a protocol has a row for each way in which its pools spread connections.
+so a protocol has a row for each way in which its pools spread connections.
 """
 
 from collections.abc import Iterator
@@ -20,7 +20,7 @@ class Part(NamedTuple):
     further: bool = False  # not the first of its protocol
 
 
-def parts(rows: Rows, balancer: Balancer, *, separate: bool) -> list[Part]:
+def parts(rows: Rows, balancer: Balancer) -> list[Part]:
     """Rows that stay keep their order; new ones follow."""
     if not balancer.protocols:
         return [Part(rows[0] if rows else Row(), None, balancer)]
@@ -30,16 +30,14 @@ def parts(rows: Rows, balancer: Balancer, *, separate: bool) -> list[Part]:
         own = [row for row in rows if row.protocol == protocol]
         firsts = [row for row in own if keys.SPLIT not in row.external_ids]
         own = firsts[:1] + [row for row in own if row not in firsts] or [next(blank, Row())]
-        found += _of_protocol(own, protocol, balancer.part(protocol), separate=separate)
+        found += _of_protocol(own, protocol, balancer.part(protocol))
     order = {row.uuid: position for position, row in enumerate(rows)}
     return sorted(found, key=lambda part: order.get(part.old.uuid, len(rows)))
 
 
-def _of_protocol(
-    rows: list[Row], protocol: Protocol, whole: Balancer, *, separate: bool
-) -> Iterator[Part]:
+def _of_protocol(rows: list[Row], protocol: Protocol, whole: Balancer) -> Iterator[Part]:
     """A listener goes with its pool. One without a pool is on the first row."""
-    groups = _groups(rows, list(whole.pools.values()), separate=separate) or [(rows[0], [])]
+    groups = _groups(rows, list(whole.pools.values())) or [(rows[0], [])]
     for position, (row, pools) in enumerate(groups):
         own = {pool.id: pool for pool in pools}
         listeners = {
@@ -50,7 +48,7 @@ def _of_protocol(
         yield Part(row, protocol, replace(whole, listeners=listeners, pools=own), bool(position))
 
 
-def _groups(rows: list[Row], pools: list[Pool], *, separate: bool) -> list[tuple[Row, list[Pool]]]:
+def _groups(rows: list[Row], pools: list[Pool]) -> list[tuple[Row, list[Pool]]]:
     homes = {id: row for row in rows for id in keys.child_ids(row.external_ids, keys.POOL)}
 
     def home(pool: Pool) -> Row:
@@ -65,15 +63,6 @@ def _groups(rows: list[Row], pools: list[Pool], *, separate: bool) -> list[tuple
         # Regrouping can move clients, so it waits for a call on a pool, or a sync.
         staying = [(row, [pool for pool in pools if home(pool) is row]) for row in rows]
         return [(row, own) for row, own in staying if own]
-    if not separate:
-        # A persistence is not lost by joining. The algorithm is the last call's, as ever.
-        stated = any(pool.affinity for pool in pools)
-        joined = (
-            pool if stated else replace(pool, affinity=moved(pool, rows[0]).affinity)
-            for pool in pools
-        )
-        return [(rows[0], list(joined))]
-
     ways: dict[spread.Way, list[Pool]] = {}
     for pool in pools:
         ways.setdefault(spread.way(pool, home(pool)), []).append(pool)

@@ -9,16 +9,17 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ovn_lb_provider.errors import ProviderError
-from ovn_lb_provider.layout import differences, keys, lost_vips, member_nats, probes
+from ovn_lb_provider.layout import differences, handover, keys, lost_vips, member_nats, probes
 from ovn_lb_provider.layout.decode import Decoded
+from ovn_lb_provider.layout.differences import Difference
 from ovn_lb_provider.layout.facts import Facts
 from ovn_lb_provider.layout.ports import VIP_OWNER, Port
 from ovn_lb_provider.layout.render import render
 from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.layout.surroundings import Nat
-from ovn_lb_provider.model import health, status
+from ovn_lb_provider.model import health, inherited, status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
-from ovn_lb_provider.model.calls import Action
+from ovn_lb_provider.model.calls import Action, Call
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.health import Findings
 
@@ -92,12 +93,37 @@ class Plan:
         return replace(self, before=unanswered.before, release=release)
 
     def differences(self) -> list[str]:
-        return [
+        """What the plan would change, in words. Changes that move traffic come first."""
+        found = [
             *differences.describe(self.stored, self.rows, self.after),
-            *(f"floating IP {nat.address} of a member is distributed" for nat in self.centralise),
-            *(f"VIP port {port.id} has an owner, which hides the VIP" for port in self.disown),
-            *self.beyond_repair(),
+            *(
+                Difference(f"floating IP {nat.address} of a member is distributed", moves=True)
+                for nat in self.centralise
+            ),
+            *(
+                Difference(f"VIP port {port.id} has an owner, which hides the VIP", moves=True)
+                for port in self.disown
+            ),
         ]
+        found.sort(key=lambda each: not each.moves)
+        return [each.text for each in found] + self.beyond_repair()
+
+    @property
+    def moves_traffic(self) -> bool:
+        """Whether some client's new connections would take another way than they do."""
+        described = differences.describe(self.stored, self.rows, self.after)
+        return bool(self.centralise or self.disown or any(each.moves for each in described))
+
+    def awaiting_sync(self) -> list[str]:
+        """What a sync that somebody asks for would change, beyond this plan of a repair."""
+        if self.change.call is not Call.REPAIR:
+            return []
+        facts = replace(self.facts, around=replace(self.facts.around, flush=True))
+        synced = plan(self.stored, replace(self.change, call=Call.SYNC), facts)
+        if synced.rows == self.rows:
+            return []
+        own = set(self.differences())
+        return [each for each in synced.differences() if each not in own]
 
 
 class Intent(NamedTuple):
@@ -114,6 +140,7 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
     findings = Findings()
     if after:
         after = health.deferring(lost_vips.updated(after, facts.vip_holders), facts.probed_by_owner)
+        after = health.with_tcp_confirmed(after, facts.verdicts)
         probing = probes.probing(after, facts)
         findings = probing.findings
         settled = {*facts.probe_ports, *facts.refusals}
@@ -121,6 +148,8 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
         after = health.assess(health.taken_over(stored.balancer, after), findings)
         if probing.refused:
             after = _without_refused(stored.balancer, change, after, probing.refused)
+        if after.for_reference:
+            after = handover.simplified(after, stored.rows)
     exposed = any(keys.floating_ips(row.external_ids) for row in stored.rows)
     return Plan(
         change,
@@ -149,34 +178,33 @@ def needs_graph(stored: Decoded, change: Change) -> bool:
 
 
 def intent(stored: Decoded, change: Change, facts: Facts) -> Intent:
-    before, graph = stored.balancer, facts.graph
-    if change.origin:
-        before = _rebuilt(change.origin, stored.balancer, change)
-    elif facts.rebuild:
-        if graph:
-            spared = [*change.subjects(), *change.removes()]
-            failed = status.left_out(graph, before, facts.statuses, spared, whole=not stored.damage)
-            before = _rebuilt(graph.without(failed), before, change)
-        if change.call.action is not Action.DELETE and not (before and change.applies_to(before)):
-            raise ProviderError("what the call refers to is gone, or its creation had failed")
-    if before and graph:
-        before, change = before.corrected(stored.doubts, graph), change.knowing(graph)
-    return Intent(change, before, before and change.apply(before))
+    before = start = stored.balancer
+    if source := change.origin or _graph_to_rebuild_from(stored, change, facts):
+        before = inherited.in_effect(source, stored.balancer).succeeding(stored.balancer)
+        if not change.call.adopts:
+            source = inherited.in_effect(source, stored.balancer, change.concerns())
+        start = source.succeeding(stored.balancer)
+    applies = start and change.applies_to(start)
+    if facts.rebuild and not applies and change.call.action is not Action.DELETE:
+        raise ProviderError("what the call refers to is gone, or its creation had failed")
+    if facts.graph and stored.doubts and before and not source:
+        known = inherited.in_effect(facts.graph, before)
+        before = start = before.corrected(stored.doubts, known)
+    if facts.graph:
+        change = change.knowing(facts.graph)
+    if after := start and change.apply(start):
+        after = inherited.holding_back(stored.balancer, after, change.drained)
+        after = handover.settled(after, stored.rows, change)
+    return Intent(change, before, after)
 
 
-def _rebuilt(graph: Balancer, stored: Balancer | None, change: Change) -> Balancer:
-    """Another hash or affinity moves clients, so it waits for a call on a pool of that row."""
-    graph = graph.succeeding(stored)
-    if change.call.rehashes or not stored:
-        return graph
-    subjects = set(change.subjects())
-    touched = {
-        pool.protocol
-        for pool in graph.pools.values()
-        if Ref(Kind.POOL, pool.id) in subjects or pool.id not in stored.pools
-    }
-    kept = (pool for pool in graph.pools.values() if pool.protocol not in touched)
-    return graph.with_pools(*(replace(pool, algorithm=None, affinity=None) for pool in kept))
+def _graph_to_rebuild_from(stored: Decoded, change: Change, facts: Facts) -> Balancer | None:
+    """Octavia's graph without the objects whose creation failed, if the rows are unusable."""
+    if not (facts.rebuild and facts.graph):
+        return None
+    spared, whole = [*change.subjects(), *change.removes()], not stored.damage
+    failed = status.left_out(facts.graph, stored.balancer, facts.statuses, spared, whole=whole)
+    return facts.graph.without(failed)
 
 
 def _without_refused(

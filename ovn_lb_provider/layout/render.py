@@ -39,7 +39,7 @@ def render(
     around = replace(around, floating_ips=_served(around.floating_ips, rows))
     repeats = backends.repeats_per_key(after)
     main = tuple(row for row in rows if not row.annex)
-    for old, protocol, part, further in parts.parts(main, after, separate=around.separate_pools):
+    for old, protocol, part, further in parts.parts(main, after):
         ids = {key: value for key, value in old.external_ids.items() if key != keys.SPLIT}
         ids |= {keys.SPLIT: "True"} if further else {}
         row = _row(replace(old, protocol=protocol, external_ids=ids), part, around, repeats)
@@ -62,11 +62,12 @@ def _served(floating_ips: Mapping[str, tuple[str, ...]], rows: Rows) -> dict[str
 
 
 def _row(old: Row, part: Balancer, around: Surroundings, repeats: int) -> Row:
-    own = spread.own_options(old, around.row_options)
+    own = spread.own_options(old, reject=around.reject, flush=around.flush)
+    own = frozenset() if part.for_reference else own
     ids = _external_ids(old.external_ids, part, around.floating_ips, own)
     addresses = part.addresses + keys.floating_ips(ids)
     options = spread.options(part, old, own)
-    sticky = parking.is_sticky(options)
+    sticky = parking.is_sticky(part, options)
     lots = [] if sticky else list(parking.lots(part, sticky=False))
     vips = _vips(old.vips, part, addresses, repeats, sticky=sticky, rejecting=spread.REJECT in own)
     return replace(
@@ -141,6 +142,7 @@ def _external_ids(
     surges = {id: pool.before_surge for id, pool in part.pools.items() if pool.in_surge}
     put(keys.SURGES, json.dumps(surges, sort_keys=True) if surges else "")
     put(keys.LOST_VIPS, json.dumps(part.lost_vips, sort_keys=True) if part.lost_vips else "")
+    put(keys.FOR_REFERENCE, "True" if part.for_reference else "")
     put(keys.FLAVOR, json.dumps(part.flavor, sort_keys=True) if part.flavor else "")
     put(keys.OWN_OPTIONS, ",".join(sorted(own_options)))
     return ids

@@ -1,7 +1,7 @@
 """How a row treats connections: its ``selection_fields`` and ``options``.
 
-A row has one hash and one affinity for all its pools. What it has stays for as long as some pool
-wants it, or may want it: changing either moves clients to other members.
+A row has one hash and one affinity for all its pools. What it has stays until one of them states
+another: changing either moves clients to other members.
 """
 
 from collections.abc import Mapping
@@ -60,13 +60,20 @@ def selection_fields(part: Balancer, old: Row, hashes_ipv6: bool) -> frozenset[s
     return fields | IPV6_FIELDS if ipv6 else fields
 
 
-def own_options(old: Row, asked: frozenset[str] | None) -> frozenset[str]:
-    """The boolean options that we set. A row lists them, so that an operator's own are kept."""
-    if asked is None:
-        return frozenset(name for name in _marked(old) if old.options.get(name) == "true")
-    if old.protocol is Protocol.UDP:
-        return asked
-    return asked - {FLUSH} if old.protocol else frozenset()
+def own_options(old: Row, *, reject: bool | None, flush: bool) -> frozenset[str]:
+    """The boolean options that we set. A row lists them, so that an operator's own are kept.
+
+    A new UDP row always gets ``ct_flush``, and an inherited one if ``flush`` is set. On a row of
+    another protocol it would cut the connections of a draining member.
+    """
+    own = {name for name in _marked(old) if old.options.get(name) == "true"}
+    if reject is not None:
+        own = own | {REJECT} if reject else own - {REJECT}
+    if old.protocol is not Protocol.UDP:
+        own.discard(FLUSH)
+    elif flush or not old.uuid:
+        own.add(FLUSH)
+    return frozenset(own if old.protocol else ())
 
 
 def options(part: Balancer, old: Row, own: frozenset[str]) -> Mapping[str, str]:

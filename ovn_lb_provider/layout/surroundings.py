@@ -106,6 +106,5 @@ class Surroundings:
     hashes_ipv6: bool = False
     replies_by_gateway: bool = False  # also those of a backend to its own clients
     centralise_inherited: bool = False
-    # The options of a row that the operator has asked for. None: they stay as they are.
-    row_options: frozenset[str] | None = None
-    separate_pools: bool = False
+    reject: bool | None = None  # ``reject_without_backends``. None: the rows stay as they are
+    flush: bool = False  # give ``ct_flush`` to inherited UDP rows too

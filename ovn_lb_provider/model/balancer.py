@@ -84,6 +84,13 @@ class Probe:
     source: str
 
 
+class Rank(NamedTuple):
+    """What decides a member's share of its pool's connections."""
+
+    weight: int
+    backup: bool
+
+
 @dataclass(frozen=True, slots=True)
 class Member:
     id: str
@@ -91,11 +98,13 @@ class Member:
     port: int
     subnet_id: str
     enabled: bool = True
-    weight: int | None = None  # None: weights are not in use, and it counts as 1
+    weight: int = 1
     backup: bool = False
     monitor_address: str | None = None  # None: its own
     monitor_port: int | None = None
     subnet_implied: bool = field(default=False, compare=False)  # Octavia has none: it is a guess
+    # Octavia has none, and its address is in another subnet than the main VIP's.
+    subnet_found: bool = field(default=False, compare=False)
     # Known to OVN only, so they outlive whatever Octavia says about the member.
     health: Operating = Operating.NO_MONITOR
     probe: Probe | None = None
@@ -148,6 +157,8 @@ class Monitor:
     failures: int
     enabled: bool = True
     tcp: bool = False  # it probes with TCP, although its pool has another protocol
+    # It is to probe with TCP, but no member has passed yet. Meanwhile it probes both ways.
+    trying_tcp: bool = False
 
     def __post_init__(self) -> None:
         """Octavia admits any number. At 0 OVN probes without a pause, and larger ones overflow."""
@@ -207,10 +218,21 @@ class Pool:
     @property
     def shares(self) -> dict[str, int]:
         """The members' weights in the smallest ratio, or nothing if all get the same."""
-        weights = {id: 1 if m.weight is None else m.weight for id, m in self.members.items()}
-        divisor = math.gcd(*weights.values()) or 1
-        shares = {id: weight // divisor for id, weight in weights.items()}
+        divisor = math.gcd(*(member.weight for member in self.members.values())) or 1
+        shares = {id: member.weight // divisor for id, member in self.members.items()}
         return shares if any(share != 1 for share in shares.values()) else {}
+
+    @property
+    def backups(self) -> frozenset[str]:
+        return frozenset(id for id, member in self.members.items() if member.backup)
+
+    @property
+    def ranks(self) -> dict[str, Rank]:
+        return {id: Rank(member.weight, member.backup) for id, member in self.members.items()}
+
+    @property
+    def tries_tcp(self) -> bool:
+        return self.monitor is not None and self.monitor.enabled and self.monitor.trying_tcp
 
     @property
     def standby(self) -> frozenset[str]:
@@ -245,13 +267,12 @@ class Pool:
         )
         yield from (Ref(Kind.MEMBER, id) for id in both if old[id] == new[id])
 
-    def ranked_as(self, graph: "Balancer | None") -> "Pool":
-        """With Octavia's weights and backup flags. Rows hold only the ratio of the weights."""
-        truth = graph.pools[self.id].members if graph and self.id in graph.pools else {}
+    def with_ranks(self, ranks: Mapping[str, Rank]) -> "Pool":
+        """With these weights and backup flags, by member id. Other ids are ignored."""
         ranked = {
-            id: replace(member, weight=truth[id].weight, backup=truth[id].backup)
+            id: replace(member, weight=rank.weight, backup=rank.backup)
             for id, member in self.members.items()
-            if id in truth
+            if (rank := ranks.get(id)) and rank != (member.weight, member.backup)
         }
         return replace(self, members={**self.members, **ranked})
 
@@ -289,6 +310,8 @@ class Balancer:
     # Known to Octavia only: the features without which its objects would have been refused.
     needs: frozenset[str] = field(default=frozenset(), compare=False)
     lost_vips: Mapping[str, Loss] = field(default_factory=dict)  # by address. Known to OVN only
+    # Its rows are kept as ovn-octavia-provider would write them. Known to OVN only.
+    for_reference: bool = False
 
     @property
     def addresses(self) -> list[str]:
@@ -351,9 +374,6 @@ class Balancer:
     def listeners_of(self, pool_id: str | None) -> list[Listener]:
         return [each for each in self.listeners.values() if pool_id and each.pool_id == pool_id]
 
-    def siblings(self, pool: Pool) -> list[Pool]:
-        return [p for p in self.pools.values() if p.protocol == pool.protocol and p.id != pool.id]
-
     def serves(self, pool: Pool) -> bool:
         """Whether traffic can reach the pool. OVN probes no other."""
         listeners = self.listeners_of(pool.id)
@@ -379,7 +399,12 @@ class Balancer:
 
         def placed(member: Member) -> Member:
             if member.subnet_implied and len(ids := holders[member.ip]) == 1:
-                return replace(member, subnet_id=ids[0], subnet_implied=False)
+                return replace(
+                    member,
+                    subnet_id=ids[0],
+                    subnet_implied=False,
+                    subnet_found=ids[0] != member.subnet_id,
+                )
             return member
 
         return self.with_pools(
@@ -413,7 +438,8 @@ class Balancer:
         """Octavia's graph, with what only OVN knows: members' order and health, and lost VIPs."""
         old, lost = (stored.pools, stored.lost_vips) if stored else ({}, {})
         lost = {vip.address: lost[vip.address] for vip in self.vips if vip.address in lost}
-        return replace(self, lost_vips=lost).with_pools(
+        for_reference = bool(stored and stored.for_reference)
+        return replace(self, lost_vips=lost, for_reference=for_reference).with_pools(
             *(
                 replace(
                     pool, members=old[id].members, before_surge=old[id].before_surge
@@ -433,9 +459,9 @@ class Balancer:
 
         return self.with_pools(
             *(
-                replace(pool, members={id: correct(m) for id, m in pool.members.items()}).ranked_as(
-                    graph
-                )
+                replace(
+                    pool, members={id: correct(m) for id, m in pool.members.items()}
+                ).with_ranks(graph.pools[pool.id].ranks if pool.id in graph.pools else {})
                 for pool in self.pools.values()
                 if not pool.members.keys().isdisjoint(member_ids)
             )

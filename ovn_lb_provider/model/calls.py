@@ -22,7 +22,7 @@ _ON, _OFF = Operating.ONLINE, Operating.OFFLINE
 
 class Call(enum.Enum):
     # fmt: off
-    #                          action         marks  empty  rehashes revives
+    #                          action         marks  empty  adopts   revives
     #                                         pool   pool
     BALANCER_CREATE         = (Action.CREATE, False, _OFF,  True,    False)
     BALANCER_UPDATE         = (Action.UPDATE, False, _OFF,  False,   False)
@@ -45,8 +45,10 @@ class Call(enum.Enum):
     MONITOR_DELETE          = (Action.DELETE, True,  _OFF,  False,   False)
     # Not made by Octavia.
     REFRESH                 = (Action.UPDATE, False, _OFF,  False,   False)
-    RECOVERY                = (Action.RECOVER, False, _OFF, False,   False)
+    RECOVERY                = (Action.RECOVER, False, _OFF, False,   False)  # of an unfinished call
+    REPAIR                  = (Action.RECOVER, False, _OFF, False,   False)  # that nobody asked for
     SYNC                    = (Action.RECOVER, False, _OFF, True,    False)
+    HANDOVER                = (Action.RECOVER, False, _OFF, False,   False)  # --for-reference
     # fmt: on
 
     def __new__(cls, *_row: object) -> "Call":
@@ -60,7 +62,7 @@ class Call(enum.Enum):
         action: Action,
         marks_pool: bool,
         empty_pool: Operating | None,
-        rehashes: bool,
+        adopts: bool,
         revives: bool,
     ) -> None:
         self.action = action
@@ -68,7 +70,7 @@ class Call(enum.Enum):
         self.marks_pool = marks_pool
         # The status that clients expect of a pending pool without members. None: as it is.
         self.empty_pool = empty_pool
-        # Every pool's algorithm and persistence take effect, which can move clients.
-        self.rehashes = rehashes
+        # Every setting of ``model.inherited`` takes effect, which can move clients.
+        self.adopts = adopts
         # All objects are put into OVN and reported ACTIVE, those in ERROR too.
         self.revives = revives

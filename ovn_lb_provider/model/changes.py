@@ -19,7 +19,16 @@ Change          the agent: nothing changes, but the surroundings have
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
-from ovn_lb_provider.model.balancer import Balancer, Kind, Listener, Member, Monitor, Pool, Ref
+from ovn_lb_provider.model.balancer import (
+    Balancer,
+    Kind,
+    Listener,
+    Member,
+    Monitor,
+    Pool,
+    Rank,
+    Ref,
+)
 from ovn_lb_provider.model.calls import Action, Call
 
 
@@ -29,6 +38,11 @@ class Change:
     pool_id: str | None = None  # of the subjects
     # The pool's listeners in Octavia, if the driver could find out. The rows may lack some.
     listener_ids: frozenset[str] | None = None
+    # The weights and backup flags of the pool's members in Octavia, if the driver could find out.
+    # The rows hold only the ratio of the weights, and neither if another provider wrote them.
+    ranks: Mapping[str, Rank] | None = None
+    # The members whose weight this very call sets to 0.
+    drained: frozenset[str] = frozenset()
     # Router interfaces that the agent saw go, as (router, switch).
     unplugged: frozenset[tuple[str, str]] = frozenset()
     # What Octavia had committed before the call. Fetched only while OVN is out of reach.
@@ -44,6 +58,10 @@ class Change:
     def subjects(self) -> list[Ref]:
         """The objects that the change is about, and that are in ERROR if it fails."""
         return []
+
+    def concerns(self) -> frozenset[Ref]:
+        """The objects that somebody's call is about. Their inherited settings take effect."""
+        return frozenset(self.subjects())
 
     def parents(self, *views: Balancer | None) -> set[Ref]:
         """What Octavia has marked pending for the subjects' sake, besides the load balancer."""
@@ -77,13 +95,19 @@ class Change:
 
     def needs_graph(self, balancer: Balancer) -> bool:
         """Whether the change depends on something that rows do not record."""
-        return False
+        return self.ranks is None and self.pool_id in balancer.pools
 
     def knowing(self, graph: Balancer) -> "Change":
-        return self
+        pool = graph.pools.get(self.pool_id or "")
+        return replace(self, ranks=pool.ranks) if pool and self.ranks is None else self
 
     def apply(self, balancer: Balancer) -> Balancer | None:
         return balancer
+
+    def _ranked(self, balancer: Balancer) -> Balancer:
+        """The load balancer, with Octavia's weights and backup flags in the change's pool."""
+        pool = balancer.pools.get(self.pool_id or "")
+        return balancer.with_pools(pool.with_ranks(self.ranks)) if pool and self.ranks else balancer
 
     def __str__(self) -> str:
         return f"{self.call.action} {', '.join(map(str, self.subjects()))}"
@@ -98,6 +122,7 @@ class Replace(Change):
     pending: frozenset[Ref] = frozenset()
     removing: frozenset[Ref] = frozenset()
     bystanders: frozenset[Ref] = frozenset()  # pending only for the sake of a child
+    doubted: frozenset[Ref] = frozenset()  # the subjects of a call that may have written wrongly
 
     @property
     def origin(self) -> Balancer:
@@ -105,6 +130,9 @@ class Replace(Change):
 
     def subjects(self) -> list[Ref]:
         return sorted(self.pending - self.bystanders)
+
+    def concerns(self) -> frozenset[Ref]:
+        return super().concerns() if self.call is Call.RECOVERY else self.doubted
 
     def parents(self, *views: Balancer | None) -> set[Ref]:
         return set(self.bystanders)
@@ -170,13 +198,9 @@ class PutListener(Change):
 
 @dataclass(frozen=True, kw_only=True)
 class PutPool(Change):
-    """The pools of one row share an algorithm and an affinity. The last call to state one wins."""
-
     call: Call = Call.POOL_UPDATE
-    pool: Pool
+    pool: Pool  # its affinity is None in an update that does not state the persistence
     listener_id: str | None = None
-    separate: bool = False  # they share nothing; a row may not show what each had asked for
-    graph: Balancer | None = None
 
     def subjects(self) -> list[Ref]:
         return list(self.pool.refs())
@@ -192,29 +216,22 @@ class PutPool(Change):
         return self.applies_to(balancer) and self.listener_id in (None, *balancer.listeners)
 
     def needs_graph(self, balancer: Balancer) -> bool:
-        removes_affinity = self.call.action is Action.UPDATE and self.pool.affinity == 0
-        return (removes_affinity or self.separate) and bool(balancer.siblings(self.pool))
+        return self.pool.affinity is None or super().needs_graph(balancer)
 
-    def knowing(self, graph: Balancer) -> "PutPool":
-        return replace(self, graph=graph)
+    def knowing(self, graph: Balancer) -> Change:
+        known, true = super().knowing(graph), graph.pools.get(self.pool.id)
+        if not (true and self.pool.affinity is None):
+            return known
+        return replace(self, ranks=known.ranks, pool=replace(self.pool, affinity=true.affinity))
 
     def apply(self, balancer: Balancer) -> Balancer:
         pool = self.pool
         if self.call.action is Action.UPDATE:
-            old = balancer.pools[pool.id]
+            old = self._ranked(balancer).pools[pool.id]
             pool = replace(
                 pool, members=old.members, monitor=old.monitor, before_surge=old.before_surge
             )
-        own, *others = _with_wishes([pool, *balancer.siblings(pool)], self.graph)
-        if self.separate:
-            affinity = own.affinity if pool.affinity is None else pool.affinity
-            pool = replace(pool, algorithm=pool.algorithm or own.algorithm, affinity=affinity)
-        else:
-            others = [
-                replace(other, algorithm=None, affinity=None if pool.affinity else other.affinity)
-                for other in others
-            ]
-        balancer = balancer.with_pools(*others, pool)
+        balancer = balancer.with_pools(pool)
         if listener := balancer.listeners.get(self.listener_id or ""):
             return balancer.with_listener(replace(listener, pool_id=pool.id))
         return balancer
@@ -226,7 +243,7 @@ class _InPool(Change):
     surges: bool = False  # the driver has let the pool grow although it is past a limit
 
     def _pool(self, balancer: Balancer) -> Pool:
-        pool = balancer.pools[self.pool_id]
+        pool = self._ranked(balancer).pools[self.pool_id]
         return pool.surging() if self.surges else pool
 
 
@@ -234,20 +251,12 @@ class _InPool(Change):
 class PutMember(_InPool):
     call: Call = Call.MEMBER_UPDATE
     member: Member
-    graph: Balancer | None = None
 
     def subjects(self) -> list[Ref]:
         return [Ref(Kind.MEMBER, self.member.id)]
 
-    def needs_graph(self, balancer: Balancer) -> bool:
-        members = (self.member, *balancer.pools[self.pool_id].members.values())
-        return any(member.weight is not None for member in members)
-
-    def knowing(self, graph: Balancer) -> "PutMember":
-        return replace(self, graph=graph)
-
     def apply(self, balancer: Balancer) -> Balancer:
-        pool = self._pool(balancer).ranked_as(self.graph)
+        pool = self._pool(balancer)
         return balancer.with_pools(pool.with_members({**pool.members, self.member.id: self.member}))
 
 
@@ -292,7 +301,7 @@ class PutMonitor(_InPool):
         return [Ref(Kind.MONITOR, self.monitor.id)]
 
     def apply(self, balancer: Balancer) -> Balancer:
-        return balancer.with_pools(replace(balancer.pools[self.pool_id], monitor=self.monitor))
+        return balancer.with_pools(replace(self._pool(balancer), monitor=self.monitor))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -300,7 +309,6 @@ class Remove(Change):
     call: Call = Call.BALANCER_DELETE
     ref: Ref
     children: frozenset[Ref] = frozenset()
-    graph: Balancer | None = None
 
     def subjects(self) -> list[Ref]:
         return [self.ref]
@@ -313,27 +321,7 @@ class Remove(Change):
 
     def needs_graph(self, balancer: Balancer) -> bool:
         """What is already gone from the rows may have left ports behind."""
-        return bool(self._heirs(balancer) or self.removes() - set(balancer.refs()))
-
-    def knowing(self, graph: Balancer) -> "Remove":
-        return replace(self, graph=graph)
+        return bool(self.removes() - set(balancer.refs())) or super().needs_graph(balancer)
 
     def apply(self, balancer: Balancer) -> Balancer | None:
-        if self.ref == balancer.ref:
-            return None
-        heirs = _with_wishes(self._heirs(balancer), self.graph)
-        return balancer.with_pools(*heirs).without({self.ref})
-
-    def _heirs(self, balancer: Balancer) -> list[Pool]:
-        """The pools that will decide the algorithm and the affinity once this one is gone."""
-        pool = balancer.pools.get(self.ref.id) if self.ref.kind is Kind.POOL else None
-        return balancer.siblings(pool) if pool else []
-
-
-def _with_wishes(pools: list[Pool], graph: Balancer | None) -> list[Pool]:
-    known = graph.pools if graph else {}
-    return [
-        replace(pool, algorithm=true.algorithm, affinity=true.affinity)
-        for pool in pools
-        for true in [known.get(pool.id, pool)]
-    ]
+        return None if self.ref == balancer.ref else self._ranked(balancer).without({self.ref})

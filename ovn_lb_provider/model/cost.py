@@ -42,7 +42,7 @@ COUNTED = {
     "max_backends": "backends (members x listeners x addresses, where an IPv4 VIP is two "
     "addresses)",
     "max_persistent_backends": "backends with session persistence (members x listeners x "
-    "addresses, where an IPv4 VIP is two addresses, in all the pools that share the persistence)",
+    "addresses, where an IPv4 VIP is two addresses)",
     "max_monitored_members": "members in pools with a health monitor",
 }
 
@@ -62,14 +62,10 @@ def addresses(balancer: Balancer) -> Counter[int]:
     return Counter({4: 2 * vips[4], 6: vips[6]})
 
 
-def figures(balancer: Balancer, *, separate_pools: bool) -> dict[tuple[str, str | None], int]:
-    """What each limit counts, by its option and the pool that it is about, if any.
-
-    Without ``separate_pools``, one pool's persistence applies to all the pools of its protocol.
-    """
+def figures(balancer: Balancer) -> dict[tuple[str, str | None], int]:
+    """What each limit counts, by its option and the pool that it is about, if any."""
     at = addresses(balancer)
     listeners = Counter(each.pool_id for each in balancer.listeners.values())
-    sticky = {pool.protocol for pool in balancer.pools.values() if pool.affinity}
     found: Counter[tuple[str, str | None]] = Counter()
     ports = max(len(balancer.listeners), len(balancer.pools))
     for pool in balancer.pools.values():
@@ -77,7 +73,7 @@ def figures(balancer: Balancer, *, separate_pools: bool) -> dict[tuple[str, str 
             backends = size * at[version] * (listeners[pool.id] or 1)
             found[f"max_pool_members_ipv{version}", pool.id] = size
             found["max_backends", None] += backends
-            if pool.affinity or (pool.protocol in sticky and not separate_pools):
+            if pool.affinity:
                 found["max_persistent_backends", None] += backends
             if pool.monitor:
                 found["max_monitored_members", None] += size
@@ -85,26 +81,21 @@ def figures(balancer: Balancer, *, separate_pools: bool) -> dict[tuple[str, str 
     return found
 
 
-def excesses(balancer: Balancer, limits: Limits, *, separate_pools: bool) -> Iterator[Excess]:
-    for (option, pool_id), figure in figures(balancer, separate_pools=separate_pools).items():
+def excesses(balancer: Balancer, limits: Limits) -> Iterator[Excess]:
+    for (option, pool_id), figure in figures(balancer).items():
         if figure > (limit := getattr(limits, option)):
             yield Excess(option, pool_id, figure, limit)
 
 
-def refused(
-    before: Balancer | None, after: Balancer, limits: Limits, *, separate_pools: bool
-) -> list[Excess]:
+def refused(before: Balancer | None, after: Balancer, limits: Limits) -> list[Excess]:
     """The figures that a call would raise to above their limits. ``before`` is None in a creation.
 
     A load balancer that is past a limit already may still add a few members: see ``_is_surge``.
     """
-    found = list(excesses(after, limits, separate_pools=separate_pools))
+    found = list(excesses(after, limits))
     if not (found and before):
         return found
-    old = {
-        (each.option, each.pool_id): each.figure
-        for each in excesses(before, limits, separate_pools=separate_pools)
-    }
+    old = {(each.option, each.pool_id): each.figure for each in excesses(before, limits)}
     if old and _is_surge(before, after):
         return []
     return [each for each in found if each.figure > old.get((each.option, each.pool_id), 0)]

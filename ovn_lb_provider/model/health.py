@@ -95,6 +95,24 @@ def deferring(balancer: Balancer, probed_by_owner: frozenset[Target] | None) -> 
     )
 
 
+def with_tcp_confirmed(balancer: Balancer, verdicts: Verdicts | None) -> Balancer:
+    """Each monitor that is trying TCP turns to it, once a member of each IP version has passed."""
+    pools = []
+    for pool in balancer.pools.values():
+        if pool.monitor and pool.tries_tcp and verdicts:
+            probed = [(m, m.probe.port_id) for m in pool.members.values() if m.probe]
+            up = {family(m.ip) for m, _ in probed if m.health is not Operating.ERROR}
+            passed = {
+                family(member.ip)
+                for member, port_id in probed
+                if verdicts.get(Target(port_id, *member.target, Protocol.TCP)) is Operating.ONLINE
+            }
+            if passed and passed >= up:
+                monitor = replace(pool.monitor, tcp=True, trying_tcp=False)
+                pools.append(replace(pool, monitor=monitor))
+    return balancer.with_pools(*pools)
+
+
 def taken_over(stored: Balancer | None, balancer: Balancer) -> Balancer:
     """When a pool begins to be probed apart, OVN stops leaving out its failing members."""
     was = {id for id, pool in stored.pools.items() if pool.probed_apart} if stored else set()

@@ -2,11 +2,21 @@
 
 A crashed host keeps its port bindings and its last verdicts. But each live chassis answers a roll
 call, ``nb_cfg``, by copying its number. Neutron judges its agents by the same answers.
+
+A host that has lost its way to the Southbound database is silent too, and still serves. So when
+many hosts fall silent together, the control plane is blamed, and none of them counts as dead.
 """
 
+import bisect
 import math
-from collections.abc import Collection, Mapping, Set
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping, Set
 from typing import NamedTuple
+
+MOST_TOGETHER = 3  # hosts that can be dead at once; more are a fault of the control plane
+_TOGETHER = 4  # time-outs between the last answers of hosts that fell silent together
+_LONG_AGO = 48  # time-outs after which silent hosts no longer stop the roll calls
+_NORTHD_SHARE = 0.05
 
 
 class Answer(NamedTuple):
@@ -22,18 +32,61 @@ class RollCall(NamedTuple):
     def missing(self) -> frozenset[str]:
         return frozenset(k for k, answer in self.answers.items() if answer.number != self.number)
 
-    def is_most(self, chassis: Collection[str]) -> bool:
-        """If most hosts are silent, it is the control plane that is ill."""
-        return len(chassis) * 2 > len(self.answers)
+    def crowded(self, silent: Collection[str], timeout: float) -> frozenset[str]:
+        """Those of the ``silent`` chassis that fell silent with too many others to be dead.
+
+        Too many are more than ``MOST_TOGETHER``, or more than the chassis that still answer.
+        """
+        most = min(MOST_TOGETHER, len(self.answers) - len(silent))
+        last = {chassis: self.answers[chassis] for chassis in silent}
+        numbers = Counter(answer.number for answer in last.values())
+        times, span = sorted(answer.at for answer in last.values()), timeout * _TOGETHER
+
+        def together(answer: Answer) -> int:
+            near = bisect.bisect(times, answer.at + span) - bisect.bisect_left(
+                times, answer.at - span
+            )
+            return max(near, numbers[answer.number])  # the hosts' clocks may differ
+
+        return frozenset(chassis for chassis, answer in last.items() if together(answer) > most)
 
     def long_missing(self, now: float, timeout: float) -> frozenset[str]:
-        """For whoever has not watched the calls go by. One missed call may be moments old."""
-        silent = frozenset(
+        """The dead chassis, for whoever has not watched the calls go by.
+
+        One missed call may be moments old. Such a chassis is not dead, but can make a crowd.
+        """
+        silent = {
             chassis
             for chassis, answer in self.answers.items()
             if self.number - answer.number > 1 and now - answer.at > timeout
+        }
+        under_way = self.missing == self.answers.keys()
+        return frozenset(silent - self.crowded(silent if under_way else self.missing, timeout))
+
+    def gone_long_ago(self, now: float, timeout: float) -> frozenset[str]:
+        """The chassis that have missed calls for so long that they say nothing about today."""
+        return frozenset(
+            chassis
+            for chassis, answer in self.answers.items()
+            if self.number - answer.number > 2 and now - answer.at > timeout * _LONG_AGO
         )
-        return frozenset() if self.is_most(silent) else silent
+
+    def pause(self, one_pass: float) -> float:
+        """The seconds between calls like this one that leave ``ovn-northd`` 95% of its time.
+
+        It makes a pass for the call, and one for all the answers that arrive during a pass. Each
+        answer counts twice, because Neutron's agent on the host writes one of its own.
+        """
+        passes, start = 0, -math.inf
+        for at in sorted(each.at for each in self.answers.values() if each.number == self.number):
+            if at > start:
+                passes, start = passes + 1, max(at, start + one_pass)
+        return (1 + 2 * passes) * one_pass / _NORTHD_SHARE
+
+
+class Verdict(NamedTuple):
+    dead: frozenset[str]
+    cut_off: frozenset[str]  # have lately fallen silent together. Meanwhile no roll is called
 
 
 class Silences:
@@ -42,21 +95,28 @@ class Silences:
     def __init__(self, timeout: float) -> None:
         self._timeout = timeout
         self._since: dict[tuple[str, Answer], float] = {}
-        self._ill_at = -math.inf
+        self._excused_at: dict[str, float] = {}
 
-    def dead(self, call: RollCall, already: Set[str], now: float) -> frozenset[str]:
+    def judge(self, call: RollCall, already: Set[str], now: float, old: Set[str]) -> Verdict:
+        """``already`` has the chassis that are dead so far, and ``old`` those gone long ago."""
+        timeout = self._timeout
         owing = [(chassis, call.answers[chassis]) for chassis in call.missing]
         self._since = {each: self._since.get(each, now) for each in owing}
+        self._excused_at = {k: at for k, at in self._excused_at.items() if k in call.missing}
         ages = {chassis: now - since for (chassis, _), since in self._since.items()}
         # Just after a call, everybody owes an answer.
-        if call.is_most([k for k, age in ages.items() if age >= self._timeout / 5]):
-            self.excuse(now)
-        return frozenset(
+        crowd = call.crowded([k for k, age in ages.items() if age >= timeout / 5], timeout)
+        cut_off = frozenset(k for k in crowd - old - already if ages[k] < timeout * _LONG_AGO)
+        self.excuse(now, ages if cut_off else crowd)
+        dead = frozenset(
             chassis
             for chassis, age in ages.items()
-            if chassis in already or min(age, now - self._ill_at) >= self._timeout
+            if chassis in already
+            or min(age, now - self._excused_at.get(chassis, -math.inf)) >= timeout
         )
+        return Verdict(dead, cut_off)
 
-    def excuse(self, now: float) -> None:
-        """The control plane is ill. When it recovers, each host has its full time to come back."""
-        self._ill_at = now
+    def excuse(self, now: float, chassis: Iterable[str] | None = None) -> None:
+        """Give these chassis, or all that owe an answer, their full time again from now."""
+        owing = (name for name, _ in self._since)
+        self._excused_at |= dict.fromkeys(owing if chassis is None else chassis, now)

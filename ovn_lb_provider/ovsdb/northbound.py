@@ -271,12 +271,6 @@ class Northbound(Replica):
             deadline,
         )
 
-    def call_roll(self, last: int, deadline: Deadline) -> None:
-        """Only once the last call has got through: Neutron would blame a backlog on its agents."""
-        where, mutations = [["nb_cfg", "==", last]], [["nb_cfg", "+=", 1]]
-        raised = {"op": "mutate", "table": GLOBAL, "where": where, "mutations": mutations}
-        self.transact([raised], deadline)
-
     def is_localport(self, port_id: str, deadline: Deadline) -> bool:
         where = [["name", "==", port_id]]
         test = operations.wait(PORTS, where, [{"type": "localport"}])

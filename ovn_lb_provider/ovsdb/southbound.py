@@ -92,6 +92,10 @@ class Southbound(Replica):
         }
         return RollCall(next((row.nb_cfg for row in self.rows(_GLOBAL).values()), 0), answers)
 
+    def has_probes(self) -> bool:
+        with self.reading():
+            return bool(self.rows(_MONITORS))
+
     def take_for_dead(self, chassis: frozenset[str]) -> None:
         """Their ports' bindings come and go as events."""
         if chassis != self.dead:
@@ -116,10 +120,14 @@ class Southbound(Replica):
         """For how many more seconds a monitor's "offline" may be only what it began with."""
         return max(0, self._presumed.get(uuid, 0) - time.monotonic())
 
-    def bound_ports(self) -> frozenset[str]:
+    def bound_ports(self, port_ids: Iterable[str]) -> frozenset[str]:
+        """Those that are on a host. Without ``only``, that is all whose binding is not copied."""
         with self.reading():
+            found = {id: self.find(_BINDINGS, "port", id) for id in port_ids}
             return frozenset(
-                row.logical_port for row in self.rows(_BINDINGS).values() if row.chassis
+                id
+                for id, rows in found.items()
+                if (any(row.chassis for row in rows) if rows else not self._only)
             )
 
     def verdicts(self, port_ids: Iterable[str]) -> Verdicts:

@@ -23,14 +23,16 @@ from ovn_lb_provider.engine import Engine, graphs, modes
 from ovn_lb_provider.engine.reconcile import Overtaken, reconcile
 from ovn_lb_provider.engine.statuses import Abandoned, Delivery
 from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.layout import handover
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.layout.plan import Plan
 from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.logger import Logger
-from ovn_lb_provider.model import status
+from ovn_lb_provider.model import inherited, status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Ref
 from ovn_lb_provider.model.calls import Call
-from ovn_lb_provider.model.changes import Replace
+from ovn_lb_provider.model.changes import Change, Replace
+from ovn_lb_provider.model.features import RETIRED
 from ovn_lb_provider.model.status import Provisioning, Report, Status
 from ovn_lb_provider.ports import vip
 from ovn_lb_provider.repair.findings import Finding, Result
@@ -48,6 +50,11 @@ class Policy(NamedTuple):
     mode: modes.Mode
     call: Call
     revive: Revive = Revive.NONE
+    doubted: frozenset[Ref] = frozenset()
+
+    def after(self, change: Change) -> "Policy":
+        """For the repair that follows a call which may have written what Octavia does not hold."""
+        return self._replace(doubted=change.concerns())
 
     @property
     def dry(self) -> "Policy":
@@ -56,13 +63,15 @@ class Policy(NamedTuple):
 
 
 SYNC = Policy(modes.SYNC, Call.SYNC, Revive.WHOLE)
-AUDIT = Policy(modes.AUDIT, Call.SYNC)
-MEND = Policy(modes.MEND, Call.RECOVERY)
+HANDOVER = Policy(modes.AUDIT, Call.HANDOVER)
+AUDIT = Policy(modes.AUDIT, Call.REPAIR)
+MEND = Policy(modes.MEND, Call.REPAIR)
 
 
 @dataclass(frozen=True)
 class _Comparison:
     tree: StatusTree
+    graph: Balancer  # with the objects that the change leaves out
     change: Replace
     plan: Plan
     differences: tuple[str, ...]
@@ -83,13 +92,13 @@ class Repair:
         self._deadline = engine.deadline(timeout)
         self._mended: list[str] = []
         self._recreated: Balancer | None = None
-        self._needs: tuple[str, ...] = ()
-        self._left_out: tuple[str, ...] = ()
+        self._first: _Comparison | None = None
+        self._last: _Comparison | None = None
 
     def run(self) -> Finding:
         self._deadline = self._deadline.renewed()
         try:
-            return replace(self._converge(), needs=self._needs, left_out=self._left_out)
+            return self._annotated(self._converge())
         except _Skip as skip:
             if skip.leaving and (graph := self._recreated):
                 # We gave rows back to a load balancer whose deletion had already found none.
@@ -98,6 +107,28 @@ class Repair:
             if self._mended and not skip.leaving:
                 return Finding(self._id, Result.REPAIRED, tuple(self._mended))
             return Finding(self._id, Result.SKIPPED, reason=str(skip))
+
+    def _annotated(self, finding: Finding) -> Finding:
+        """The finding, with what is worth knowing although this repair does not change it."""
+        assert self._first and self._last
+        graph, plan = self._last.graph, self._last.plan
+        stored = plan.stored.balancer
+        used = graph.needs | {name for name, on in graph.flavor.items() if on} - RETIRED
+        going_back = self._policy.call is Call.HANDOVER
+        held_back = inherited.held_back(graph, stored) if stored and not going_back else ()
+        return replace(
+            finding,
+            needs=tuple(sorted(x for x in used if not getattr(self._engine.features, x, False))),
+            left_out=tuple(
+                map(str, sorted(set(graph.refs()) - set(self._last.change.graph.refs())))
+            ),
+            moves_traffic=bool(finding.differences) and self._first.plan.moves_traffic,
+            awaiting_sync=tuple(plan.awaiting_sync()),
+            held_back=tuple(text for _, text in held_back),
+            cannot_go_back=tuple(
+                handover.losses(graph, self._first.plan.stored.balancer) if going_back else ()
+            ),
+        )
 
     def _converge(self) -> Finding:
         seen = self._compare(self._read())
@@ -144,12 +175,10 @@ class Repair:
                 raise _Skip("it is in ERROR, perhaps from a deletion", leaving=False)
         if not (tree and (graph := self._retry(partial(graphs.fetch, engine, id)))):
             raise _Skip("Octavia has no such load balancer of this provider", leaving=True)
-        used = graph.needs | {name for name, on in graph.flavor.items() if on}
-        self._needs = tuple(sorted(x for x in used if not getattr(engine.features, x, False)))
         change = replacement(
             tree, graph, stored, policy.call, revive=policy.revive, delete=policy.mode.requested
         )
-        self._left_out = tuple(map(str, sorted(set(graph.refs()) - set(change.graph.refs()))))
+        change = replace(change, doubted=policy.doubted)
         plan = reconcile(engine, id, change, policy.mode.dry, self._deadline, snapshot=rows)
         stuck = [
             f"{r} is {tree.statuses[r].provisioning} in Octavia"
@@ -157,7 +186,9 @@ class Repair:
         ]
         if graph.ref in change.pending:
             self._retry(partial(vip.require, engine.ports, graph, self._deadline))
-        return _Comparison(tree, change, plan, (*plan.differences(), *stuck))
+        self._last = _Comparison(tree, graph, change, plan, (*plan.differences(), *stuck))
+        self._first = self._first or self._last
+        return self._last
 
     def _wait_for_commit(self, tree: StatusTree) -> None:
         if not self._policy.mode.write:

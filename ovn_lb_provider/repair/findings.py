@@ -25,12 +25,20 @@ class Finding:
     # The features that it uses although [ovn] has them off. ovn-octavia-provider has none of them.
     needs: tuple[str, ...] = ()
     left_out: tuple[str, ...] = ()  # the objects that a sync does not put back
+    moves_traffic: bool = False  # whether mending the differences can send a client elsewhere
+    awaiting_sync: tuple[str, ...] = ()  # the inherited settings that only a sync would apply
+    held_back: tuple[str, ...] = ()  # those that not even a sync applies
+    cannot_go_back: tuple[str, ...] = ()  # what ovn-octavia-provider will not keep up
     outage: bool = False  # it failed because a service gave no answer
 
     def log(self) -> None:
         logger = Logger(self.id)
         for difference in self.differences:
             logger.warning("%s%s", difference, " (repaired)" * (self.result is Result.REPAIRED))
+        if self.awaiting_sync:
+            logger.warning("awaits a sync: %s", "; ".join(self.awaiting_sync))
+        for text in self.held_back:
+            logger.warning("%s", text)
         if self.result is Result.FAILED:
             logger.error("could not be repaired: %s", self.reason)
         elif self.reason:

@@ -11,18 +11,18 @@ from ovn_lb_provider.engine.reconcile import reconcile
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Kind, Ref
-from ovn_lb_provider.model.changes import Remove
+from ovn_lb_provider.model.changes import Change, Remove
 from ovn_lb_provider.repair.balancer import MEND, Repair
 from ovn_lb_provider.retry import retry
 
 
-def undo(engine: Engine, id: str, logger: Logger) -> None:
+def undo(engine: Engine, id: str, change: Change, logger: Logger) -> None:
     """Make the rows match Octavia's graph, or remove them if it has deleted the load balancer."""
     deadline = engine.deadline()
     try:
         retry(partial(engine.nb.catch_up, deadline), deadline, logger)
         if retry(partial(engine.sockets.balancer, id), deadline, logger):
-            Repair(engine, id, MEND).run().log()
+            Repair(engine, id, MEND.after(change)).run().log()
         elif retry(partial(engine.nb.read, id), deadline, logger):
             reconcile(engine, id, Remove(ref=Ref(Kind.BALANCER, id)), modes.MEND, deadline)
     except ProviderError as error:

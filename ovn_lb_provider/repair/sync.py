@@ -16,6 +16,7 @@ from ovn_lb_provider.clients.rest import LISTING
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.repair import balancer, orphans
 from ovn_lb_provider.repair.findings import Finding, Result, failed, tally
 from ovn_lb_provider.repair.orphans import Orphan
@@ -42,12 +43,16 @@ class Scope:
     delete_orphans: bool = False
     restore_failed: bool = False  # also put back objects in ERROR that may be half deleted
     stop_foreign_probes: bool = False
+    for_reference: bool = False  # write the rows as ovn-octavia-provider needs them
+    apply_inherited: bool = True  # or else only report the settings of ``model.inherited``
 
     @property
     def policy(self) -> balancer.Policy:
-        policy = balancer.SYNC._replace(
-            mode=replace(balancer.SYNC.mode, stop_foreign_probes=self.stop_foreign_probes),
-            revive=Revive.ALL if self.restore_failed else balancer.SYNC.revive,
+        usual = balancer.HANDOVER if self.for_reference else balancer.SYNC
+        policy = usual._replace(
+            mode=replace(usual.mode, stop_foreign_probes=self.stop_foreign_probes),
+            call=usual.call if self.apply_inherited else Call.REPAIR,
+            revive=Revive.ALL if self.restore_failed else usual.revive,
         )
         return policy.dry if self.dry_run else policy
 
@@ -79,30 +84,28 @@ class Sync:
     def run(self) -> Summary:
         """Raises if a service that all the work needs is out of reach."""
         LOG.info("OVN Octavia DB sync start.")
-        self._require_services()
+        require_services(self._engine)
         ids = self._ids()
         for finding in self._repair(ids):
             self.summary.findings.append(finding)
             self.on_finding(finding, len(ids))
+        if self._scope.for_reference and (skipped := self._skipped_with_rows()):
+            self.summary.errors.append(
+                f"run this again for the load balancers that were skipped: {', '.join(skipped)}"
+            )
         self._orphans(ids)
         self._engine.queue.drain(self._engine.timing.work)  # probe ports may have been replaced
         LOG.info("OVN Octavia DB sync finish.")
         return self.summary
 
-    def _require_services(self) -> None:
-        engine = self._engine
-        engine.nb.wait_for_dump(engine.timing.request)
-        self._ask("Neutron", engine.neutron.ping)
-        self._ask("the driver agent", lambda _: engine.sockets.balancer("none"))
-
-    def _ask(self, service: str, question: Callable[[Deadline], T]) -> T:
-        """A service that is down fails the sync at once. An answer that proves nothing does not."""
-        briefly = Deadline(self._engine.timing.request)
-        return until_known(partial(briefly.enforce, service, question), briefly)
+    def _skipped_with_rows(self) -> list[str]:
+        skipped = (each.id for each in self.summary.findings if each.result is Result.SKIPPED)
+        read, deadline = self._engine.nb.read, self._engine.deadline()
+        return sorted(id for id in skipped if until_known(partial(read, id), deadline))
 
     def _ids(self) -> list[str]:
         scope, octavia = self._scope, self._engine.octavia
-        wide = self._ask("Octavia", octavia.sees_all_projects)
+        wide = _ask(self._engine, "Octavia", octavia.sees_all_projects)
         if scope.ids and not scope.filters:
             return list(dict.fromkeys(scope.ids))
         if not wide and "project_id" not in scope.filters:
@@ -124,8 +127,8 @@ class Sync:
                 id = running.pop(done)
                 if isinstance(error := done.exception(), Outage):
                     # Do not let each of thousands wait out the same outage.
-                    self._require_services()
-                    self._ask("Octavia", self._engine.octavia.sees_all_projects)
+                    require_services(self._engine)
+                    _ask(self._engine, "Octavia", self._engine.octavia.sees_all_projects)
                 yield failed(id, error) if isinstance(error, Exception) else done.result()
 
     def _orphans(self, ids: list[str]) -> None:
@@ -156,6 +159,19 @@ class Sync:
         except ProviderError as error:
             self.summary.orphans[orphan] = "failed"
             self.summary.errors.append(f"could not delete {orphan}: {error}")
+
+
+def require_services(engine: Engine) -> None:
+    """Raises if the Northbound database, Neutron or the driver agent is out of reach."""
+    engine.nb.wait_for_dump(engine.timing.request)
+    _ask(engine, "Neutron", engine.neutron.ping)
+    _ask(engine, "the driver agent", lambda _: engine.sockets.balancer("none"))
+
+
+def _ask(engine: Engine, service: str, question: Callable[[Deadline], T]) -> T:
+    """A service that is down fails the sync at once. An answer that proves nothing does not."""
+    briefly = Deadline(engine.timing.request)
+    return until_known(partial(briefly.enforce, service, question), briefly)
 
 
 def every_id(engine: Engine) -> list[str]:

@@ -1,12 +1,13 @@
 """Random sequences of calls that Octavia would admit, and the change that each becomes."""
 
+from dataclasses import replace
+
 from hypothesis import strategies as st
 
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.model import changes
-from ovn_lb_provider.model.balancer import Kind, Ref, canonical
+from ovn_lb_provider.model.balancer import Kind, Rank, Ref, canonical
 from ovn_lb_provider.model.calls import Call
-from ovn_lb_provider.model.features import Features
 
 from . import oracle
 from .builders import VIP4, VIP6
@@ -19,28 +20,45 @@ HOSTS = [
     ("10.2.0.11", "c"),
     ("fd00:0::11", "a6"),
 ]
-_OPTIONS = Features(
-    accept_https=True,
-    accept_monitor_port=True,
-    accept_open_cidrs=True,
-    backup_members=True,
-    find_member_subnets=True,
-    tcp_monitors_everywhere=True,
-)
 
 
 @st.composite
-def histories(draw):
-    """The features, an empty load balancer, and each call with Octavia's records after it."""
+def histories(draw, *, failures=False):
+    """An empty load balancer, and each call with Octavia's records after it.
+
+    With ``failures``, a member's server can also stop or start answering its probes.
+    """
     vips = draw(st.sampled_from([(VIP4,), (VIP4, VIP6)]))
     lb = start = oracle.new([(each.address, each.port_id) for each in vips])
     calls, weighted, apart = [], draw(st.booleans()), draw(st.booleans())
-    start["flavor"] = {"separate_pools": draw(st.booleans()), "member_weights": weighted}
-    for n in range(draw(st.integers(1, 25))):
-        call, fields = draw(st.sampled_from(_admissible(draw, lb, n, weighted, apart)))
+    for n in range(draw(st.integers(1, 25)) + 8 * failures):
+        found = _admissible(draw, lb, n, weighted, apart)
+        if failures:
+            found = _towards_probes(lb, found)
+        call, fields = draw(st.sampled_from(found))
         lb = oracle.after(lb, call, fields)
         calls.append((call, fields, lb))
-    return _OPTIONS.under(start["flavor"]), start, calls
+    return start, calls
+
+
+def _towards_probes(lb, admissible):
+    """First a monitored pool that serves, since random calls would seldom build one."""
+    pool = next(iter(lb["pools"]), None)
+    for name, wanted in [
+        ("pool create", not pool),
+        ("listener create", not lb["listeners"]),
+        ("monitor put", pool and not pool["healthmonitor"]),
+        ("member create", pool and len(pool["members"]) < 3),
+    ]:
+        if wanted:
+            fields = next(fields for call, fields in admissible if call == name)
+            link = (
+                {"protocol": pool["protocol"], "default_pool_id": pool["pool_id"]} if pool else {}
+            )
+            return [
+                (name, fields | {"admin_state_up": True} | (link if "listener" in name else {}))
+            ]
+    return admissible + [("server toggle", m) for x in lb["pools"] for m in x["members"]] * 2
 
 
 def _admissible(draw, lb, n, weighted, apart):
@@ -60,6 +78,10 @@ def _admissible(draw, lb, n, weighted, apart):
             "allowed_cidrs": draw(st.sampled_from([None, ["0.0.0.0/0", "::/0"]])),
         }
 
+    def rank():
+        weight = draw(st.sampled_from([2, 0, 4, 6])) if weighted else 1
+        return {"weight": weight, "backup": draw(st.integers(0, 4)) == 4}
+
     def new_member(pool_id):
         address, subnet = draw(st.sampled_from(HOSTS))
         second = address[:-1] + "7" if apart and draw(st.booleans()) else None
@@ -71,8 +93,7 @@ def _admissible(draw, lb, n, weighted, apart):
             "address": address,
             "subnet_id": draw(st.sampled_from([subnet, None])),
             "protocol_port": 1000 + n,
-            "weight": draw(st.sampled_from([2, 0, 4, 6])) if weighted else 1,
-            "backup": draw(st.integers(0, 4)) == 4,
+            **rank(),
         }
 
     listener = {"listener_id": f"l{n}", "protocol": protocol, "protocol_port": 80 + n}
@@ -87,7 +108,7 @@ def _admissible(draw, lb, n, weighted, apart):
         own, old = {"pool_id": pool["pool_id"]}, pool["healthmonitor"]
         kept = [each for each in pool["members"] if draw(st.booleans())]
         monitor = {"healthmonitor_id": f"h{n}", "timeout": 1, "max_retries": 2, **(old or own)}
-        monitor.setdefault("type", "TCP" if apart else oracle.layer4(pool))
+        monitor.setdefault("type", draw(st.sampled_from(["TCP", oracle.layer4(pool)])))
         found += [
             ("pool update", own | {"protocol": pool["protocol"]} | wishes),
             ("pool delete", own),
@@ -95,23 +116,32 @@ def _admissible(draw, lb, n, weighted, apart):
             ("member batch", own | {"members": [*kept, new_member(pool["pool_id"])]}),
             ("monitor put", monitor | state | {"delay": n + 1}),
             *([("monitor delete", old)] if old else []),
-            *(("member update", each | state) for each in kept),
+            *(("member update", each | state | rank()) for each in kept),
             *(("member delete", each) for each in pool["members"]),
         ]
     return found
 
 
-def fetched(lb, features):
+def fetched(lb):
     """Octavia's graph, as the engine completes it."""
     holders = {canonical(address): [subnet] for address, subnet in HOSTS}
-    return graph.balancer(lb, features).with_subnets(holders)
+    return graph.balancer(lb).with_subnets(holders)
 
 
-def _admitted(member, features):
-    return graph.member(member, dict(HOSTS)[member["address"]], features)
+def _admitted(member):
+    return graph.member(member, dict(HOSTS)[member["address"]])
 
 
-def change_for(before, call, fields, features):
+def change_for(before, call, fields):
+    """The change, with what the driver reads in Octavia's open transaction."""
+    members = (oracle.find(before, fields.get("pool_id")) or {"members": []})["members"]
+    ranks = {each["member_id"]: Rank(each["weight"], each["backup"]) for each in members}
+    drains = call == "member update" and not fields["weight"]
+    drained = frozenset([fields["member_id"]] if drains else [])
+    return replace(_change(before, call, fields), ranks=ranks, drained=drained)
+
+
+def _change(before, call, fields):
     pool_id = fields.get("pool_id")
     named = Call.__members__.get(call.upper().replace(" ", "_"))
     match call.split():
@@ -128,14 +158,12 @@ def change_for(before, call, fields, features):
         case ["listener", _]:
             return changes.PutListener(call=named, listener=graph.listener(fields))
         case ["pool", _]:
-            pool = graph.pool(fields, "a", features)
-            return changes.PutPool(
-                call=named, pool=pool, pool_id=pool_id, separate=features.separate_pools
-            )
+            pool = graph.pool(fields, "a")
+            return changes.PutPool(call=named, pool=pool, pool_id=pool_id)
         case ["member", "batch"]:
-            members = {each["member_id"]: _admitted(each, features) for each in fields["members"]}
+            members = {each["member_id"]: _admitted(each) for each in fields["members"]}
             return changes.SetMembers(pool_id=pool_id, members=members)
         case ["member", _]:
-            member = _admitted(fields, features)
+            member = _admitted(fields)
             return changes.PutMember(call=named, pool_id=pool_id, member=member)
-    return changes.PutMonitor(pool_id=pool_id, monitor=graph.monitor(fields, features))
+    return changes.PutMonitor(pool_id=pool_id, monitor=graph.monitor(fields))

@@ -1,11 +1,12 @@
-"""Octavia, and what its objects mean in OVN, written without any of the provider's code.
+"""Octavia, and what its objects promise to clients, written without any of the provider's code.
 
+It knows nothing of rows: ``datapath`` says what OVN does with those.
 Objects are the dicts of Octavia's data models. A call is its name and its fields.
 """
 
 import copy
 import ipaddress
-import math
+from fractions import Fraction
 
 
 def new(vips):
@@ -19,6 +20,7 @@ def new(vips):
         "admin_state_up": True,
         "listeners": [],
         "pools": [],
+        "down": [],  # the targets that answer no probe
     }
 
 
@@ -67,6 +69,8 @@ def after(lb, call, fields):
             pool["healthmonitor"] = fields
         case "monitor delete":
             pool["healthmonitor"] = None
+        case "server toggle":
+            lb["down"] = sorted(set(lb["down"]) ^ {_target(fields)})
     return lb
 
 
@@ -122,62 +126,6 @@ def _target(member):
     )
 
 
-def _is_apart(pool):
-    moved = any(
-        m["monitor_address"] or m["monitor_port"] not in (None, m["protocol_port"])
-        for m in pool["members"]
-    )
-    return _monitored(pool) and (moved or pool["healthmonitor"]["type"] != layer4(pool))
-
-
-def _enabled(pool, address):
-    same_version = (m for m in pool["members"] if (":" in m["address"]) == (":" in address))
-    return [member for member in same_version if member["admin_state_up"]]
-
-
-def _shares(pool, address, sticky):
-    """By backend, the smallest whole numbers in the ratio of the weights."""
-    members = [m for m in _enabled(pool, address) if m["weight"]]
-    alive = [m for m in members if _has_port(m) or not _monitored(pool)]
-    if any(not m["backup"] for m in alive):
-        members = [m for m in members if not m["backup"]]
-    if (sticky and alive) or _is_apart(pool):
-        members = [m for m in members if m in alive]
-    unit = math.gcd(*(m["weight"] for m in members))
-    return {_backend(m): m["weight"] // unit for m in members}
-
-
-def expected(lb, protocol, floating_ips):
-    """Where a protocol's packets go, who is parked, which keys are checked, and who is probed."""
-    addresses = [lb["vip_address"], *(x["ip_address"] for x in lb["additional_vips"])]
-    sticky = any(x["session_persistence"] for x in lb["pools"] if layer4(x) == protocol)
-    backends, checked = {}, {}
-    for listener in (each for each in lb["listeners"] if layer4(each) == protocol):
-        if not (pool := find(lb, listener["default_pool_id"])):
-            continue
-        if lb["flavor"]["separate_pools"]:
-            sticky = bool(pool["session_persistence"])
-        is_up = lb["admin_state_up"] and listener["admin_state_up"] and pool["admin_state_up"]
-        for address in (*addresses, *floating_ips):
-            keys = [_at(address, listener["protocol_port"])]
-            if is_up and (enabled := _enabled(pool, address)):
-                shares = backends[keys[0]] = _shares(pool, address, sticky)
-                idle = [m for m in enabled if _backend(m) not in shares]
-                if idle and address in addresses:
-                    lot = _at("100::1" if ":" in address else "0.0.0.1", listener["protocol_port"])
-                    backends[lot] = dict.fromkeys(map(_backend, idle), 1)
-                    keys += [lot] * any(m["weight"] and _has_port(m) for m in idle)
-            if _monitored(pool) and not _is_apart(pool):
-                checked |= dict.fromkeys(keys, str(pool["healthmonitor"]["delay"]))
-    probed = {
-        ipaddress.ip_address(member["address"])
-        for pool in lb["pools"]
-        if layer4(pool) == protocol and _monitored(pool)
-        for member in filter(_has_port, _wanted(pool))
-    }
-    return backends, checked, probed
-
-
 def _served(lb):
     for listener in lb["listeners"]:
         pool = find(lb, listener["default_pool_id"])
@@ -185,18 +133,52 @@ def _served(lb):
             yield listener, pool
 
 
+def _fails(lb, pool, member):
+    return _monitored(pool) and (not _has_port(member) or _target(member) in lb["down"])
+
+
+def promises(lb, floating_ips):
+    """By protocol and address with port: each backend's share, and who must get nothing.
+
+    Without a healthy member the shares are empty. The failing ones may then be tried all the same.
+    """
+    addresses = [lb["vip_address"], *(x["ip_address"] for x in lb["additional_vips"])]
+    found = {}
+    for listener, pool in _served(lb):
+        for address in (*addresses, *floating_ips):
+            wanted = [m for m in _wanted(pool) if (":" in m["address"]) == (":" in address)]
+            healthy = [m for m in wanted if not _fails(lb, pool, m)]
+            chosen = [m for m in healthy if not m["backup"]] or healthy
+            total = sum(member["weight"] for member in chosen)
+            shares = {_backend(m): Fraction(m["weight"], total) for m in chosen}
+            front = layer4(listener).lower(), _at(address, listener["protocol_port"])
+            found[front] = shares, set(map(_backend, wanted))
+    return found
+
+
 def targets(lb):
-    """What is probed in place of a backend: with which protocol, where, and how often."""
+    """What must be probed: with which protocol, and where."""
     return {
-        (
-            pool["healthmonitor"]["type"].lower(),
-            _target(member),
-            str(pool["healthmonitor"]["delay"]),
-        )
+        (pool["healthmonitor"]["type"].lower(), _target(member))
         for _, pool in _served(lb)
-        if _is_apart(pool)
+        if _monitored(pool)
         for member in filter(_has_port, _wanted(pool))
+        if ":" not in member["address"] or lb["additional_vips"]
     }
+
+
+def health(lb):
+    """The operating status of each member that clients can be sent to, or could but for it."""
+    found = {}
+    for _, pool in _served(lb):
+        for member in pool["members"]:
+            if ":" in member["address"] and not lb["additional_vips"]:
+                continue
+            status = "ERROR" if _fails(lb, pool, member) else "ONLINE"
+            status = status if _monitored(pool) else "NO_MONITOR"
+            status = status if member["weight"] else "DRAINING"
+            found[member["member_id"]] = status if member["admin_state_up"] else "OFFLINE"
+    return found
 
 
 def spreading(lb):

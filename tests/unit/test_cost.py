@@ -39,7 +39,7 @@ def figure(of, option, separate=False):
     return cost.figures(of, separate_pools=separate).get((option, None), 0)
 
 
-def test_a_cluster_of_500_nodes_is_admitted_and_can_roll_nodes():
+def test_a_cluster_of_500_nodes_is_the_largest_that_is_admitted():
     assert refused(None, cluster(500)) == {}
     assert refused(cluster(500), cluster(501)).keys() == {"max_monitored_members"}
     assert refused(cluster(500), cluster(551)).keys() == {"max_backends", "max_monitored_members"}

@@ -1,8 +1,6 @@
 """What must hold for every load balancer, and for every order of calls."""
 
-import ipaddress
 import json
-from collections import Counter
 from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
@@ -18,10 +16,14 @@ from ovn_lb_provider.layout import keys
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.layout.plan import needs_graph
 from ovn_lb_provider.layout.rows import Check, Row
-from ovn_lb_provider.model.balancer import Protocol
+from ovn_lb_provider.model import inherited
+from ovn_lb_provider.model.balancer import Operating, Protocol
+from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
+from ovn_lb_provider.model.features import Features
+from ovn_lb_provider.model.health import Target
 
-from . import oracle
+from . import datapath, oracle
 from .builders import VIP4, build, cloud, planned, plug, step, written
 from .histories import change_for, fetched, histories
 
@@ -44,27 +46,38 @@ thorough = settings(
 )
 
 
-def around(features):
-    return replace(AROUND, separate_pools=features.separate_pools)
-
-
-def play(features, start, calls):
+def play(start, calls):
     """For each call: Octavia's records before and after it, the plan, and the rows."""
-    rows, before = build(graph.balancer(start, features), around(features)), start
+    rows, before = build(graph.balancer(start), AROUND), start
     for call, fields, after in calls:
-        change = change_for(before, call, fields, features)
-        # Until it is told that they are deleted, Octavia lists what a call removes.
-        shown = before if call.endswith(("delete", "batch")) else after
-        asked = fetched(shown, features) if needs_graph(decode("lb", rows), change) else None
-        plan = planned(rows, change, around(features), graph=asked)
+        plan = carried_out(rows, before, call, fields, after)
         rows = written(plan.rows)
         yield before, after, plan, rows
         before = after
 
 
+def carried_out(rows, before, call, fields, after):
+    change = change_for(before, call, fields)
+    # Until it is told that they are deleted, Octavia lists what a call removes.
+    shown = before if call.endswith(("delete", "batch")) else after
+    asked = fetched(shown) if needs_graph(decode("lb", rows), change) else None
+    return planned(rows, change, AROUND, graph=asked)
+
+
+def looked_at(rows, down):
+    """The agent's plan, once every probe that the rows ask for has its result."""
+    verdicts = {
+        Target(port_id, ip.strip("[]"), port, protocol): (
+            Operating.ERROR if f"{ip}:{port}" in down else Operating.ONLINE
+        )
+        for protocol, port_id, ip, port in datapath.monitors(rows)
+    }
+    return planned(rows, around=AROUND, verdicts=verdicts)
+
+
 def outcome(history):
     *_, (_, last, _, rows) = play(*history)
-    return rows, fetched(last, history[0])
+    return rows, fetched(last)
 
 
 def meaning(rows):
@@ -95,32 +108,31 @@ def meaning(rows):
 
 
 @thorough
-@given(histories())
-def test_after_every_call_the_rows_do_what_octavia_says(history):
-    for _, lb, _, rows in play(*history):
-        for protocol in "TCP", "UDP":
-            own = [each for each in rows if each.protocol == protocol.lower()]
-            vips = {k: v for row in own for k, v in row.vips.items() if not keys.is_probing(k)}
-            checks = (x for row in own for x in row.checks if x.vip and not keys.is_probing(x.vip))
-            mapped = (x for row in own if not row.annex for x in row.ip_port_mappings)
-            assert (
-                {key: Counter(keys.split(text)) for key, text in vips.items()},
-                {check.vip: check.options["interval"] for check in checks},
-                {ipaddress.ip_address(each.strip("[]")) for each in mapped},
-            ) == oracle.expected(lb, protocol, FLOATING_IPS)
-        assert oracle.targets(lb) == {
-            (row.protocol, target, check.options["interval"])
-            for row in rows
-            for check in row.checks
-            if keys.is_probing(check.vip)
-            for target in keys.split(row.vips[check.vip])
-            if target.rpartition(":")[0] in row.ip_port_mappings
-        }
+@given(histories() | histories(failures=True))
+def test_after_every_call_and_probe_result_clients_get_what_octavia_promises(history):
+    before, calls = history
+    rows, told = build(graph.balancer(before), AROUND), {}
+    for call, fields, lb in calls:
+        plans = [] if call == "server toggle" else [carried_out(rows, before, call, fields, lb)]
+        rows, before = written(plans[0].rows) if plans else rows, lb
+        plans.append(looked_at(rows, lb["down"]))
+        rows = written(plans[-1].rows)
+        assert not looked_at(rows, lb["down"]).writes
+        told |= {ref.id: x.operating for plan in plans for ref, x in plan.statuses.items()}
+
+        promised, found = oracle.promises(lb, FLOATING_IPS), datapath.shares(rows, lb["down"])
+        for front, (shares, willing) in promised.items():
+            reached = found.pop(front, {})
+            assert reached == shares if shares else reached.keys() <= willing
+        assert all(key.startswith(("0.0.0.1:", "[100::1]:")) for _, key in found)
+        probes = {(kind, f"{ip}:{port}") for kind, _, ip, port in datapath.monitors(rows)}
+        assert oracle.targets(lb) <= probes
+        assert oracle.health(lb).items() <= told.items()
 
 
 @thorough
-@given(histories().filter(lambda history: history[0].separate_pools))
-def test_separate_pools_spread_as_they_ask_on_as_few_rows_as_can_be(history):
+@given(histories())
+def test_pools_spread_as_they_ask_on_as_few_rows_as_can_be(history):
     for _, lb, _, rows in play(*history):
         ways = [("tp_src" in x.selection_fields, x.options.get("affinity_timeout")) for x in rows]
         found = {
@@ -136,7 +148,7 @@ def test_separate_pools_spread_as_they_ask_on_as_few_rows_as_can_be(history):
 @thorough
 @given(histories())
 def test_every_call_settles_what_octavia_marked_and_deletes_what_went(history):
-    for (call, fields, _), (before, after, plan, _) in zip(history[2], play(*history), strict=True):
+    for (call, fields, _), (before, after, plan, _) in zip(history[1], play(*history), strict=True):
         gone = oracle.ids(before) - oracle.ids(after)
         assert {ref.id: s.provisioning for ref, s in plan.statuses.items() if s.provisioning} == (
             dict.fromkeys(oracle.marked(before, call, fields), "ACTIVE")
@@ -148,7 +160,7 @@ def test_every_call_settles_what_octavia_marked_and_deletes_what_went(history):
 @given(histories())
 def test_any_history_ends_in_the_rows_of_its_final_graph(history):
     rows, final = outcome(history)
-    assert meaning(rows) == meaning(build(final, around(history[0])))
+    assert meaning(rows) == meaning(build(final, AROUND))
 
 
 @thorough
@@ -157,31 +169,48 @@ def test_neither_a_look_nor_a_sync_rewrites_rows_that_calls_made(history):
     rows, final = outcome(history)
     decoded = decode("lb", rows)
     assert (decoded.damage, decoded.doubts) == ((), frozenset())
-    assert step(rows, around=around(history[0])) == rows
-    assert step(rows, Replace(graph=final), around(history[0])) == rows
+    assert step(rows, around=AROUND) == rows
+    assert step(rows, Replace(graph=final), AROUND) == rows
 
 
 @thorough
 @given(histories())
 def test_found_subnets_stay_while_neutron_cannot_be_asked(history):
-    features, _, calls = history
     rows, _ = outcome(history)
-    assert (
-        step(rows, Replace(graph=graph.balancer(calls[-1][2], features)), around(features)) == rows
-    )
+    assert step(rows, Replace(graph=graph.balancer(history[1][-1][2])), AROUND) == rows
 
 
 @thorough
 @given(histories())
 def test_a_listener_is_refused_without_exactly_the_features_that_its_graph_needs(history):
-    features, _, calls = history
-    for *_, lb in calls:
+    both = Features(accept_https=True, accept_open_cidrs=True)
+    for *_, lb in history[1]:
         for name in "accept_https", "accept_open_cidrs":
-            whole = fetched(lb | {"pools": []}, features)
-            subject = SimpleNamespace(features=replace(features, **{name: False}), vips=whole.vips)
+            whole = fetched(lb | {"pools": []})
+            subject = SimpleNamespace(features=replace(both, **{name: False}), vips=whole.vips)
             with pytest.raises(UnsupportedOptionError) if name in whole.needs else nullcontext():
                 for listener in lb["listeners"]:
                     refusals.listener(listener, subject)
+
+
+@thorough
+@given(histories())
+def test_rows_for_the_reference_stay_until_a_sync_brings_back_what_was(history):
+    rows, final = outcome(history)
+    plain = step(rows, Replace(call=Call.HANDOVER, graph=final), AROUND)
+
+    assert len({row.protocol for row in plain}) == len(plain)
+    for row in plain:
+        own = {key for key in row.external_ids if key.startswith("ovn-lb-provider:")}
+        assert (row.annex, own) == (False, {keys.FOR_REFERENCE})
+        assert not any(keys.is_parking(key) for key in row.vips)
+        assert all(len(set(x)) == len(x) for x in map(keys.split, row.vips.values()))
+    assert step(plain, Replace(call=Call.REPAIR, graph=final), AROUND) == plain
+    assert looked_at(plain, ()).rows == plain
+
+    synced = step(plain, Replace(graph=final), AROUND)
+    if not list(inherited.held_back(final, decode("lb", synced).balancer)):
+        assert meaning(synced) == meaning(rows)
 
 
 _KEYS = [

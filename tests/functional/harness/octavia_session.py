@@ -8,14 +8,14 @@ from sqlalchemy import orm
 
 # Each connection is a new, empty database.
 _ENGINE = sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.pool.NullPool)
-_PARENTS = {"listener": "default_pool_id", "member": "pool_id"}
+_COLUMNS = {"listener": ("id", "default_pool_id"), "member": ("id", "pool_id", "weight", "backup")}
 
 
 def tables_of(records, lb_id):
     ours = [record for record in records.values() if record["lb"] == lb_id]
     return {
-        table: [(each["id"], each[parent]) for each in ours if each["kind"] == f"{table}s"]
-        for table, parent in _PARENTS.items()
+        table: [tuple(map(each.get, columns)) for each in ours if each["kind"] == f"{table}s"]
+        for table, columns in _COLUMNS.items()
     }
 
 
@@ -36,9 +36,10 @@ class Request(context.RequestContext):
         if tables and hasattr(self, "session"):
             run = self.session.connection().exec_driver_sql
             for table, rows in tables.items():
-                run(f"CREATE TABLE IF NOT EXISTS {table} (id, {_PARENTS[table]})")
+                columns = _COLUMNS[table]
+                run(f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(columns)})")
                 if rows:
-                    run(f"INSERT INTO {table} VALUES (?, ?)", rows)
+                    run(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", rows)
 
     def end(self, committed):
         self.is_open = False

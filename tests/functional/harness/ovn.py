@@ -167,10 +167,11 @@ class Ovn:
         if not self.sb.find("Chassis", name=name):
             encap = {"type": "geneve", "ip": name, "chassis_name": name}
             chassis = {"name": name, "hostname": name, "encaps": [ovsdb.new("encap")]}
+            private = {"name": name, "nb_cfg": self.sb.one("SB_Global").nb_cfg}
             self.sb.transact(
                 ovsdb.insert("Encap", encap, "encap"),
                 ovsdb.insert("Chassis", chassis, "chassis"),
-                ovsdb.insert("Chassis_Private", {"name": name, "chassis": ovsdb.new("chassis")}),
+                ovsdb.insert("Chassis_Private", private | {"chassis": ovsdb.new("chassis")}),
             )
         return self.sb.one("Chassis", name=name).uuid
 

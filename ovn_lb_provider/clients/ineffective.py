@@ -1,0 +1,93 @@
+"""The settings of Octavia's API that OVN cannot carry out, and what to do instead.
+
+The driver refuses them, and ``octavia-ovn-status list`` names those that are stored already.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from ovn_lb_provider.clients import graph
+from ovn_lb_provider.clients.graph import Fields
+from ovn_lb_provider.model.balancer import Kind, Ref
+
+_NO_TLS = "Leave it out, and let clients and members speak TLS to each other."
+_NO_HTTP = "Leave it out: OVN neither reads nor changes what a connection carries."
+_ONE_CLIENT = "255.255.255.255"
+
+# By kind, the fields that have no effect with any value but an empty one.
+_UNLESS_EMPTY: Mapping[Kind, Mapping[str, str]] = {
+    Kind.BALANCER: {
+        "vip_sg_ids": "Filter clients in the members' security groups, which see their addresses.",
+        "vip_qos_policy_id": "Give the policy to the members' ports.",
+    },
+    Kind.LISTENER: {
+        "insert_headers": _NO_HTTP,
+        "hsts_max_age": _NO_HTTP,
+        "hsts_include_subdomains": _NO_HTTP,
+        "hsts_preload": _NO_HTTP,
+        "default_tls_container_ref": _NO_TLS,
+        "sni_container_refs": _NO_TLS,
+        "client_ca_tls_container_ref": _NO_TLS,
+        "client_crl_container_ref": _NO_TLS,
+    },
+    Kind.POOL: dict.fromkeys(
+        ["tls_enabled", "tls_container_ref", "ca_tls_container_ref", "crl_container_ref"], _NO_TLS
+    ),
+}
+
+
+class Setting(NamedTuple):
+    name: str
+    value: object  # only to tell whether an update changes it
+    advice: str
+
+
+def settings(kind: Kind, given: Fields, timeouts: Mapping[str, int]) -> set[Setting]:
+    """Those among one object's own fields. ``timeouts`` has the shortest that are let pass."""
+    found = {
+        Setting(name, frozenset(value) if isinstance(value, list | dict) else value, advice)
+        for name, advice in _UNLESS_EMPTY.get(kind, {}).items()
+        if (value := given.get(name))
+    }
+    if kind is Kind.LISTENER:
+        found.update(_of_listener(given, timeouts))
+    mask = graph.fields(given.get("session_persistence") or {}).get("persistence_granularity")
+    if mask not in (None, _ONE_CLIENT):
+        advice = "Leave it out: persistence is kept for each client address."
+        found.add(Setting("persistence_granularity", mask, advice))
+    if given.get("vnic_type") == "direct":
+        advice = "Leave it out: members are reached at their own ports."
+        found.add(Setting("request_sriov", True, advice))
+    return found
+
+
+def _of_listener(given: Fields, timeouts: Mapping[str, int]) -> Iterator[Setting]:
+    """To Octavia, a limit or a time-out of 0 means none, which is what OVN does."""
+    if (limit := given.get("connection_limit") or 0) > 0:
+        advice = "Set it to -1, and limit connections on the members."
+        yield Setting("connection_limit", limit, advice)
+    for name, shortest in timeouts.items():
+        if 0 < (milliseconds := given.get(name) or 0) < shortest:
+            advice = f"Give at least {shortest}, and let clients or members time connections out."
+            yield Setting(name, milliseconds, advice)
+    if (mode := given.get("client_authentication")) not in (None, "NONE"):
+        yield Setting("client_authentication", mode, _NO_TLS)
+
+
+def of_monitor(monitor: Fields, pool_protocol: str) -> set[Setting]:
+    """The monitor's type, if it cannot probe a pool of this protocol."""
+    kind, protocol = monitor.get("type"), pool_protocol.upper()
+    if kind == "TCP" or protocol == "UDP":
+        return set()
+    advice = "Use the type TCP, with a TCP port on which the members listen."
+    return {Setting(f"the monitor type {kind} on {protocol} pools", kind, advice)}
+
+
+def stored(lb: Fields, timeouts: Mapping[str, int]) -> Iterator[tuple[Ref, Setting]]:
+    """All those in a load balancer's graph, each after the object that has it."""
+    protocols = {each["pool_id"]: each["protocol"] for each in graph.children(lb, "pools")}
+    for ref, given in graph.objects(lb):
+        found = settings(ref.kind, given, timeouts)
+        if ref.kind is Kind.MONITOR:
+            found |= of_monitor(given, protocols[given["pool_id"]])
+        yield from ((ref, each) for each in sorted(found))

@@ -1,0 +1,122 @@
+"""Settings that Octavia holds, but that the provider which wrote the rows has ignored.
+
+Such a setting is *inherited*. Putting it into effect moves clients, so it waits for a sync that
+somebody has asked for, or for a call:
+
+=============================================  ==========================================
+Setting                                        Takes effect with a call on
+=============================================  ==========================================
+weights and backup flags                       the pool, one of its members, or its monitor
+algorithm and persistence                      the pool
+TCP as the protocol of a UDP or SCTP monitor   the monitor
+a member's monitor address and port            the member
+the subnet of a member that names none         nothing: only a sync
+=============================================  ==========================================
+
+Even then it is *held back* if it would leave a serving pool without members.
+"""
+
+from collections.abc import Iterator, Set
+from dataclasses import replace
+
+from ovn_lb_provider.model.balancer import (
+    Balancer,
+    Kind,
+    Member,
+    Operating,
+    Pool,
+    Rank,
+    Ref,
+    family,
+)
+
+
+def in_effect(
+    graph: Balancer, stored: Balancer | None, concerned: Set[Ref] = frozenset()
+) -> Balancer:
+    """Octavia's graph without the inherited settings, except those of the ``concerned`` objects."""
+    old = stored.pools if stored else {}
+    return graph.with_pools(
+        *(_in_effect(pool, old[id], concerned) for id, pool in graph.pools.items() if id in old)
+    )
+
+
+def _in_effect(pool: Pool, old: Pool, concerned: Set[Ref]) -> Pool:
+    if concerned.isdisjoint(pool.refs()):
+        pool = pool.with_ranks(_ranks_in_effect(pool, old))
+    if Ref(Kind.POOL, pool.id) not in concerned:
+        pool = replace(pool, algorithm=None, affinity=None)
+    new, was = pool.monitor, old.monitor
+    if new and was and new.id == was.id and Ref(Kind.MONITOR, new.id) not in concerned:
+        pool = replace(pool, monitor=replace(new, tcp=was.tcp, trying_tcp=was.trying_tcp))
+    members = {
+        id: _member_in_effect(member, old.members[id], Ref(Kind.MEMBER, id) in concerned)
+        for id, member in pool.members.items()
+        if id in old.members
+    }
+    return replace(pool, members={**pool.members, **members})
+
+
+def _ranks_in_effect(pool: Pool, old: Pool) -> dict[str, Rank]:
+    """Weights are inherited if the stored members have some in Octavia, and none in the rows.
+
+    The same goes for backup flags. Once the rows have any, the pool follows Octavia.
+    """
+    both = replace(pool, members={id: m for id, m in pool.members.items() if id in old.members})
+    weights, backups = old.shares or not both.shares, old.backups or not both.backups
+    return {
+        id: Rank(member.weight if weights else 1, member.backup if backups else False)
+        for id, member in pool.members.items()
+    }
+
+
+def _member_in_effect(member: Member, old: Member, concerned: bool) -> Member:
+    if member.subnet_found and old.subnet_id:
+        member = replace(member, subnet_id=old.subnet_id)
+    if concerned or old.monitor_address or old.monitor_port:
+        return member
+    return replace(member, monitor_address=None, monitor_port=None)
+
+
+def holding_back(stored: Balancer | None, after: Balancer, drained: Set[str]) -> Balancer:
+    """``after``, without the inherited settings that would leave a serving pool without members.
+
+    ``drained`` has the members whose weight of 0 is not inherited, since the call itself sets it.
+    """
+    if not stored:
+        return after
+    pools = []
+    for id, pool in after.pools.items():
+        if not (old := stored.pools.get(id)):
+            continue
+        held = _last_with_weight_zero(old, pool) - drained
+        new, was = pool.monitor, old.monitor
+        turns_tcp = new and was and new.id == was.id and new.tcp and not was.tcp and old.members
+        if (held or turns_tcp) and stored.serves(old):
+            pool = pool.with_ranks({m: Rank(1, pool.members[m].backup) for m in held})
+            if new and turns_tcp:  # only probes can tell whether the members listen on TCP
+                pool = replace(pool, monitor=replace(new, tcp=False, trying_tcp=True))
+            pools.append(pool)
+    return after.with_pools(*pools)
+
+
+def _last_with_weight_zero(old: Pool, new: Pool) -> set[str]:
+    """The members that weight 0 would newly drain, with no other of their IP version up."""
+    members = new.members.values()
+    if not (zero := [m for m in members if m.enabled and not m.weight and m.id in old.members]):
+        return set()
+    up = {family(m.address) for m in members if m.eligible and m.health is not Operating.ERROR}
+    return {m.id for m in zero if old.members[m.id].eligible and family(m.address) not in up}
+
+
+def held_back(graph: Balancer, stored: Balancer) -> Iterator[tuple[Ref, str]]:
+    """Each object with a setting that not even a sync would put into effect, and why not."""
+    for id, pool in graph.succeeding(stored).pools.items():
+        if not (old := stored.pools.get(id)) or not stored.serves(old):
+            continue
+        if held := ", ".join(sorted(_last_with_weight_zero(old, pool))):
+            why = f"pool {id} would have no member left"
+            yield Ref(Kind.POOL, id), f"the weight 0 of member {held} is held back, since {why}"
+        if (monitor := old.monitor) and old.tries_tcp:
+            text = f"the type TCP of monitor {monitor.id} is held back until a member passes"
+            yield Ref(Kind.MONITOR, monitor.id), text
