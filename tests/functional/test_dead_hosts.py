@@ -16,7 +16,7 @@ from .harness.status import Status
 from .harness.traffic import serving
 
 TIMEOUT = 1.5
-DETECTING = {"detect_dead_hosts": True, "dead_host_timeout": TIMEOUT}
+DETECTING = {"dead_host_timeout": TIMEOUT}
 
 
 @pytest.fixture
@@ -94,7 +94,6 @@ def test_a_removed_host_s_members_are_parked_until_they_are_evacuated(
 
 
 def test_a_backup_takes_over_from_a_removed_host(cloud, api, ovn, agent, front, servers, state):
-    cloud.configure(backup_members=True)
     lb = api.create_lb(front, service(servers[0], member(servers[1], backup=True), monitor={}))
     ovn.set_health("online", *servers)
 
@@ -103,9 +102,9 @@ def test_a_backup_takes_over_from_a_removed_host(cloud, api, ovn, agent, front, 
     wait.becomes(state(lb), (["ERROR", "ONLINE"], backends(servers[1])))
 
 
-def test_a_crash_is_noticed_only_with_the_option(cloud, ovn, lb, servers, answering, state):
+def test_a_crash_is_noticed_unless_that_is_turned_off(cloud, ovn, lb, servers, answering, state):
     before = ovn.nb.one("NB_Global").nb_cfg
-    agent = cloud.start_agent(dead_host_timeout=TIMEOUT)
+    agent = cloud.start_agent(**DETECTING, detect_dead_hosts=False)
     answering.remove("hv1")
     wait.stays(state(lb), (["ONLINE", "ONLINE"], backends(*servers)), TIMEOUT * 2)
     assert ovn.nb.one("NB_Global").nb_cfg == before
@@ -179,6 +178,80 @@ def test_nobody_is_parked_when_most_hosts_look_dead(cloud, lb, servers, answerin
     answering.add("hv3")
 
     wait.becomes(state(lb), (["ONLINE", "ERROR"], backends(servers[0])))
+
+
+def rolls(ovn):
+    return ovn.nb.one("NB_Global").nb_cfg
+
+
+def hosts_check(cloud):
+    checks = Status(cloud, "check", "--format=json", **DETECTING).json["checks"]
+    return next((x["result"], x["detail"]) for x in checks if x["name"] == "hosts")
+
+
+def test_hosts_that_fall_silent_together_stop_the_roll_and_lose_nobody(
+    cloud, ovn, lb, servers, answering, state
+):
+    relayed = {"hv1", "hv4", "hv5", "hv6"}
+    for name in [*relayed, "hv7", "hv8"]:
+        ovn.chassis(name)
+        answering.add(name)
+    agent, first = cloud.start_agent(**DETECTING), rolls(ovn)
+    wait.until(lambda: rolls(ovn) > first)
+
+    answering -= relayed
+
+    wait.until(lambda: "hv1, hv4, hv5 and 1 more stopped answering OVN together" in agent.log())
+    last = wait.quiet(lambda: rolls(ovn))
+    healthy = ["ONLINE", "ONLINE"], backends(*servers)
+    wait.stays(lambda: (state(lb)(), rolls(ovn)), (healthy, last), TIMEOUT * 2)
+    assert hosts_check(cloud)[0] == "warning"
+
+    answering |= relayed - {"hv1"}
+    wait.becomes(state(lb), (["ONLINE", "ERROR"], backends(servers[0])))
+    assert rolls(ovn) > last
+
+
+def test_chassis_that_were_silent_long_before_do_not_hide_a_crash(
+    cloud, ovn, lb, servers, answering, state
+):
+    for number in range(5):
+        ovn.chassis(f"gone{number}")
+    ovn.nb.transact(ovsdb.update("NB_Global", {"nb_cfg": rolls(ovn) + 100}))
+    wait.until(lambda: ovn.sb.one("Chassis_Private", name="hv1").nb_cfg == rolls(ovn))
+    cloud.start_agent(**DETECTING)
+
+    answering.remove("hv1")
+
+    wait.becomes(state(lb), (["ONLINE", "ERROR"], backends(servers[0])))
+    assert hosts_check(cloud)[0] == "ok"
+
+
+def test_no_roll_is_called_without_monitored_members(cloud, api, ovn, front, servers):
+    lb = api.create_lb(front, service(*servers))
+    before = rolls(ovn)
+    cloud.start_agent(**DETECTING)
+    wait.stays(lambda: rolls(ovn), before, TIMEOUT)
+
+    api.create_monitor(lb.pools[0])
+    wait.until(lambda: rolls(ovn) > before + 1)
+
+
+@pytest.mark.own_ovn
+def test_no_roll_is_called_while_the_answers_are_switched_off(
+    cloud, ovn, lb, servers, answering, state
+):
+    ovn.nb.transact(ovsdb.add("NB_Global", "options", {"enable_chassis_nb_cfg_update": "False"}))
+    answering.remove("hv1")
+    ovn.nb.transact(ovsdb.update("NB_Global", {"nb_cfg": 1}))  # as Neutron may
+
+    agent = cloud.start_agent(**DETECTING)
+
+    healthy = ["ONLINE", "ONLINE"], backends(*servers)
+    wait.stays(lambda: (state(lb)(), rolls(ovn)), (healthy, 1), TIMEOUT * 2)
+    assert "Dead hosts are not detected for now" in agent.log()
+    result, detail = hosts_check(cloud)
+    assert (result, "enable_chassis_nb_cfg_update" in detail) == ("warning", True)
 
 
 def test_a_crash_is_noticed_while_another_has_the_southbound_lock(

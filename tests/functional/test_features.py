@@ -1,4 +1,4 @@
-"""The options that go beyond ovn-octavia-provider, each on and off."""
+"""Weights, backups and the options that go beyond ovn-octavia-provider."""
 
 from collections import Counter
 
@@ -8,13 +8,6 @@ from octavia_lib.api.drivers import exceptions
 from .harness import wait
 from .harness.layout import FIVE_TUPLE, at, backends
 from .harness.octavia_models import member, service
-
-RENDERED = {
-    "member_weights": True,
-    "backup_members": True,
-    "reject_without_backends": True,
-    "flush_udp_connections": True,
-}
 
 
 @pytest.fixture
@@ -43,12 +36,12 @@ def test_round_robin_hashes_each_connection_and_outlives_its_option(
 
     cloud.configure()
     api.create_member(lb.pools[0], servers[1])
+    api.update(lb.pools[0], name="resent", lb_algorithm="ROUND_ROBIN")
     assert shares(ovn, lb, servers) == [1, 1, 0]
     assert cloud.sync("--dry-run").code == 0
 
 
 def test_weights_hold_through_every_member_call(cloud, api, ovn, octavia, front, servers):
-    cloud.configure(member_weights=True)
     lb = api.create_lb(front, service(*weighted(servers, 10, 10)))
     (pool,), (first, second) = lb.pools, lb.members
     assert shares(ovn, lb, servers) == [1, 1, 0]
@@ -65,13 +58,12 @@ def test_weights_hold_through_every_member_call(cloud, api, ovn, octavia, front,
     api.set_members(pool, weighted(servers, 6, 3, 1))
     assert shares(ovn, lb, servers) == [6, 3, 1]
     assert octavia.health(second) == ["NO_MONITOR"]
-    assert cloud.sync("--dry-run", member_weights=True).code == 0
+    assert cloud.sync("--dry-run").code == 0
 
 
 def test_a_draining_member_is_not_probed_and_degrades_nothing(
     cloud, api, ovn, octavia, front, servers, agent
 ):
-    cloud.configure(member_weights=True)
     lb = api.create_lb(front, service(*weighted(servers, 2, 1), monitor={}))
     ovn.set_health("offline", servers[1])
     wait.becomes(lambda: octavia.health(lb), ["DEGRADED"])
@@ -84,7 +76,6 @@ def test_a_draining_member_is_not_probed_and_degrades_nothing(
 
 
 def test_a_backup_takes_over_and_hands_back(cloud, api, ovn, octavia, front, servers, agent):
-    cloud.configure(backup_members=True)
     lb = api.create_lb(front, service(*servers[:2], member(servers[2], backup=True), monitor={}))
 
     def settles(listed, *health):
@@ -99,11 +90,10 @@ def test_a_backup_takes_over_and_hands_back(cloud, api, ovn, octavia, front, ser
     settles([1, 1, 1], "ERROR", "ERROR", "ERROR", "ERROR")
     ovn.set_health("online", servers[0])
     settles([1, 1, 0], "DEGRADED", "ONLINE", "ERROR", "ERROR")
-    assert cloud.sync("--dry-run", backup_members=True).code == 0
+    assert cloud.sync("--dry-run").code == 0
 
 
 def test_a_backup_stands_in_for_a_disabled_member_without_an_agent(cloud, api, ovn, front, servers):
-    cloud.configure(backup_members=True)
     lb = api.create_lb(front, service(servers[0], member(servers[1], backup=True)))
     assert shares(ovn, lb, servers) == [1, 0, 0]
     api.update(lb.members[0], admin_state_up=False)
@@ -114,7 +104,7 @@ def test_a_backup_stands_in_for_a_disabled_member_without_an_agent(cloud, api, o
 
 
 def test_only_enabled_listeners_reject_and_only_udp_is_flushed(cloud, api, ovn, front, servers):
-    cloud.configure(reject_without_backends=True, flush_udp_connections=True)
+    cloud.configure(reject_without_backends=True)
     lb = api.create_lb(front, service(), service(servers[0], protocol="UDP"))
     api.create_listener(lb, protocol_port=81)
     api.create_listener(lb, protocol_port=82, admin_state_up=False)
@@ -132,40 +122,44 @@ def test_an_operators_own_reject_option_stays(cloud, api, ovn, front, servers):
     assert cloud.sync("--dry-run").code == 0
 
 
-def test_a_sync_turns_options_on_and_off_and_the_agent_does_neither(
+def test_a_sync_turns_rejecting_on_and_off_and_the_agent_does_neither(
     cloud, api, ovn, front, servers
 ):
-    members = *weighted(servers, 3, 1), member(servers[2], backup=True)
-    lb = api.create_lb(front, service(*members), service(protocol="UDP", ports=[53]))
+    lb = api.create_lb(front, service(*servers), service(protocol="UDP", ports=[53]))
     plain = ovn.snapshot(lb)
-    assert shares(ovn, lb, servers) == [1, 1, 1]
 
-    cloud.start_agent(**RENDERED)
-    preview = cloud.sync("--dry-run", **RENDERED)
-    assert preview.code == 3
-    for difference in (
-        f"member {lb.members[0].id} has relative weight 1 in OVN, not 3",
-        f"member {lb.members[2].id} has backup False in OVN, not True",
-        "reject_without_backends is not in effect",
-        "flush_udp_connections is not in effect",
-    ):
-        assert difference in preview.out
-    assert ovn.snapshot(lb) == plain
+    cloud.start_agent(reject_without_backends=True)
+    preview = cloud.sync("--dry-run", reject_without_backends=True)
+    assert (preview.code, ovn.snapshot(lb)) == (3, plain)
+    assert "reject_without_backends is not in effect" in preview.out
 
-    assert cloud.sync(**RENDERED).code == 0
-    assert shares(ovn, lb, servers) == [3, 1, 0]
+    assert cloud.sync(reject_without_backends=True).code == 0
     assert "reject_without_backends should not be in effect" in cloud.sync("--dry-run").out
     assert cloud.sync().code == 0
     wait.stays(lambda: ovn.snapshot(lb), plain)
 
 
-def test_a_flag_without_effect_is_logged_once(api, front, servers, caplog):
-    lb = api.create_lb(front, service(servers[0]))
-    assert "has no effect" not in caplog.text
-    for server in servers[1:]:
-        api.create_member(lb.pools[0], server, weight=5, backup=True)
-    for option in "member_weights", "backup_members":
-        assert caplog.text.count(f"has no effect while [ovn] {option} is off") == 1
+def test_a_member_call_learns_the_weights_without_the_driver_agent(cloud, api, ovn, front, servers):
+    lb = api.create_lb(front, service(*weighted(servers, 10, 10)))
+    asked = len(cloud.sockets.gets)
+
+    api.update(api.create_member(lb.pools[0], servers[2], weight=5), weight=30)
+    api.delete(lb.members[0])
+
+    assert (shares(ovn, lb, servers), len(cloud.sockets.gets)) == ([0, 1, 3], asked)
+
+
+@pytest.mark.parametrize("session", [True, False])
+def test_the_last_members_can_be_drained(api, ovn, front, servers, session):
+    api = api.but(session=session)
+    lb = api.create_lb(front, service(*weighted(servers, 4, 2)))
+    api.update(lb.members[0], weight=0)
+    api.update(lb.members[1], weight=0)
+    assert ovn.vips(lb) == {at(lb.vip_address): []}
+
+    api.set_members(lb.pools[0], weighted(servers, 1, 1))
+    api.set_members(lb.pools[0], weighted(servers, 0, 0))
+    assert ovn.vips(lb) == {at(lb.vip_address): []}
 
 
 def test_failover_rebuilds_the_rows_and_revives_what_had_failed(

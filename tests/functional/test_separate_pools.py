@@ -7,7 +7,6 @@ from .harness.layout import ADDRESSES_ONLY, FIVE_TUPLE, backends
 from .harness.octavia_models import persistence, service
 
 PLAIN, STICKY, BY_SOURCE = (FIVE_TUPLE, None), (FIVE_TUPLE, "360"), (ADDRESSES_ONLY, None)
-ON = {"separate_pools": True}
 
 
 @pytest.fixture
@@ -27,7 +26,6 @@ def ways(ovn, lb):
 
 
 def test_rows_split_and_join_as_pools_differ(cloud, api, ovn, front, servers):
-    cloud.configure(**ON)
     lb = api.create_lb(front, *(service(*servers, ports=[port]) for port in (80, 81, 82)))
     first, served = ovn.row(lb), ovn.vips(lb)
 
@@ -45,24 +43,17 @@ def test_rows_split_and_join_as_pools_differ(cloud, api, ovn, front, servers):
     assert ovn.row(lb).external_ids.keys() == first.external_ids.keys()
 
 
-def test_a_sync_splits_and_joins_and_a_member_call_does_neither(cloud, api, ovn, front, servers):
-    sticky = service(servers[0], ports=[81], session_persistence=persistence())
-    lb = api.create_lb(front, service(servers[0]), sticky)
-    joined = ovn.row(lb)
+def test_a_pool_neither_makes_its_sibling_sticky_nor_takes_its_hash(api, ovn, front, servers):
+    lb = api.create_lb(front, service(*servers, lb_algorithm="SOURCE_IP"))
+    own = ovn.row(lb)
 
-    dry = cloud.sync("--dry-run", **ON)
-    assert f"the session_persistence of pool {lb.pools[0].id} is not in effect" in dry.out
-    assert cloud.sync(**ON).code == 0
-    api.delete(api.create_member(lb.pools[0], servers[1]))
-    assert ways(ovn, lb) == {(80,): PLAIN, (81,): STICKY}
+    api.create_pool(lb)
+    sticky = api.create_pool(lb, session_persistence=persistence())
+    api.create_listener(lb, sticky, protocol_port=81)
+    api.create_member(sticky, servers[0])
 
-    assert cloud.sync().code == 0
-    assert ways(ovn, lb) == {(80, 81): STICKY}
-    assert ovn.row(lb).external_ids.keys() == joined.external_ids.keys()
-
-    ovn.erase(lb)
-    assert cloud.sync(**ON).code == 0
-    assert ways(ovn, lb) == {(80,): PLAIN, (81,): STICKY}
+    assert ways(ovn, lb) == {(80,): BY_SOURCE, (): PLAIN, (81,): STICKY}
+    assert own.uuid in [row.uuid for row in ovn.rows(lb) if row.vips == own.vips]
 
 
 def test_the_agent_serves_every_row(cloud, api, ovn, octavia, front, router, servers, agent):
@@ -70,7 +61,7 @@ def test_the_agent_serves_every_row(cloud, api, ovn, octavia, front, router, ser
         service(*servers, ports=[80 + n], monitor={}, session_persistence=persistence(timeout=n))
         for n in (1, 2)
     )
-    lb = api.create_lb(front, *services, flavor=ON)
+    lb = api.create_lb(front, *services)
     cloud.expose(lb, router)
     assert [len(row.vips) for row in ovn.rows(lb)] == [2, 2]
 
@@ -89,27 +80,8 @@ def test_a_split_takes_no_client_from_the_pool_that_stays(
 ):
     further = routing.router(back, cloud.neutron.network("10.2.0.0/24"))
     near = service(cloud.neutron.server(front))
-    lb = api.create_lb(front, near, service(servers[0], ports=[81]), flavor=ON)
+    lb = api.create_lb(front, near, service(servers[0], ports=[81]))
 
     api.update(lb.pools[1], session_persistence=persistence())
 
     assert [further.id in row.external_ids["lr_ref"] for row in ovn.rows(lb)] == [True, True]
-
-
-def test_a_pool_call_sorts_out_what_pools_had_shared(cloud, api, ovn, front, servers):
-    sticky = service(servers[0], ports=[81], session_persistence=persistence())
-    lb = api.create_lb(front, service(servers[0]), sticky)
-
-    cloud.configure(**ON)
-    api.update(lb.pools[0], lb_algorithm="SOURCE_IP")
-    assert ways(ovn, lb) == {(80,): BY_SOURCE, (81,): STICKY}
-
-
-def test_the_last_call_wins_when_it_joins_rows(cloud, api, ovn, front, servers):
-    cloud.configure(**ON)
-    sticky = service(servers[0], ports=[81], session_persistence=persistence())
-    lb = api.create_lb(front, service(servers[0]), sticky)
-
-    cloud.configure()
-    api.update(lb.pools[0], lb_algorithm="SOURCE_IP")
-    assert ways(ovn, lb) == {(80, 81): (ADDRESSES_ONLY, "360")}

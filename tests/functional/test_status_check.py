@@ -42,6 +42,17 @@ def test_a_sound_cloud_passes_and_is_not_changed(sound, api, ovn, front):
     assert (ovn.writes(), sound.octavia.view()) == before
 
 
+def test_features_are_listed_and_options_without_effect_are_named(sound):
+    found = troubles(sound, 1, member_weights=False, acept_https="secret")
+    run = Status(sound, "check", accept_https=True)
+
+    assert list(found) == ["options"]
+    assert "acept_https is unknown; is it accept_https?" in found["options"]
+    assert "member_weights is no longer used" in found["options"]
+    assert "secret" not in found["options"]
+    assert "on: accept_https, detect_dead_hosts, refuse_ineffective; off: " in run.out
+
+
 @pytest.mark.parametrize(
     ("group", "option", "check"),
     [

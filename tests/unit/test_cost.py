@@ -30,13 +30,13 @@ def cluster(nodes):
     return balancer(*pools, *(listener(f"l{n}", f"p{n}", port=n + 1) for n in range(10)))
 
 
-def refused(before, after, limits=DEFAULTS, separate=False):
-    found = cost.refused(before, after, limits, separate_pools=separate)
+def refused(before, after, limits=DEFAULTS):
+    found = cost.refused(before, after, limits)
     return {each.option: each.figure for each in found}
 
 
-def figure(of, option, separate=False):
-    return cost.figures(of, separate_pools=separate).get((option, None), 0)
+def figure(of, option):
+    return cost.figures(of).get((option, None), 0)
 
 
 def test_a_cluster_of_500_nodes_is_the_largest_that_is_admitted():
@@ -81,13 +81,12 @@ def test_what_is_disabled_or_has_no_listener_counts_already():
     members = {id: replace(each, enabled=False) for id, each in on.pools["p"].members.items()}
     idle = replace(on.pools["p"], enabled=False, members=members, monitor=monitor(enabled=False))
     off = balancer(idle, enabled=False)
-    assert cost.figures(off, separate_pools=False) == cost.figures(on, separate_pools=False)
+    assert cost.figures(off) == cost.figures(on)
 
 
-@pytest.mark.parametrize(("separate", "expected"), [(False, 6), (True, 2)])
-def test_persistence_counts_for_the_pools_that_share_it(separate, expected):
+def test_persistence_counts_for_its_own_pool():
     three = balancer(sized("a", 1, affinity=9), sized("b", 2), sized("c", 4, protocol=Protocol.UDP))
-    assert figure(three, "max_persistent_backends", separate) == expected
+    assert figure(three, "max_persistent_backends") == 2
 
 
 @pytest.mark.parametrize("size", [2, 5, 7, 10, 13, 50, 100, 500, 800, 1000, 1100, 2000])

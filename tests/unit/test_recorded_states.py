@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from ovn_lb_provider.layout import keys
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.layout.facts import Facts
 from ovn_lb_provider.layout.plan import plan
@@ -26,6 +27,7 @@ from ovn_lb_provider.model.balancer import (
     Protocol,
     Vip,
 )
+from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Change, Replace
 from tests.unit.builders import written
 from tools.dropin import compare, manual, sequences
@@ -126,6 +128,7 @@ def unordered(values):
         else sorted(value.split(","))
         for key, value in values.items()
         if (key, value) != ("ls_refs", "{}")  # what the last member leaves behind
+        and key not in (keys.OWN_OPTIONS, keys.FOR_REFERENCE)
     }
 
 
@@ -149,14 +152,21 @@ def test_there_are_enough_different_states():
 
 @each_state
 def test_the_same_graph_gives_the_same_vips_and_external_ids(state):
-    ours = planned((), Replace(graph=graph_of(state)), state).rows
-    assert essence(unattached(ours, state)) == essence(unattached(rows_of(state), state))
+    """Pools that spread differently are on one row only when the rows are for the reference."""
+    graph = graph_of(state)
+    ours = written(planned((), Replace(graph=graph), state).rows)
+    handed_over = planned(ours, Replace(call=Call.HANDOVER, graph=graph), state).rows
+    split = any(keys.SPLIT in row.external_ids for row in ours)
+    for rows in [handed_over] if split else [ours, handed_over]:
+        assert essence(unattached(rows, state)) == essence(unattached(rows_of(state), state))
 
 
 @each_state
-def test_adopting_the_rows_writes_nothing(state):
+@pytest.mark.parametrize("audit", [False, True], ids=["agent", "audit"])
+def test_adopting_the_rows_writes_nothing(state, audit):
     rows = rows_of(state)
-    adoption = planned(rows, Change(), state)
+    change = Replace(call=Call.REPAIR, graph=graph_of(state)) if audit else Change()
+    adoption = planned(rows, change, state)
     assert adoption.stored.damage == ()
     assert unattached(adoption.rows, state) == unattached(rows, state)
     for old, new in zip(rows, adoption.rows, strict=True):

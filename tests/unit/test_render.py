@@ -2,13 +2,24 @@ from dataclasses import replace
 
 import pytest
 
-from ovn_lb_provider.layout import differences
 from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.model.balancer import Algorithm, Kind, Ref
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import PutMonitor, PutPool, Remove, Replace, SetMembers
 
-from .builders import VIP4, VIP6, balancer, build, cloud, listener, member, monitor, pool, step
+from .builders import (
+    VIP4,
+    VIP6,
+    balancer,
+    build,
+    cloud,
+    listener,
+    member,
+    monitor,
+    planned,
+    pool,
+    step,
+)
 
 WEB = balancer(listener("l", "p"), pool("p", member("m"), member("n", "10.0.0.12")))
 MONITORED = balancer(listener("l", "p"), pool("p", member("m"), monitor=monitor()))
@@ -67,12 +78,12 @@ def test_ipv6_fields_need_an_ipv6_vip_and_a_schema_that_has_them(vips, able, ext
     assert build(graph, cloud(hashes_ipv6=able))[0].selection_fields == ADDRESSES | extra
 
 
-def test_the_last_pool_decides_the_hash_and_a_deleted_one_hands_it_back():
-    first = balancer(pool("p", algorithm=Algorithm.SOURCE_IP, affinity=360))
-    rows = step(build(first), PutPool(call=Call.POOL_CREATE, pool=pool("q", affinity=30)))
-    assert (len(rows[0].selection_fields), rows[0].options) == (4, {"affinity_timeout": "30"})
-    (row,) = step(rows, Remove(ref=Ref(Kind.POOL, "q")).knowing(first))
-    assert (row.selection_fields, row.options) == (ADDRESSES, {"affinity_timeout": "360"})
+def test_a_pool_that_spreads_otherwise_gets_a_row_of_its_own_until_it_goes():
+    first = build(balancer(pool("p", algorithm=Algorithm.SOURCE_IP, affinity=360)))
+    rows = step(first, PutPool(call=Call.POOL_CREATE, pool=pool("q", affinity=30)))
+    assert rows[0] == first[0]
+    assert (len(rows[1].selection_fields), rows[1].options) == (4, {"affinity_timeout": "30"})
+    assert step(rows, Remove(ref=Ref(Kind.POOL, "q"))) == first
 
 
 @pytest.mark.parametrize(
@@ -122,5 +133,4 @@ def test_an_offline_member_that_is_still_a_backend_may_not_be_disabled():
 )
 def test_differences_are_told_in_octavias_terms(graph, expected):
     rows = build(WEB)
-    wanted = step(rows, Replace(graph=graph))
-    assert differences.describe(decode("lb", rows), wanted, graph) == expected
+    assert planned(rows, Replace(graph=graph)).differences() == expected

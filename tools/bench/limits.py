@@ -160,8 +160,6 @@ class Tenant:
         body["additional_vips"] = [
             {"subnet_id": x.id} for x in self._front.subnets[2:][: shape.vips - 1]
         ]
-        if shape.weighted:
-            body["flavor_id"] = Cloud("admin").flavor("weights", member_weights=True)
         body["pools"] = [self._pool(shape, n) for n in range(shape.pools)]
         body["listeners"] = [
             specs.listener(f"l{n}", 1000 + n, default_pool={"name": f"p{n % shape.pools}"})

@@ -26,10 +26,9 @@ class Drills:
     def run(self, outages: bool) -> Outcome:
         self._removed_host()
         self._controllers()
-        with faults.configured(faults.AGENT, "ovn", detect_dead_hosts=True):
-            self._crashed_host()
-            for service in (faults.SB, "ovn-northd") if outages else ():
-                self._control_plane_away(service)
+        self._crashed_host()
+        for service in (faults.SB, "ovn-northd") if outages else ():
+            self._control_plane_away(service)
         self._gateway()
         return self._outcome
 

@@ -63,6 +63,10 @@ def _dead_and_persistent(step: Step) -> bool:
     return any(pool.affinity for pool in _pools(step)) and "ERROR" in _health_of_members(step)
 
 
+def _weighted(step: Step) -> bool:
+    return any(member.weight != 1 for pool in _pools(step) for member in pool.members.values())
+
+
 def _health_of_members(step: Step) -> set[str]:
     return {expected.health(pool, each) for pool in _pools(step) for each in pool.members.values()}
 
@@ -104,22 +108,38 @@ ENTRIES = (
     Entry(
         "persistence",
         "Ignores ``SOURCE_IP`` persistence without a timeout, or writes ``None``; ignores its "
-        "removal; drops it when any pool of the protocol is deleted.",
-        "``affinity_timeout`` defaults to 360, and is set while some pool of the protocol asks.",
+        "removal; applies it to every pool of the protocol, and drops it when any of them is "
+        "deleted.",
+        "``affinity_timeout`` defaults to 360, and applies to the pool that asks, and no other.",
         "Octavia allows no timeout on TCP pools, so their persistence never took effect.",
         (
             Excuse(
-                r"\w+ option affinity_timeout",
+                r"\w+ option affinity_timeout.*",
                 _call("loadbalancer create", "pool create", "pool update", "pool delete"),
             ),
         ),
     ),
     Entry(
         "algorithm",
-        "Keeps the algorithm of the pool created last, through updates and deletions.",
-        "``selection_fields`` follows an update, and the pools that remain.",
-        "An accepted update should take effect.",
-        (Excuse(r"\w+ selection_fields", _call("pool update", "pool delete")),),
+        "Gives all pools of a protocol the algorithm of the one created last, through updates and "
+        "deletions.",
+        "Each pool has its own. Pools that differ are on rows of their own.",
+        "An accepted setting should take effect.",
+        (Excuse(r"\w+ selection_fields.*", _call("pool create", "pool update", "pool delete")),),
+    ),
+    Entry(
+        "weights",
+        "Ignores ``weight`` and ``backup``.",
+        "Repeats a member by its weight, drains it at 0, and keeps a backup idle until needed.",
+        "A drained member went on getting its full share.",
+        (Excuse(rf"{_VIPS}|\w+ weight .*", _weighted),),
+    ),
+    Entry(
+        "udp-flows",
+        "Leaves a UDP flow on a member that has been deleted.",
+        "Sets ``ct_flush`` on UDP rows, so that the flow moves.",
+        "A client that keeps one socket was never served again.",
+        (Excuse("udp (option ct_flush|key ovn-lb-provider:options)", lambda step: True, "-"),),
     ),
     Entry(
         "listener-link",
@@ -172,7 +192,7 @@ ENTRIES = (
         (
             Excuse(_HEALTH, _hazard("unmonitored-neighbour")),
             Excuse(
-                rf"provisioning .*|{_HEALTH}|{_CHECKS}|\w+ key octavia:healthmonitors",
+                rf"provisioning .*|{_HEALTH}|{_CHECKS}|\w+ key octavia:healthmonitors.*",
                 _hazard("monitor-on-disabled-pool"),
             ),
         ),

@@ -144,6 +144,7 @@ def update_member(rng: Random, world: World, lb: Balancer) -> Call:
     label = _pick(rng, {label: member.enabled for _, label, member in lb.members()})
     pool, member = next((pool, m) for pool, each, m in lb.members() if each == label)
     body = _toggle(rng, member) if chance(rng, 0.8) else {"weight": rng.randint(2, 9)}
+    member.weight = body.get("weight", member.weight)
     return Call("member", "update", label, body, pool)
 
 
@@ -160,6 +161,7 @@ def set_members(rng: Random, world: World, lb: Balancer) -> Call:
     listed = []
     for label in (each for each in members if each not in unlisted):
         members[label].enabled = chance(rng, 0.9)
+        members[label].weight = 1  # Octavia's default for what a batch leaves out
         listed.append(bodies.listed(rng, lb, label, members[label]))
     # Before dropping any: Octavia would take a newcomer at the same address for the old member.
     added = min(rng.randint(0, 3), _MOST + 1 - len(members))

@@ -4,7 +4,7 @@ Where the providers differ, no excuse holds unless ours is found here. A field t
 should be absent.
 """
 
-import json
+import math
 from collections import Counter
 from collections.abc import Iterator
 
@@ -29,14 +29,15 @@ def of(world: World) -> Choices:
         for member in _probed(pool):
             choices[f"port probe-{member.subnet}"] = set(_probe_ports(member.subnet))
     for protocol in lb.protocols or {"bare"}:
-        row, pools = protocol.lower(), lb.pools_of(protocol).values()
+        row, pools = protocol.lower(), lb.pools_of(protocol)
         pairs = (*_keys(lb, protocol), *_traffic(lb, protocol), *_places(world, lb, protocol))
         choices |= {f"{row} {name}": {value} for name, value in pairs}
-        # The pools of a row share these two.
-        selections: set[str | None] = {_SELECTION[pool.algorithm] for pool in pools}
-        choices[f"{row} selection_fields"] = selections or {*_SELECTION.values()}
-        affinities: set[str | None] = {str(pool.affinity) for pool in pools if pool.affinity}
-        choices[f"{row} option affinity_timeout"] = affinities or {None}
+        for label, pool in pools.items():
+            choices[f"{row} selection_fields {label}"] = {_SELECTION[pool.algorithm]}
+            affinity = str(pool.affinity) if pool.affinity else None
+            choices[f"{row} option affinity_timeout {label}"] = {affinity}
+        if not pools:
+            choices[f"{row} selection_fields"] = {*_SELECTION.values()}
         choices.setdefault(f"{row} key ls_refs", {PRESENT, None})
     return choices
 
@@ -104,8 +105,19 @@ def _keys(lb: Balancer, protocol: str) -> Pairs:
         for name, member in pool.members.items():
             yield "key neutron:member_status", PRESENT
             yield f"member_status {name}", health(pool, member)
-    if monitors := sorted(pool.monitor.label for pool in pools.values() if pool.monitor):
-        yield "key octavia:healthmonitors", json.dumps(monitors)
+        shares = _shares(list(pool.members.values()))
+        if set(shares) - {1}:
+            yield from ((f"weight {n}", str(x)) for n, x in zip(pool.members, shares, strict=True))
+        if pool.monitor:
+            yield "key octavia:healthmonitors", PRESENT
+            yield f"key octavia:healthmonitors {pool.monitor.label}", PRESENT
+    if protocol == "UDP":
+        yield from (("option ct_flush", "true"), ("key ovn-lb-provider:options", "ct_flush"))
+
+
+def _shares(members: list[Member]) -> list[int]:
+    unit = math.gcd(*(member.weight for member in members))
+    return [member.weight // unit for member in members]
 
 
 def _traffic(lb: Balancer, protocol: str) -> Pairs:
@@ -120,9 +132,13 @@ def _traffic(lb: Balancer, protocol: str) -> Pairs:
                 for member in pool.members.values()
                 if member.enabled and version(member.address) == version(address)
             ]
-            if any(each.affinity for each in lb.pools_of(protocol).values()):
+            if pool.affinity:
                 members = [each for each in members if health(pool, each) != "ERROR"] or members
-            backends = sorted(f"{bracketed(each.address)}:{each.port}" for each in members)
+            backends = sorted(
+                f"{bracketed(each.address)}:{each.port}"
+                for each, share in zip(members, _shares(members), strict=True)
+                for _ in range(share)
+            )
             fronts = {
                 f"{bracketed(address)}:{each.port}": each.enabled
                 for each in lb.listeners_of(label).values()

@@ -37,18 +37,29 @@ class Host:
     def octavia(self, session: Session) -> Api:
         return Api(session, f"http://127.0.0.1:{self.port}/v2/lbaas")
 
-    def run(self, provider: str, *, workers: int = 1, launcher: Path | None = None) -> None:
+    def run(
+        self, provider: str, *, workers: int = 1, launcher: Path | None = None, **options: object
+    ) -> None:
         """Restart both services on this provider; octavia.conf stays as it is."""
         services.stop(*(name for name in (self.api, self.agent) if name in services.defined()))
-        self.define(provider, workers=workers, launcher=launcher)
+        self.define(provider, workers=workers, launcher=launcher, **options)
         services.start(self.agent, self.api)
         if "ovn" not in [each["name"] for each in self.octavia(Session()).find("providers")]:
             raise SandboxError(f"the provider did not load; see {LOGS}/{self.api}.log")
 
     def define(
-        self, provider: str, *, workers: int = 1, launcher: Path | None = None, nb: str = ""
+        self,
+        provider: str,
+        *,
+        workers: int = 1,
+        launcher: Path | None = None,
+        nb: str = "",
+        **options: object,
     ) -> None:
-        """``launcher`` is a script that runs the driver agent, and ``nb`` another database."""
+        """``launcher`` is a script that runs the driver agent, and ``nb`` another database.
+
+        Further keywords are ``[ovn]`` options.
+        """
         root, sockets = venv(provider), Path(f"/run/octavia{self.suffix}")
         sockets.mkdir(exist_ok=True)
         env = "env " + " ".join(
@@ -57,6 +68,7 @@ class Host:
             if self.suffix
         )
         env += f" OS_OVN__OVN_NB_CONNECTION={nb}" if nb else ""
+        env += "".join(f" OS_OVN__{name.upper()}={value}" for name, value in options.items())
         agent = f"python -I {launcher}" if launcher else "octavia-driver-agent"
         services.define(
             self.agent,

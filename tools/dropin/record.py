@@ -157,7 +157,9 @@ def main() -> None:
     with ThreadPoolExecutor(int(lanes)) as pool:
         say(f"preparing the networks, and Octavia with {hosts.REQUIREMENTS[provider]}")
         built = pool.map(lambda n: Lane(n, session), range(min(int(lanes), len(seeds))))
-        hosts.FIRST.run(provider, workers=3, launcher=Path(__file__).with_name("quick_agent.py"))
+        launcher = Path(__file__).with_name("quick_agent.py")
+        # The sequences also set what has no effect, as the reference lets them.
+        hosts.FIRST.run(provider, workers=3, launcher=launcher, refuse_ineffective=False)
         list(pool.map(work, list(built)))
 
 

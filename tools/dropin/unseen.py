@@ -103,6 +103,25 @@ ENTRIES = (
         "They stayed pending and had no effect.",
     ),
     Entry(
+        "no-effect",
+        "Accepts and ignores ``vip_sg_ids``, QoS policies, ``connection_limit``, short time-outs, "
+        "pool TLS and the like.",
+        "Refuses them with a 501 that says what to do instead. The test turns this off.",
+        "A tenant would believe in a filter, a limit or encryption that is not there.",
+    ),
+    Entry(
+        "tcp-monitors",
+        "Probes a UDP pool with UDP whatever its monitor's type, and an SCTP pool not at all.",
+        "A ``TCP`` monitor probes with TCP.",
+        "A UDP probe passes if the host is silent.",
+    ),
+    Entry(
+        "deletions",
+        "Refuses to delete a member without a subnet whose address is not in the VIP's.",
+        "Deletes whatever exists.",
+        "A single-call create had admitted such members.",
+    ),
+    Entry(
         "user-port-address",
         "On a supplied VIP port with several addresses, takes the first.",
         "Takes the one that was asked for.",
@@ -110,7 +129,8 @@ ENTRIES = (
     ),
     Entry(
         "dead-hosts",
-        "Leaves the members of a removed compute host ONLINE, with their share of the traffic.",
+        "Leaves the members of a crashed or removed compute host ONLINE, with their share of the "
+        "traffic.",
         "Shows them in ERROR, and parks them.",
         "Only their own host probes them, so their last verdict stays.",
     ),

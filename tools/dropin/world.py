@@ -37,6 +37,7 @@ class Member:
     port: int
     subnet: str
     enabled: bool = True
+    weight: int = 1
 
     @property
     def server(self) -> str | None:
