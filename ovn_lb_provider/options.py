@@ -311,10 +311,9 @@ def features(conf: cfg.ConfigOpts) -> Features:
 
 
 def is_on(conf: cfg.ConfigOpts, feature: str) -> bool:
-    """An option that is unset or empty is on if that is its default, or if ``features`` is full."""
+    """An option that is not set and has no default follows ``features``."""
     full, explicit = value(conf, "features") == "full", value(conf, feature)
-    default = next(option.default for option in OVN if option.name == feature)
-    return bool(full or default if explicit is None else explicit)
+    return bool(full if explicit is None else explicit)
 
 
 def listener_timeouts(conf: cfg.ConfigOpts) -> dict[str, int]:

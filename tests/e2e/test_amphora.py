@@ -7,7 +7,7 @@ import pytest
 
 from ovn_lb_provider.model.features import HELP
 from tests.e2e.world import reaches, shows, status, unsupported
-from tools.client import Cloud, Flow, ask, eventually, faults, ovsdb, specs
+from tools.client import Cloud, ask, eventually, faults, ovsdb, specs
 
 CLOSED = 9  # no server listens there
 both_versions = pytest.mark.parametrize("version", [4, 6])
@@ -37,38 +37,6 @@ def test_https_for_everyone_to_members_without_a_subnet(cloud, world, asking, ve
     lb.add_member("web", first)
     lb.add_monitor("web", specs.monitor())
     reaches(lb.vip, world.web1, world.web3, source=world.near, port=443)
-
-
-@both_versions
-def test_each_pool_spreads_in_its_own_way_and_no_connection_is_lost(cloud, world, asking, version):
-    members = [specs.member(vm, version) for vm in world.servers]
-    sticky = {"session_persistence": {"type": "SOURCE_IP"}}
-    services = specs.service("a", *members), specs.service("b", *members, port=81, **sticky)
-    lb = cloud.load_balancer(world.front.subnet(version), *services, **asking)
-    # On a switch, the userspace datapath loses a persistent client's first connection.
-    addresses = [(lb.vip, world.far)]
-    addresses += [(cloud.floating_ip(lb.vip_port_id).address, None)] if version == 4 else []
-
-    def spread(expected):
-        for address, source in addresses:
-            eventually(
-                lambda x=address, y=source: [len(ask(x, p, source=y, count=60)) for p in (80, 81)],
-                expected,
-            )
-
-    spread([3, 1])
-    with contextlib.ExitStack() as stack:
-        flows = [stack.enter_context(Flow(x, p, source=y)) for x, y in addresses for p in (80, 81)]
-        answers = [flow.ask() for flow in flows]
-        assert set(answers) <= {vm.name for vm in world.servers}
-        for pool, fields, rows, expected in [
-            ("b", {"session_persistence": None}, 1, [3, 3]),
-            ("a", sticky, 2, [1, 3]),
-        ]:
-            lb.update(pool, **fields)
-            assert len(ovsdb.rows(lb.id)) == rows
-            spread(expected)
-            assert [flow.ask() for flow in flows] == answers
 
 
 @both_versions
@@ -111,8 +79,8 @@ def test_a_member_is_probed_at_its_monitor_address(admin, cloud, world, asking, 
 
 
 def test_a_flavor_reaches_a_sync_and_no_other_load_balancer(admin, cloud, world):
-    flavor = admin.flavor("backups", backup_members=True)
-    web = specs.service("web", specs.member(world.web1), specs.member(world.web2, backup=True))
+    flavor = admin.flavor("rejecting", reject_without_backends=True)
+    web = specs.service("web")
     flavored, plain = (
         cloud.load_balancer(world.front.v4, web, flavor_id=each)
         for each in (flavor, admin.flavor("empty"))
@@ -122,8 +90,10 @@ def test_a_flavor_reaches_a_sync_and_no_other_load_balancer(admin, cloud, world)
     done = status("--format=json", program="octavia-ovn-db-sync-util")
 
     assert json.loads(done.stdout)["errors"] == []
-    reaches(flavored.vip, world.web1, source=world.near)
-    reaches(plain.vip, world.web1, world.web2, source=world.near)
+    eventually(
+        lambda: ask(flavored.vip, 80, source=world.near, count=1), {"!ConnectionRefusedError": 1}
+    )
+    assert [row["options"] for row in ovsdb.rows(plain.id)] == [{}]
 
 
 def test_octavia_lists_the_keys_and_refuses_a_wrong_one(admin):

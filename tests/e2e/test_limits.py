@@ -64,12 +64,11 @@ def test_a_pool_too_large_for_a_dump_of_groups_is_refused(
     reaches(lb.vip, world.web1, source=world.near)
 
 
-def test_weights_on_many_listeners_get_coarser(cloud: Cloud, admin: Cloud, world: World) -> None:
+def test_weights_on_many_listeners_get_coarser(cloud: Cloud, world: World) -> None:
     weighted = [specs.member(world.web1, weight=256), specs.member(world.web2, weight=127)]
-    flavor = admin.flavor("weights", member_weights=True)
 
     ports = listeners(20, specs.pool("p", members=weighted))
-    lb = cloud.load_balancer(world.front.v4, *ports, flavor_id=flavor)
+    lb = cloud.load_balancer(world.front.v4, *ports)
 
     (row,) = ovsdb.rows(lb.id)
     assert {len(text.split(",")) for text in row["vips"].values()} == {127}

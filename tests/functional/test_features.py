@@ -155,11 +155,11 @@ def test_the_last_members_can_be_drained(api, ovn, front, servers, session):
     lb = api.create_lb(front, service(*weighted(servers, 4, 2)))
     api.update(lb.members[0], weight=0)
     api.update(lb.members[1], weight=0)
-    assert ovn.vips(lb) == {at(lb.vip_address): []}
+    assert ovn.vips(lb) == {at(lb.vip_address): [""]}
 
     api.set_members(lb.pools[0], weighted(servers, 1, 1))
     api.set_members(lb.pools[0], weighted(servers, 0, 0))
-    assert ovn.vips(lb) == {at(lb.vip_address): []}
+    assert ovn.vips(lb) == {at(lb.vip_address): [""]}
 
 
 def test_failover_rebuilds_the_rows_and_revives_what_had_failed(

@@ -241,9 +241,8 @@ def test_a_refusal_names_the_cause_leaves_nothing_and_can_be_turned_off(
         call(api, front, lb, far)
 
 
-@pytest.mark.parametrize("options", [{"features": "compatible"}, {"refuse_ineffective": ""}])
-def test_refusing_is_the_default_however_that_is_written(cloud, api, front, options):
-    cloud.configure(**options)
+def test_refusing_is_the_default_also_where_compatible_is_written_out(cloud, api, front):
+    cloud.configure(features="compatible")
     with pytest.raises(Refused):
         api.create_lb(front, vip_sg_ids=["group"])
 

@@ -1,9 +1,12 @@
 """Members on three compute hosts, which come and go."""
 
+import time
+
 import pytest
 
 from tests.e2e.world import World, probed, reaches, shows, status
-from tools.client import Cloud, LoadBalancer, Vm, eventually, faults, ovsdb, specs
+from tools.client import Cloud, LoadBalancer, Vm, eventually, faults, ovsdb, specs, who_answers
+from tools.client.waiting import stays, until
 from tools.cloud.chassis import HOSTS
 
 
@@ -59,7 +62,7 @@ def test_a_crashed_host_s_member_returns_when_it_is_evacuated(
 ) -> None:
     probed(*world.servers)
     with (
-        faults.configured(faults.AGENT, "ovn", detect_dead_hosts=True, dead_host_timeout=9),
+        faults.configured(faults.AGENT, "ovn", dead_host_timeout=9),
         faults.crashed(remote.host),
     ):
         shows(lb, {"TCP/web1": "ERROR", "lb": "DEGRADED"})
@@ -67,6 +70,33 @@ def test_a_crashed_host_s_member_returns_when_it_is_evacuated(
         remote.move_to(world.web2.host)
         shows(lb, {"TCP/web1": "ONLINE", "lb": "ONLINE"})
         reaches(lb.vip, *world.servers, source=world.near)
+
+
+@pytest.mark.slow
+def test_by_default_a_crashed_host_s_member_is_out_within_two_minutes(
+    world: World, remote: Vm, lb: LoadBalancer
+) -> None:
+    probed(*world.servers)
+    with faults.crashed(remote.host):
+        began = time.monotonic()
+        until(lambda: lb.operating("TCP/web1"), {"TCP/web1": "ERROR"}.__eq__, "ERROR", 120)
+        print(f"out after {time.monotonic() - began:.0f} s")
+        reaches(lb.vip, world.web2, world.web3, source=world.near)
+    shows(lb, {"TCP/web1": "ONLINE", "lb": "ONLINE"})
+
+
+@pytest.mark.slow
+def test_hosts_that_serve_but_stop_answering_together_lose_no_member(
+    world: World, remote: Vm, lb: LoadBalancer
+) -> None:
+    def state() -> tuple[dict[str, str], set[str]]:
+        return lb.operating("lb"), who_answers(lb.vip, 80, source=world.near)
+
+    probed(*world.servers)
+    reaches(lb.vip, *world.servers, source=world.near)
+    with faults.not_answering(remote.host, world.web2.host):
+        stays(state, ({"lb": "ONLINE"}, {"web1", "web2", "web3"}), 130)
+        assert "stopped answering OVN together" in status("check").stdout
 
 
 def test_a_member_s_own_floating_ip_keeps_answering(cloud: Cloud, world: World, remote: Vm) -> None:

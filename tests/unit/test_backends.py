@@ -53,7 +53,7 @@ def test_repetition_stops_at_the_limit_and_keeps_every_share(some, times):
 
 
 def test_equal_weights_give_the_rows_of_no_weights():
-    rows = [build(balancer(listener("l", "p"), weighted(w, w)))[0] for w in (5, None)]
+    rows = [build(balancer(listener("l", "p"), weighted(w, w)))[0] for w in (5, 1)]
     assert replace(rows[0], uuid=None) == replace(rows[1], uuid=None)
 
 

@@ -23,6 +23,7 @@ __all__ = [
     "host_removed",
     "kill",
     "lsp_down_ignored",
+    "not_answering",
     "slow_commits",
     "slow_reports",
     "sql",
@@ -88,6 +89,21 @@ def host_removed(host: str) -> Iterator[None]:
     until(lambda: ovsdb.sb.rows("Chassis", name=host), lambda rows: not rows, f"{host} to leave")
     with crashed(host):
         yield
+
+
+@contextlib.contextmanager
+def not_answering(*hosts: str) -> Iterator[None]:
+    """Have these hosts go on forwarding, but no longer follow the Southbound database."""
+
+    def tell(command: str) -> None:
+        for host in hosts:
+            output(*chassis.on(host), "ovn-appctl", "-t", "ovn-controller", command)
+
+    tell("debug/pause")
+    try:
+        yield
+    finally:
+        tell("debug/resume")
 
 
 @contextlib.contextmanager

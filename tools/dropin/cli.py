@@ -19,7 +19,7 @@ verbs:
   show      print the steps, and what each changed for --provider
   takeover  swap providers under traffic: over, back, and side by side
   parked    the same while members are parked; also with an earlier release, by --against
-  full      turn [ovn] features = full off, sync, and hand over to the reference
+  ignored   take over weights and flags that the reference ignores, apply them, and go back
   states    rewrite the unit tests' recorded states from the reference's transcripts
   manual    rewrite the tables of doc/differences.rst
 
@@ -27,7 +27,7 @@ takeover and parked start from the provider of SANDBOX_RELEASE;
 the other verbs need {NEWEST.name}.
 Transcripts are kept in {transcripts.DIRECTORY}.
 """
-VERBS = ("run", "record", "compare", "show", "takeover", "parked", "full", "states", "manual")
+VERBS = ("run", "record", "compare", "show", "takeover", "parked", "ignored", "states", "manual")
 _RECORD = "tools.dropin.record"
 
 
@@ -99,9 +99,9 @@ def main() -> int:
         case "takeover":
             with sandbox(REQUIREMENTS, keep=options.keep):
                 return inside("tools.dropin.takeover.story")
-        case "full":
+        case "ignored":
             with sandbox(REQUIREMENTS, keep=options.keep):
-                return inside("tools.dropin.takeover.full")
+                return inside("tools.dropin.takeover.ignored")
         case "parked":
             older = {"earlier": str(options.against.resolve())} if options.against else {}
             with sandbox(REQUIREMENTS | older, keep=options.keep):

@@ -142,7 +142,7 @@ def member(server, **fields):
 def service(*members, ports=(80,), protocol="TCP", monitor=None, **pool):
     """Describe a pool, its listeners and its monitor for a single-call create."""
     if monitor is not None:
-        monitor = {"type": "TCP" if protocol == "TCP" else "UDP-CONNECT"} | monitor
+        monitor = {"type": "UDP-CONNECT" if protocol in ("UDP", "SCTP") else "TCP"} | monitor
     return {
         "pool": {"protocol": protocol} | pool,
         "listeners": [{"protocol": protocol, "protocol_port": port} for port in ports],
