@@ -3,12 +3,13 @@
 The driver refuses them, and ``octavia-ovn-status list`` names those that are stored already.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import NamedTuple
 
 from ovn_lb_provider.clients import graph
 from ovn_lb_provider.clients.graph import Fields
-from ovn_lb_provider.model.balancer import Kind, Ref
+from ovn_lb_provider.model.balancer import Algorithm, Kind, Ref, Vip, family
 
 _NO_TLS = "Leave it out, and let clients and members speak TLS to each other."
 _NO_HTTP = "Leave it out: OVN neither reads nor changes what a connection carries."
@@ -83,11 +84,25 @@ def of_monitor(monitor: Fields, pool_protocol: str) -> set[Setting]:
     return {Setting(f"the monitor type {kind} on {protocol} pools", kind, advice)}
 
 
-def stored(lb: Fields, timeouts: Mapping[str, int]) -> Iterator[tuple[Ref, Setting]]:
+def of_algorithm(
+    pool: Fields, vips: Callable[[], Iterable[Vip]], lacks_ipv6_hash: Callable[[], bool]
+) -> set[Setting]:
+    """``SOURCE_IP``, if this OVN would hash all IPv6 clients to one member."""
+    by_source = pool.get("lb_algorithm") == Algorithm.SOURCE_IP
+    if not (by_source and any(family(vip.address) == 6 for vip in vips()) and lacks_ipv6_hash()):
+        return set()
+    advice = "Use SOURCE_IP_PORT with SOURCE_IP session persistence."
+    return {Setting("the algorithm SOURCE_IP with an IPv6 VIP in this cloud", True, advice)}
+
+
+def stored(
+    lb: Fields, timeouts: Mapping[str, int], lacks_ipv6_hash: Callable[[], bool]
+) -> Iterator[tuple[Ref, Setting]]:
     """All those in a load balancer's graph, each after the object that has it."""
     protocols = {each["pool_id"]: each["protocol"] for each in graph.children(lb, "pools")}
     for ref, given in graph.objects(lb):
         found = settings(ref.kind, given, timeouts)
+        found |= of_algorithm(given, partial(graph.vips, lb), lacks_ipv6_hash)
         if ref.kind is Kind.MONITOR:
             found |= of_monitor(given, protocols[given["pool_id"]])
         yield from ((ref, each) for each in sorted(found))

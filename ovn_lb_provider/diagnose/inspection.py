@@ -138,7 +138,8 @@ class _Inspector:
         self._graph = graphs.adopt(engine, given)
         self._names = {ref.id: each.get("name") for ref, each in objects(given)}
         self._without_effect: dict[Ref, list[str]] = {}
-        for ref, setting in ineffective.stored(given, engine.listener_timeouts):
+        found = ineffective.stored(given, engine.listener_timeouts, engine.nb.lacks_ipv6_hash)
+        for ref, setting in found:
             self._without_effect.setdefault(ref, []).append(f"{setting.name} has no effect")
         self._unavailable: list[str] = []
         self._evidence = Evidence()

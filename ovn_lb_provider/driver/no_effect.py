@@ -18,22 +18,28 @@ def balancer(engine: Engine, call: Context, lb: Fields) -> None:
     """For a load balancer's creation, with all its children."""
     if call.features.refuse_ineffective and _has_policy_of_its_port(engine, lb):
         lb = {**lb, "vip_qos_policy_id": None}
-    _refuse(call, [each for _, each in ineffective.stored(lb, engine.listener_timeouts)])
+    found = ineffective.stored(lb, engine.listener_timeouts, engine.nb.lacks_ipv6_hash)
+    _refuse(call, [each for _, each in found])
 
 
 def creation(engine: Engine, call: Context, ref: Ref, given: Fields) -> None:
-    _refuse(call, ineffective.settings(ref.kind, given, engine.listener_timeouts))
+    _refuse(call, _settings(engine, call, ref, given))
 
 
 def update(engine: Engine, call: Context, ref: Ref, old: Fields, asked: Fields) -> None:
     """A value that is stored already passes, since clients resend whole objects."""
-    find = partial(ineffective.settings, ref.kind, timeouts=engine.listener_timeouts)
+    find = partial(_settings, engine, call, ref)
     if found := find(asked):
         _refuse(call, found - find(call.stored(ref, old, asked)))
 
 
 def monitor(call: Context, given: Fields, pool_protocol: str) -> None:
     _refuse(call, ineffective.of_monitor(given, pool_protocol))
+
+
+def _settings(engine: Engine, call: Context, ref: Ref, given: Fields) -> set[Setting]:
+    found = ineffective.settings(ref.kind, given, engine.listener_timeouts)
+    return found | ineffective.of_algorithm(given, lambda: call.vips, engine.nb.lacks_ipv6_hash)
 
 
 def _has_policy_of_its_port(engine: Engine, lb: Fields) -> bool:

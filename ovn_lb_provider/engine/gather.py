@@ -74,7 +74,6 @@ class Gatherer:
             replies_by_gateway=engine.nb.replies_by_gateway,
             centralise_inherited=mode.requested,
             reject=features.reject_without_backends if mode.apply_options else None,
-            flush=change.call.adopts or bool(change.concerns()),
         )
         found, stranded = _probed(engine.sb if mode.read_probes else None, after)
         facts = replace(

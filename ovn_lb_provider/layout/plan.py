@@ -118,8 +118,7 @@ class Plan:
         """What a sync that somebody asks for would change, beyond this plan of a repair."""
         if self.change.call is not Call.REPAIR:
             return []
-        facts = replace(self.facts, around=replace(self.facts.around, flush=True))
-        synced = plan(self.stored, replace(self.change, call=Call.SYNC), facts)
+        synced = plan(self.stored, replace(self.change, call=Call.SYNC), self.facts)
         if synced.rows == self.rows:
             return []
         own = set(self.differences())
@@ -157,7 +156,7 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
         facts,
         before,
         after,
-        rows=render(stored.rows, stored.balancer, after, facts.around, change.unplugged),
+        rows=render(stored.rows, stored.balancer, after, facts.around, change),
         centralise=tuple(
             member_nats.to_centralise(stored.balancer, after, facts.around, was_exposed=exposed)
         ),

@@ -6,7 +6,7 @@ neither does rendering a healthy row of ovn-octavia-provider.
 """
 
 import json
-from collections.abc import Mapping, Set
+from collections.abc import Mapping
 from dataclasses import replace
 
 from ovn_lb_provider.layout import (
@@ -22,6 +22,7 @@ from ovn_lb_provider.layout import (
 from ovn_lb_provider.layout.rows import Row, Rows
 from ovn_lb_provider.layout.surroundings import Surroundings
 from ovn_lb_provider.model.balancer import Balancer, Operating, family
+from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.cost import MOST_FLOATING_IPS
 
 
@@ -30,7 +31,7 @@ def render(
     before: Balancer | None,
     after: Balancer | None,
     around: Surroundings,
-    unplugged: Set[tuple[str, str]],
+    change: Change,
 ) -> Rows:
     """``before`` is what ``rows`` decode to. Rows that stay keep their order; new ones follow."""
     if after is None:
@@ -38,15 +39,20 @@ def render(
     rendered = []
     around = replace(around, floating_ips=_served(around.floating_ips, rows))
     repeats = backends.repeats_per_key(after)
+    flush = change.call.adopts or bool(change.concerns())  # taking over writes nothing
     main = tuple(row for row in rows if not row.annex)
     for old, protocol, part, further in parts.parts(main, after):
         ids = {key: value for key, value in old.external_ids.items() if key != keys.SPLIT}
         ids |= {keys.SPLIT: "True"} if further else {}
-        row = _row(replace(old, protocol=protocol, external_ids=ids), part, around, repeats)
+        row = _row(
+            replace(old, protocol=protocol, external_ids=ids), part, around, repeats, flush=flush
+        )
         if around.topology:
             # A protocol's rows are attached alike, so that no client is lost by a split.
             was = before.part(old.protocol) if before and old.external_ids else None
-            row = attachments.attach(row, was, after.part(protocol), around.topology, unplugged)
+            row = attachments.attach(
+                row, was, after.part(protocol), around.topology, change.unplugged
+            )
         rendered.append((row, part))
     return (*(row for row, _ in rendered), *annexes.render(after, rendered, rows))
 
@@ -61,8 +67,8 @@ def _served(floating_ips: Mapping[str, tuple[str, ...]], rows: Rows) -> dict[str
     return served
 
 
-def _row(old: Row, part: Balancer, around: Surroundings, repeats: int) -> Row:
-    own = spread.own_options(old, reject=around.reject, flush=around.flush)
+def _row(old: Row, part: Balancer, around: Surroundings, repeats: int, *, flush: bool) -> Row:
+    own = spread.own_options(old, reject=around.reject, flush=flush)
     own = frozenset() if part.for_reference else own
     ids = _external_ids(old.external_ids, part, around.floating_ips, own)
     addresses = part.addresses + keys.floating_ips(ids)

@@ -107,4 +107,3 @@ class Surroundings:
     replies_by_gateway: bool = False  # also those of a backend to its own clients
     centralise_inherited: bool = False
     reject: bool | None = None  # ``reject_without_backends``. None: the rows stay as they are
-    flush: bool = False  # give ``ct_flush`` to inherited UDP rows too

@@ -113,10 +113,17 @@ class Northbound(Replica):
 
     def lacks_health_checks(self) -> bool:
         """False while the schema is unknown: OVN has had them since 2.12."""
+        return self._has_schema() and not Abilities.of(self.schema).health_checks
+
+    def lacks_ipv6_hash(self) -> bool:
+        """False while the schema is unknown."""
+        return self._has_schema() and not self.hashes_ipv6
+
+    def _has_schema(self) -> bool:
         if not self.schema:
             with contextlib.suppress(Outage):
                 self.wait(0.5, stale=True)
-        return bool(self.schema) and not Abilities.of(self.schema).health_checks
+        return bool(self.schema)
 
     @property
     def hashes_ipv6(self) -> bool:

@@ -59,7 +59,11 @@ def replacement(
         spared, whole = doomed | (pending - bystanders), not stored.damage
         told = tree.statuses | dict.fromkeys(abandoned, status.Status(Provisioning.ERROR))
         graph = graph.without(status.left_out(graph, stored.balancer, told, spared, whole=whole))
+    # A recent call on one member has set its weight. Any other weight of 0 may be inherited.
+    members = frozenset(ref.id for ref in pending if ref.kind is Kind.MEMBER)
+    own = call is Call.RECOVERY and delete and len(members) == 1
     return Replace(
+        drained=members if own else frozenset(),
         call=call,
         graph=graph,
         pending=pending,

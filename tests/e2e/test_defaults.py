@@ -160,7 +160,9 @@ def test_what_ovn_cannot_do_is_refused_and_changes_nothing(admin, cloud, world):
     lb = cloud.load_balancer(world.front.v4, web)
     ports, rows = cloud.ports(world.front), ovsdb.rows(lb.id)
     body = {"policy": {"name": "slow", "shared": True}}
-    policy = admin.neutron.session.call("POST", f"{admin.neutron.root}/qos/policies", body)["policy"]["id"]
+    policy = admin.neutron.session.call("POST", f"{admin.neutron.root}/qos/policies", body)[
+        "policy"
+    ]["id"]
     outsider = specs.service("web", specs.member(world.web3, subnet_id=None))
     granular = {"type": "SOURCE_IP", "persistence_granularity": "255.255.255.0"}
     calls = [

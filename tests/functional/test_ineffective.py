@@ -180,6 +180,16 @@ def test_no_field_is_silently_ignored(api, neutron, front):
             assert field in HARMLESS, f"what becomes of {kind}.{field}?"
 
 
+def hashing(*fields):
+    def edit(tables):
+        tables["Load_Balancer"]["columns"]["selection_fields"]["type"]["key"]["enum"] = [
+            "set",
+            fields,
+        ]
+
+    return edit
+
+
 def granular(timeout=None, mask="255.255.255.0"):
     return persistence(timeout=timeout) | {"persistence_granularity": mask}
 
@@ -239,6 +249,21 @@ def test_a_refusal_names_the_cause_leaves_nothing_and_can_be_turned_off(
     cloud.configure(refuse_ineffective=False)
     for call in CALLS[named]:
         call(api, front, lb, far)
+
+
+@pytest.mark.own_ovn(edit_nb_schema=hashing("ip_src", "ip_dst", "tp_src", "tp_dst"))
+def test_source_ip_is_refused_where_it_would_send_all_ipv6_clients_to_one_member(
+    api, front, front6
+):
+    lb = api.create_lb(front, service(), additional=[front6])
+    for call in [
+        lambda: api.create_lb(front6, service(lb_algorithm="SOURCE_IP")),
+        lambda: api.create_pool(lb, lb_algorithm="SOURCE_IP"),
+        lambda: api.update(lb.pools[0], lb_algorithm="SOURCE_IP"),
+    ]:
+        with pytest.raises(Refused) as refusal:
+            call()
+        assert "Use SOURCE_IP_PORT with SOURCE_IP session" in refusal.value.user_fault_string
 
 
 def test_refusing_is_the_default_also_where_compatible_is_written_out(cloud, api, front):

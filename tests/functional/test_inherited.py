@@ -201,6 +201,14 @@ def test_a_recovery_applies_those_of_the_unfinished_call(cloud, api, lb, shares)
     assert (shares(lb), shares(lb, 81)) == (RANKED, EVEN)
 
 
+def test_a_recovery_finishes_the_draining_of_a_last_member(cloud, api, front, servers, shares):
+    lb = api.create_lb(front, service(servers[0]))
+    cloud.dying_api.update(lb.members[0], weight=0)
+    cloud.start_agent(operation_timeout=1)
+    api.settle(lb.id)
+    assert shares(lb) == [0, 0, 0]
+
+
 @pytest.fixture
 def rich(cloud, api, ovn, front, servers, agent):
     """With a split row, two annexes, and members that are weighted, idle and parked for failing."""
