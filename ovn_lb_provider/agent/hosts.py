@@ -48,7 +48,7 @@ class Hosts:
         sb.take_for_dead(verdict.dead)
         if call.number != self._last_call[0]:
             self._last_call = call.number, now
-        elif engine.nb.has_lock and call.answers and not (switched_off or verdict.cut_off):
+        elif engine.nb.has_lock and call.answers and verdict.may_call and not switched_off:
             self._call_if_due(call, now - self._last_call[1])
 
     def _judge(self, call: RollCall, now: float) -> Verdict:

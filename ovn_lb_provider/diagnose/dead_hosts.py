@@ -39,7 +39,8 @@ def _state(
     call = sb.roll_call()
     if (one_pass := roll_calls.northd_pass(nb, call.number, deadline)) is None:
         return f"ovn-northd does not pass nb_cfg on, {_UNNOTICED}", "See that ovn-northd runs."
-    if crowd := call.crowded(call.missing, timeout) - call.gone_long_ago(time.time(), timeout):
+    old = call.gone_long_ago(time.time(), timeout)
+    if crowd := call.crowded(call.missing, timeout, old) - old:
         return (
             f"{some(sorted(sb.hosts(crowd)))} stopped answering OVN together, {_UNNOTICED}",
             "Restore their way to the Southbound database, or delete the chassis that are gone.",

@@ -38,6 +38,8 @@ from ovn_lb_provider.model.features import HELP
 from ovn_lb_provider.ports.vip import Request
 from ovn_lb_provider.repair import sync
 
+_WEIGHT_ALONE = {"member_id", "pool_id", "project_id", "weight"}
+
 
 class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def __init__(self) -> None:
@@ -112,7 +114,10 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def loadbalancer_update(self, old_loadbalancer: Any, new_loadbalancer: Any) -> None:
         lb = fields(old_loadbalancer, new_loadbalancer)
         id = lb["loadbalancer_id"]
-        old, asked = fields(old_loadbalancer), fields(new_loadbalancer)
+        old, asked = (
+            fields(old_loadbalancer),
+            fields(new_loadbalancer, transaction.withheld_fields()),
+        )
         no_effect.update(engine.current(), _context(id), Ref(Kind.BALANCER, id), old, asked)
         _submit(id, changes.SetEnabled(id=id, enabled=graph.enabled(lb)))
 
@@ -192,7 +197,9 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         if pool.affinity:
             limits.affinity(engine.current(), around, pool.id, pool.affinity)
         call = Call.POOL_UPDATE_OF_STATE if "admin_state_up" in asked else Call.POOL_UPDATE
-        _submit(around.balancer_id, changes.PutPool(call=call, pool=pool, pool_id=pool.id))
+        restates = _restates(fields(old_pool), asked, "lb_algorithm", "session_persistence")
+        change = changes.PutPool(call=call, pool=pool, pool_id=pool.id, restates=restates)
+        _submit(around.balancer_id, change)
 
     @translated()
     def pool_delete(self, pool: Any) -> None:
@@ -223,15 +230,18 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def member_update(self, old_member: Any, new_member: Any) -> None:
         given = fields(old_member, new_member)
         around = PoolContext(engine.current(), given["pool_id"])
-        id, old = given["member_id"], fields(old_member)
-        _vet_update(around, refusals.monitor_options, Ref(Kind.MEMBER, id), old, fields(new_member))
+        id, old, asked = given["member_id"], fields(old_member), fields(new_member)
+        _vet_update(around, refusals.monitor_options, Ref(Kind.MEMBER, id), old, asked)
+        # A stored weight of 0 may be inherited. It is meant if it is sent again by itself.
+        drains = asked.get("weight") == 0 and (graph.weight(old) or asked.keys() <= _WEIGHT_ALONE)
         # An update adds a member that the rows lack, such as one whose creation failed.
         surges = limits.members(engine.current(), around, given["pool_id"], [given])
         change = changes.PutMember(
             pool_id=given["pool_id"],
             member=around.revised(given),
             surges=surges,
-            drained=frozenset([id] if graph.weight(old) and not graph.weight(given) else []),
+            drained=frozenset([id] if drains else []),
+            restates=_restates(old, asked, "weight", "backup", "monitor_address", "monitor_port"),
         )
         _submit_probed(around, change)
 
@@ -307,6 +317,11 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
 
 def _context(id: str) -> Context:
     return Context(engine.current(), id)
+
+
+def _restates(old: Fields, asked: Fields, *names: str) -> bool:
+    """Whether an update leaves these fields as they are."""
+    return all(name in old and asked[name] == old[name] for name in names if name in asked)
 
 
 def _vet_update(

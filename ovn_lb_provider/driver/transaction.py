@@ -1,13 +1,14 @@
-"""The database transaction that Octavia has open while it calls the driver.
+"""The request and the database transaction that Octavia has open while it calls the driver.
 
-This is the only module that relies on Octavia's insides: the request context's SQLAlchemy session,
-and a few columns. If they are not as expected, it says that it does not know.
+This is the only module that relies on Octavia's insides: the request's body, its context's
+SQLAlchemy session, and a few columns. If they are not as expected, it says that it does not know.
 """
 
 import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import pecan
 import sqlalchemy
 from oslo_context import context
 from oslo_log import log
@@ -50,6 +51,14 @@ def when_over(
     return True
 
 
+def withheld_fields() -> dict[str, Any]:
+    """The fields of a load balancer's update that Octavia stores, but does not tell the driver."""
+    try:
+        return {"vip_sg_ids": pecan.request.json["loadbalancer"]["vip_sg_ids"]}
+    except (AttributeError, KeyError, TypeError, ValueError):  # no request, or not that field
+        return {}
+
+
 def listener_ids(pool_id: str) -> frozenset[str] | None:
     rows = _select("listener", ["id"], "default_pool_id", pool_id)
     return None if rows is None else frozenset(id for (id,) in rows)
@@ -58,7 +67,8 @@ def listener_ids(pool_id: str) -> frozenset[str] | None:
 def ranks(pool_id: str) -> dict[str, Rank] | None:
     """The weight and backup flag of each of the pool's members, also those that the call deletes.
 
-    The get socket would load the whole graph to tell.
+    The get socket would load the whole graph to tell. These are as of the transaction's first read,
+    which came before the lock, so they may lack the effect of one other call.
     """
     rows = _select("member", ["id", "weight", "backup"], "pool_id", pool_id)
     if rows is None:

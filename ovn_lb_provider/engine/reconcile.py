@@ -133,6 +133,8 @@ class _Reconcile:
             if self._commit(planned):
                 for refusal in planned.facts.refusals.values():
                     self._logger.warning("%s", refusal)
+                if planned.ends_handover:
+                    self._logger.warning("its rows are no longer kept for ovn-octavia-provider")
                 earlier, self._unanswered = self._unanswered, None
                 return planned.following(earlier) if earlier else planned
             if self._snapshot is not None:

@@ -1,7 +1,8 @@
 """Going back to ovn-octavia-provider: a load balancer as that provider would have written it.
 
 It knows one row for each protocol, and no weights, backups, parked members or custom probes. Rows
-that were rewritten for it are marked, and stay so until a sync, or a call that they cannot hold.
+that were rewritten for it are marked, and stay so until a sync, or until a call newly asks for
+something that they cannot hold.
 """
 
 from collections.abc import Iterator
@@ -28,7 +29,8 @@ def settled(after: Balancer, rows: Rows, change: Change) -> Balancer:
     if not after.for_reference:
         return after
     simple = simplified(after, rows)
-    needs_more = change.call.adopts or (change.concerns() and simple != after)
+    reduced = after.with_pools(*(pool.reduced() for pool in after.pools.values()))
+    needs_more = change.call.adopts or (change.asks_beyond_reference() and simple != reduced)
     return replace(after, for_reference=False) if needs_more else simple
 
 

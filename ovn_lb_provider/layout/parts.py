@@ -20,7 +20,7 @@ class Part(NamedTuple):
     further: bool = False  # not the first of its protocol
 
 
-def parts(rows: Rows, balancer: Balancer) -> list[Part]:
+def parts(rows: Rows, balancer: Balancer, *, ipv6: bool) -> list[Part]:
     """Rows that stay keep their order; new ones follow."""
     if not balancer.protocols:
         return [Part(rows[0] if rows else Row(), None, balancer)]
@@ -30,14 +30,16 @@ def parts(rows: Rows, balancer: Balancer) -> list[Part]:
         own = [row for row in rows if row.protocol == protocol]
         firsts = [row for row in own if keys.SPLIT not in row.external_ids]
         own = firsts[:1] + [row for row in own if row not in firsts] or [next(blank, Row())]
-        found += _of_protocol(own, protocol, balancer.part(protocol))
+        found += _of_protocol(own, protocol, balancer.part(protocol), ipv6=ipv6)
     order = {row.uuid: position for position, row in enumerate(rows)}
     return sorted(found, key=lambda part: order.get(part.old.uuid, len(rows)))
 
 
-def _of_protocol(rows: list[Row], protocol: Protocol, whole: Balancer) -> Iterator[Part]:
+def _of_protocol(
+    rows: list[Row], protocol: Protocol, whole: Balancer, *, ipv6: bool
+) -> Iterator[Part]:
     """A listener goes with its pool. One without a pool is on the first row."""
-    groups = _groups(rows, list(whole.pools.values())) or [(rows[0], [])]
+    groups = _groups(rows, list(whole.pools.values()), ipv6=ipv6) or [(rows[0], [])]
     for position, (row, pools) in enumerate(groups):
         own = {pool.id: pool for pool in pools}
         listeners = {
@@ -48,26 +50,32 @@ def _of_protocol(rows: list[Row], protocol: Protocol, whole: Balancer) -> Iterat
         yield Part(row, protocol, replace(whole, listeners=listeners, pools=own), bool(position))
 
 
-def _groups(rows: list[Row], pools: list[Pool]) -> list[tuple[Row, list[Pool]]]:
+def _groups(rows: list[Row], pools: list[Pool], *, ipv6: bool) -> list[tuple[Row, list[Pool]]]:
+    """Each row with its pools. A pool that asks for nothing new keeps its hash and its affinity."""
     homes = {id: row for row in rows for id in keys.child_ids(row.external_ids, keys.POOL)}
 
     def home(pool: Pool) -> Row:
         return homes.get(pool.id, rows[0])
 
-    def moved(pool: Pool, to: Row) -> Pool:
-        """What it has not asked for anew, it takes along."""
-        algorithm, affinity = spread.way(pool, home(pool))
-        return pool if to is home(pool) else replace(pool, algorithm=algorithm, affinity=affinity)
+    def needs(pool: Pool | None, row: Row) -> tuple[frozenset[str], int]:
+        return spread.fields_for(pool, row, ipv6=ipv6), spread.way(pool, row)[1]
 
-    if all(pool.algorithm is None and pool.affinity is None for pool in pools):
-        # Regrouping can move clients, so it waits for a call on a pool, or a sync.
+    def moved(pool: Pool, to: Row) -> Pool:
+        """The pool with its settings stated, if it is to spread otherwise than this row does."""
+        algorithm, affinity = spread.way(pool, home(pool))
+        stays = needs(pool, home(pool)) == needs(pool, to)
+        return pool if stays else replace(pool, algorithm=algorithm, affinity=affinity)
+
+    stated = any(pool.algorithm or pool.affinity is not None for pool in pools)
+    if not stated and all(needs(pool, home(pool)) == needs(None, home(pool)) for pool in pools):
+        # Rows that are alike are joined only by a call on a pool, or a sync.
         staying = [(row, [pool for pool in pools if home(pool) is row]) for row in rows]
         return [(row, own) for row, own in staying if own]
-    ways: dict[spread.Way, list[Pool]] = {}
+    ways: dict[tuple[frozenset[str], int], list[Pool]] = {}
     for pool in pools:
-        ways.setdefault(spread.way(pool, home(pool)), []).append(pool)
+        ways.setdefault(needs(pool, home(pool)), []).append(pool)
     # A row keeps the pools that spread as it does; failing that, some that it has.
-    kept = [ways.pop(spread.way(None, row), None) for row in rows]
+    kept = [ways.pop(needs(None, row), None) for row in rows]
     groups = []
     for row, own in zip(rows, kept, strict=True):
         heirs = (way for way, some in ways.items() if any(home(pool) is row for pool in some))

@@ -66,6 +66,11 @@ class Plan:
         return any(old.get(x.uuid) != (x.switches, x.routers) for x in self.rows if not x.annex)
 
     @property
+    def ends_handover(self) -> bool:
+        stored, after = self.stored.balancer, self.after
+        return bool(stored and stored.for_reference and after and not after.for_reference)
+
+    @property
     def statuses(self) -> status.Report:
         graph = self.facts.graph
         return status.success(self.stored.id, self.change, self.before, self.after, graph)

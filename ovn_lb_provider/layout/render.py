@@ -41,7 +41,7 @@ def render(
     repeats = backends.repeats_per_key(after)
     flush = change.call.adopts or bool(change.concerns())  # taking over writes nothing
     main = tuple(row for row in rows if not row.annex)
-    for old, protocol, part, further in parts.parts(main, after):
+    for old, protocol, part, further in parts.parts(main, after, ipv6=_hashes_ipv6(after, around)):
         ids = {key: value for key, value in old.external_ids.items() if key != keys.SPLIT}
         ids |= {keys.SPLIT: "True"} if further else {}
         row = _row(
@@ -55,6 +55,10 @@ def render(
             )
         rendered.append((row, part))
     return (*(row for row, _ in rendered), *annexes.render(after, rendered, rows))
+
+
+def _hashes_ipv6(balancer: Balancer, around: Surroundings) -> bool:
+    return around.hashes_ipv6 and any(family(vip.address) == 6 for vip in balancer.vips)
 
 
 def _served(floating_ips: Mapping[str, tuple[str, ...]], rows: Rows) -> dict[str, tuple[str, ...]]:
@@ -81,7 +85,7 @@ def _row(old: Row, part: Balancer, around: Surroundings, repeats: int, *, flush:
         external_ids=ids,
         vips=vips | {lot.key: lot.backends for lot in lots},
         options=options,
-        selection_fields=spread.selection_fields(part, old, around.hashes_ipv6),
+        selection_fields=spread.selection_fields(part, old, ipv6=_hashes_ipv6(part, around)),
         ip_port_mappings=dict(
             keys.mapping_entry(member.ip, member.probe)
             for member in reversed(list(part.members()))  # of two with one address, the first wins

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from ovn_lb_provider.layout import keys
 from ovn_lb_provider.layout.rows import Row, Rows
-from ovn_lb_provider.model.balancer import Algorithm, Balancer, Pool, Protocol, family
+from ovn_lb_provider.model.balancer import Algorithm, Balancer, Pool, Protocol
 
 AFFINITY = "affinity_timeout"
 REJECT = "reject"
@@ -47,17 +47,23 @@ def in_effect(balancer: Balancer, rows: Rows) -> Balancer:
     )
 
 
-def selection_fields(part: Balancer, old: Row, hashes_ipv6: bool) -> frozenset[str]:
-    wishes = [_FIELDS[pool.algorithm] for pool in part.pools.values() if pool.algorithm]
-    if not wishes:
-        # Without fields OVN hashes into a few slots, too coarsely for weights.
-        coarse = not old.selection_fields and any(pool.shares for pool in part.pools.values())
-        return _FIELDS[Algorithm.SOURCE_IP_PORT] if coarse or not old.uuid else old.selection_fields
-    current = old.selection_fields - IPV6_FIELDS
-    fields = current if current in wishes else wishes[-1]
-    # ip_src and ip_dst read IPv4 headers only.
-    ipv6 = hashes_ipv6 and any(family(vip.address) == 6 for vip in part.vips)
+def fields_for(pool: Pool | None, row: Row, *, ipv6: bool) -> frozenset[str]:
+    """The ``selection_fields`` that a pool needs: its row's, unless it states an algorithm.
+
+    ``ipv6`` says that a VIP is IPv6 and that OVN can hash it: ``ip_src`` reads IPv4 headers only.
+    """
+    # Without fields OVN hashes into a few slots, too coarsely for weights.
+    coarse = not row.selection_fields and pool and pool.shares
+    if not ((pool and pool.algorithm) or coarse):
+        return row.selection_fields
+    fields = _FIELDS[way(pool, row)[0]]
     return fields | IPV6_FIELDS if ipv6 else fields
+
+
+def selection_fields(part: Balancer, old: Row, *, ipv6: bool) -> frozenset[str]:
+    """The pools of a row all need the same."""
+    fields = fields_for(next(iter(part.pools.values()), None), old, ipv6=ipv6)
+    return fields if fields or old.uuid else _FIELDS[Algorithm.SOURCE_IP_PORT]
 
 
 def own_options(old: Row, *, reject: bool | None, flush: bool) -> frozenset[str]:

@@ -122,6 +122,11 @@ class Member:
         return canonical(self.monitor_address or self.address), self.monitor_port or self.port
 
     @property
+    def is_plain(self) -> bool:
+        """Whether ovn-octavia-provider would serve it as asked."""
+        return self.weight == 1 and not (self.backup or self.monitor_address or self.monitor_port)
+
+    @property
     def eligible(self) -> bool:
         """Whether its user wants it to get new connections."""
         return self.enabled and self.weight != 0

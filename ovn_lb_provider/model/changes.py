@@ -43,6 +43,8 @@ class Change:
     ranks: Mapping[str, Rank] | None = None
     # The members whose weight this very call sets to 0.
     drained: frozenset[str] = frozenset()
+    # It is an update that leaves the subject's weight, algorithm and the like as Octavia has them.
+    restates: bool = False
     # Router interfaces that the agent saw go, as (router, switch).
     unplugged: frozenset[tuple[str, str]] = frozenset()
     # What Octavia had committed before the call. Fetched only while OVN is out of reach.
@@ -95,11 +97,21 @@ class Change:
 
     def needs_graph(self, balancer: Balancer) -> bool:
         """Whether the change depends on something that rows do not record."""
-        return self.ranks is None and self.pool_id in balancer.pools
+        if not (pool := balancer.pools.get(self.pool_id or "")):
+            return False
+        if self.ranks is None or pool.members.keys() - self.ranks.keys():
+            return True
+        # If the rows say otherwise, ``ranks`` may be older than they are.
+        ranked = pool.with_ranks(self.ranks)
+        return (ranked.shares, ranked.backups) != (pool.shares, pool.backups)
 
     def knowing(self, graph: Balancer) -> "Change":
         pool = graph.pools.get(self.pool_id or "")
-        return replace(self, ranks=pool.ranks) if pool and self.ranks is None else self
+        return replace(self, ranks=pool.ranks) if pool else self
+
+    def asks_beyond_reference(self) -> bool:
+        """Whether the call itself may ask for something that ovn-octavia-provider cannot hold."""
+        return False
 
     def apply(self, balancer: Balancer) -> Balancer | None:
         return balancer
@@ -205,6 +217,9 @@ class PutPool(Change):
     def subjects(self) -> list[Ref]:
         return list(self.pool.refs())
 
+    def asks_beyond_reference(self) -> bool:
+        return not self.restates
+
     def parents(self, *views: Balancer | None) -> set[Ref]:
         own = {Ref(Kind.LISTENER, self.listener_id)} if self.listener_id else set()
         return super().parents(*views) | own
@@ -255,6 +270,9 @@ class PutMember(_InPool):
     def subjects(self) -> list[Ref]:
         return [Ref(Kind.MEMBER, self.member.id)]
 
+    def asks_beyond_reference(self) -> bool:
+        return not (self.restates or self.member.is_plain)
+
     def apply(self, balancer: Balancer) -> Balancer:
         pool = self._pool(balancer)
         return balancer.with_pools(pool.with_members({**pool.members, self.member.id: self.member}))
@@ -279,11 +297,19 @@ class SetMembers(_InPool):
         return frozenset(Ref(Kind.MEMBER, id) for id in self.dropped or ())
 
     def needs_graph(self, balancer: Balancer) -> bool:
-        return self.dropped is None
+        stored = balancer.pools[self.pool_id].members.keys()
+        return self.dropped is None or bool(stored - self.members.keys() - self.dropped)
 
     def knowing(self, graph: Balancer) -> "SetMembers":
+        """A member that came just before the batch is neither listed nor dropped, and stays."""
         listed = graph.pools[self.pool_id].members if self.pool_id in graph.pools else {}
-        return replace(self, dropped=frozenset(listed.keys() - self.members.keys()))
+        if self.dropped is None:
+            return replace(self, dropped=frozenset(listed.keys() - self.members.keys()))
+        kept = {id: member for id, member in listed.items() if id not in self.dropped}
+        return replace(self, members={**self.members, **kept, **self.members})
+
+    def asks_beyond_reference(self) -> bool:
+        return not all(member.is_plain for member in self.members.values())
 
     def apply(self, balancer: Balancer) -> Balancer:
         return balancer.with_pools(self._pool(balancer).with_members(self.members))
@@ -299,6 +325,9 @@ class PutMonitor(_InPool):
 
     def subjects(self) -> list[Ref]:
         return [Ref(Kind.MONITOR, self.monitor.id)]
+
+    def asks_beyond_reference(self) -> bool:
+        return self.call.action is Action.CREATE and self.monitor.tcp
 
     def apply(self, balancer: Balancer) -> Balancer:
         return balancer.with_pools(replace(self._pool(balancer), monitor=self.monitor))
@@ -321,7 +350,8 @@ class Remove(Change):
 
     def needs_graph(self, balancer: Balancer) -> bool:
         """What is already gone from the rows may have left ports behind."""
-        return bool(self.removes() - set(balancer.refs())) or super().needs_graph(balancer)
+        gone = self.removes() - set(balancer.refs())
+        return bool(gone) or (self.ref.kind is not Kind.POOL and super().needs_graph(balancer))
 
     def apply(self, balancer: Balancer) -> Balancer | None:
         return None if self.ref == balancer.ref else self._ranked(balancer).without({self.ref})

@@ -32,12 +32,19 @@ class RollCall(NamedTuple):
     def missing(self) -> frozenset[str]:
         return frozenset(k for k, answer in self.answers.items() if answer.number != self.number)
 
-    def crowded(self, silent: Collection[str], timeout: float) -> frozenset[str]:
+    def crowded(
+        self, silent: Collection[str], timeout: float, old: Set[str] = frozenset()
+    ) -> frozenset[str]:
         """Those of the ``silent`` chassis that fell silent with too many others to be dead.
 
-        Too many are more than ``MOST_TOGETHER``, or more than the chassis that still answer.
+        Too many are more than ``MOST_TOGETHER``, or more than the chassis that still answer. The
+        ``old`` ones, which have been silent for long, make a crowd only among themselves.
         """
         most = min(MOST_TOGETHER, len(self.answers) - len(silent))
+        groups = set(silent) & old, set(silent) - old
+        return frozenset(x for group in groups for x in self._crowded(group, most, timeout))
+
+    def _crowded(self, silent: Set[str], most: int, timeout: float) -> frozenset[str]:
         last = {chassis: self.answers[chassis] for chassis in silent}
         numbers = Counter(answer.number for answer in last.values())
         times, span = sorted(answer.at for answer in last.values()), timeout * _TOGETHER
@@ -61,7 +68,8 @@ class RollCall(NamedTuple):
             if self.number - answer.number > 1 and now - answer.at > timeout
         }
         under_way = self.missing == self.answers.keys()
-        return frozenset(silent - self.crowded(silent if under_way else self.missing, timeout))
+        among, old = silent if under_way else self.missing, self.gone_long_ago(now, timeout)
+        return frozenset(silent - self.crowded(among, timeout, old))
 
     def gone_long_ago(self, now: float, timeout: float) -> frozenset[str]:
         """The chassis that have missed calls for so long that they say nothing about today."""
@@ -86,7 +94,8 @@ class RollCall(NamedTuple):
 
 class Verdict(NamedTuple):
     dead: frozenset[str]
-    cut_off: frozenset[str]  # have lately fallen silent together. Meanwhile no roll is called
+    cut_off: frozenset[str]  # have lately fallen silent together
+    may_call: bool  # false also while so many are late that they may turn out to be cut off
 
 
 class Silences:
@@ -96,25 +105,34 @@ class Silences:
         self._timeout = timeout
         self._since: dict[tuple[str, Answer], float] = {}
         self._excused_at: dict[str, float] = {}
+        self._old: set[str] = set()
 
-    def judge(self, call: RollCall, already: Set[str], now: float, old: Set[str]) -> Verdict:
-        """``already`` has the chassis that are dead so far, and ``old`` those gone long ago."""
-        timeout = self._timeout
-        owing = [(chassis, call.answers[chassis]) for chassis in call.missing]
+    def judge(self, call: RollCall, already: Set[str], now: float, gone: Set[str]) -> Verdict:
+        """``already`` has the chassis that are dead so far, and ``gone`` those gone long ago."""
+        timeout, missing = self._timeout, call.missing
+        owing = [(chassis, call.answers[chassis]) for chassis in missing]
+        # One that we saw fall silent is not old merely because nobody had called for long.
+        unseen = {chassis for chassis, answer in owing if (chassis, answer) not in self._since}
         self._since = {each: self._since.get(each, now) for each in owing}
-        self._excused_at = {k: at for k, at in self._excused_at.items() if k in call.missing}
+        self._excused_at = {k: at for k, at in self._excused_at.items() if k in missing}
         ages = {chassis: now - since for (chassis, _), since in self._since.items()}
-        # Just after a call, everybody owes an answer.
-        crowd = call.crowded([k for k, age in ages.items() if age >= timeout / 5], timeout)
-        cut_off = frozenset(k for k in crowd - old - already if ages[k] < timeout * _LONG_AGO)
-        self.excuse(now, ages if cut_off else crowd)
-        dead = frozenset(
+        self._old = ((self._old & missing) - unseen) | (unseen & gone)
+        self._old |= {chassis for chassis, age in ages.items() if age >= timeout * _LONG_AGO}
+
+        def crowd(least: float) -> frozenset[str]:
+            return call.crowded([k for k, age in ages.items() if age >= least], timeout, self._old)
+
+        # Just after a call everybody owes an answer, and in a busy cloud some do for a while.
+        late, silent = crowd(timeout / 5), crowd(timeout / 2)
+        self.excuse(now, silent)
+        cut_off = silent - self._old - already
+        overdue = {
             chassis
             for chassis, age in ages.items()
-            if chassis in already
-            or min(age, now - self._excused_at.get(chassis, -math.inf)) >= timeout
-        )
-        return Verdict(dead, cut_off)
+            if min(age, now - self._excused_at.get(chassis, -math.inf)) >= timeout
+        }
+        dead = (missing & already) | (set() if cut_off else overdue)
+        return Verdict(dead, cut_off, may_call=not late - self._old - already)
 
     def excuse(self, now: float, chassis: Iterable[str] | None = None) -> None:
         """Give these chassis, or all that owe an answer, their full time again from now."""

@@ -64,9 +64,11 @@ def _ranks_in_effect(pool: Pool, old: Pool) -> dict[str, Rank]:
     """
     both = replace(pool, members={id: m for id, m in pool.members.items() if id in old.members})
     weights, backups = old.shares or not both.shares, old.backups or not both.backups
+    # A weight of 0 that the rows lack may have been held back.
+    held = {id for id, m in both.members.items() if not m.weight and old.members[id].weight}
     return {
-        id: Rank(member.weight if weights else 1, member.backup if backups else False)
-        for id, member in pool.members.items()
+        id: Rank(m.weight if weights and id not in held else 1, m.backup if backups else False)
+        for id, m in pool.members.items()
     }
 
 

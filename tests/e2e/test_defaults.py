@@ -189,6 +189,7 @@ def test_what_ovn_cannot_do_is_refused_and_changes_nothing(admin, cloud, world):
         calls.append(
             ("vip_sg_ids", lambda: cloud.load_balancer(world.front.v4, vip_sg_ids=[closed]))
         )
+        calls.append(("vip_sg_ids", lambda: lb.update("lb", vip_sg_ids=[closed])))
 
     for named, call in calls:
         with pytest.raises(ApiError, match=f": 501 .*{named}"):

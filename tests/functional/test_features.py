@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from octavia_lib.api.drivers import exceptions
 
-from .harness import wait
+from .harness import octavia_session, wait
 from .harness.layout import FIVE_TUPLE, at, backends
 from .harness.octavia_models import member, service
 
@@ -147,6 +147,21 @@ def test_a_member_call_learns_the_weights_without_the_driver_agent(cloud, api, o
     api.delete(lb.members[0])
 
     assert (shares(ovn, lb, servers), len(cloud.sockets.gets)) == ([0, 1, 3], asked)
+
+
+def test_a_call_that_began_before_the_last_one_ended_does_not_undo_it(
+    api, ovn, octavia, neutron, front, servers, monkeypatch
+):
+    """Its transaction reads from a snapshot that is older than its lock."""
+    lb = api.create_lb(front, service(*servers[:2]))
+    snapshot = octavia_session.tables_of(octavia.view(), lb.id)
+    api.update(lb.members[0], weight=0)
+    api.create_member(lb.pools[0], servers[2])
+    monkeypatch.setattr(octavia_session, "tables_of", lambda *_: snapshot)
+
+    api.update(lb.members[1], name="renamed")
+
+    assert shares(ovn, lb, servers) == [0, 1, 1]
 
 
 @pytest.mark.parametrize("session", [True, False])

@@ -189,6 +189,8 @@ def test_weights_that_would_empty_a_pool_are_held_back(cloud, api, octavia, fron
     assert (synced.code, shares(lb), octavia.health(lb)) == (0, EVEN, ["ONLINE"])
     assert "is held back" in synced.out
     assert "would have no member left" in listed(cloud)[lb.id]["without_effect"][0]
+    api.update(lb.members[1], weight=0)
+    assert shares(lb) == [1, 0, 1]
     api.update(lb.members[2], weight=5)
     assert shares(lb) == [0, 0, 1]
     assert (octavia.health(*lb.members[:2]), listed(cloud)) == (["DRAINING"] * 2, {})
@@ -232,7 +234,8 @@ def test_rows_for_the_reference_stay_until_a_sync(cloud, api, ovn, rich, servers
     agent.stop()
     agent = cloud.start_agent(audit="repair", audit_interval=1)
     api.update(rich.listeners[0], name="renamed")
-    api.update(rich.members[4], name="renamed")
+    for each in rich.members[0], rich.members[4], rich.pools[0], rich.monitors[1]:
+        api.update(each, name="renamed")
     ovn.set_health("offline", servers[1])
     wait.becomes(lambda: cloud.octavia.health(rich.members[4]), ["ERROR"])
     wait.until(lambda: "Audited" in agent.log())

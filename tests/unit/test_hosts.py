@@ -39,7 +39,7 @@ def hosts(*numbers):
 )
 def test_hosts_that_fall_silent_together_are_not_dead(silent, dead, cut_off):
     verdict = watched(call(1000, *silent, *[1000] * 20), 100)
-    assert verdict == (hosts(*dead), hosts(*cut_off))
+    assert verdict == (hosts(*dead), hosts(*cut_off), not cut_off)
 
 
 def test_hosts_that_missed_the_same_call_are_together_whatever_their_clocks_say():
@@ -49,8 +49,39 @@ def test_hosts_that_missed_the_same_call_are_together_whatever_their_clocks_say(
 
 def test_hosts_that_stay_cut_off_are_never_dead_and_stop_the_calls_for_an_hour():
     roll = call(9, 8, 8, 8, 8, *[9] * 20)
-    assert watched(roll, 3500) == (NOBODY, hosts(0, 1, 2, 3))
-    assert watched(roll, 4000) == (NOBODY, NOBODY)
+    assert watched(roll, 3500) == (NOBODY, hosts(0, 1, 2, 3), False)
+    assert watched(roll, 4000) == (NOBODY, NOBODY, True)
+
+
+def noticed_after(delays, crashes_at):
+    """The seconds until the crash of hv0 is noticed, among 20 hosts that are called when allowed.
+
+    ``delays`` says how late some others answer.
+    """
+    silences, dead, called = Silences(75), NOBODY, [0]
+    for now in range(0, 9000, 5):
+        answers = {}
+        for n in range(20):
+            delay, until = delays.get(n, 0), min(now, crashes_at) if n == 0 else now
+            number = max(sum(at + delay <= until for at in called), 1)
+            answers[f"hv{n}"] = Answer(number, called[number - 1])
+        roll = RollCall(len(called), answers)
+        dead, _, may_call = silences.judge(roll, dead, now, roll.gone_long_ago(now, 75))
+        if dead:
+            return dead, now - crashes_at
+        called += [now] * (may_call and now - called[-1] >= 30)
+    return None
+
+
+@pytest.mark.parametrize("slow", [0, 3, 4, 10])
+def test_hosts_that_answer_late_do_not_hide_a_crash(slow):
+    dead, seconds = noticed_after(dict.fromkeys(range(1, 1 + slow), 22), 300)
+    assert (dead, seconds <= 120) == ({"hv0"}, True)
+
+
+def test_a_crash_while_no_roll_is_called_is_noticed_when_the_calls_resume():
+    dead, seconds = noticed_after(dict.fromkeys(range(1, 5), 10**6), 900)
+    assert (dead, seconds <= 3600) == ({"hv0"}, True)
 
 
 def test_when_the_control_plane_recovers_the_slowest_hosts_get_their_full_time():

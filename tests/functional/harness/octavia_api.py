@@ -168,7 +168,9 @@ class OctaviaApi:
             if thing.kind == "healthmonitors" and records[thing.pool_id]["protocol"] != "TCP":
                 sent["type"] = record["type"]
             old = models.whole(records, record, lazy=True)
-            self._call(transaction, thing.kind, "update", old, models.partial(record, sent))
+            sent.pop("vip_sg_ids", None)  # Octavia stores it without telling the driver
+            with octavia_session.body({thing.kind[:-1]: fields}):
+                self._call(transaction, thing.kind, "update", old, models.partial(record, sent))
             afterwards[thing.id] = fields | {"provisioning_status": "PENDING_UPDATE"}
 
     def delete(self, thing, cascade=True):

@@ -2,6 +2,7 @@
 
 import contextlib
 
+import pecan
 import sqlalchemy
 from oslo_context import context
 from sqlalchemy import orm
@@ -59,6 +60,15 @@ def request(session):
         opened.end(False)
         raise
     opened.end(True)
+
+
+@contextlib.contextmanager
+def body(document):
+    pecan.core.state.request = pecan.Request.blank("/", method="PUT", json=document)
+    try:
+        yield
+    finally:
+        del pecan.core.state.request
 
 
 def current():
