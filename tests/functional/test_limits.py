@@ -102,8 +102,8 @@ def test_persistence_counts_for_every_pool_of_its_row(cloud, api, front, refused
         api.create_member(lb.pools[0], *hosts(front, 1, start=9))
 
 
-def test_with_separate_pools_persistence_counts_for_its_own_pool(cloud, api, front):
-    cloud.configure(max_persistent_backends=2, separate_pools=True)
+def test_persistence_counts_for_its_own_pool(cloud, api, front):
+    cloud.configure(max_persistent_backends=2)
     lb = api.create_lb(front, service(*hosts(front, 3)))
     sticky = api.create_pool(lb, session_persistence=persistence())
     api.create_member(sticky, *hosts(front, 1))
@@ -151,7 +151,6 @@ def test_past_a_limit_members_are_replaced_but_nothing_else_grows(cloud, api, ov
 
 
 def test_weights_on_many_listeners_get_coarser(cloud, api, ovn, front):
-    cloud.configure(member_weights=True)
     heavy, light = hosts(front, 2)
     weighted = member(heavy, weight=256), member(light, weight=127)
 
@@ -160,7 +159,6 @@ def test_weights_on_many_listeners_get_coarser(cloud, api, ovn, front):
     lists = {tuple(text.split(",")) for text in ovn.row(lb).vips.values()}
     (entries,) = lists
     assert (len(entries), entries.count(f"{heavy.address}:8080")) == (7, 5)
-    cloud.sections["ovn"]["member_weights"] = True
     before = ovn.writes()
     cloud.sync()
     assert ovn.writes() == before

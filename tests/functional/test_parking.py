@@ -61,7 +61,6 @@ def test_a_persistent_member_whose_server_is_deleted_is_parked(
 
 @pytest.mark.parametrize("kind", [service, sticky])
 def test_a_draining_member_stays_on_the_router(cloud, api, ovn, front, router, servers, kind):
-    cloud.configure(member_weights=True)
     lb = api.create_lb(front, kind(*servers, monitor={}))
 
     api.update(lb.members[0], weight=0)
@@ -69,13 +68,12 @@ def test_a_draining_member_stays_on_the_router(cloud, api, ovn, front, router, s
     assert (serving(ovn, lb), ovn.parked(lb)) == (backends(servers[1]), backends(servers[0]))
     (holder,) = ovn.annexes(lb) or ovn.rows(lb)
     assert holder.uuid in ovn.nb.one("Logical_Router", name=router.nb_name).load_balancer
-    assert cloud.sync("--dry-run", member_weights=True).code == 0
+    assert cloud.sync("--dry-run").code == 0
     api.delete(lb)
     assert ovn.rows() == []
 
 
 def test_an_idle_backup_is_probed(cloud, api, ovn, octavia, agent, front, servers):
-    cloud.configure(backup_members=True)
     lb = api.create_lb(front, service(servers[0], member(servers[1], backup=True), monitor={}))
 
     ovn.set_health("offline", servers[1])

@@ -95,13 +95,11 @@ def test_reasons_that_lie_with_a_parent(cloud, api, front):
 
 
 def test_a_draining_member_and_a_backup_that_is_not_needed(cloud, api, front, router, bind):
-    options = {"member_weights": True, "backup_members": True}
-    cloud.configure(**options)
     bind(*(servers := cloud.neutron.servers(front, 3)))
     members = servers[0], member(servers[1], weight=0), member(servers[2], backup=True)
     lb = api.create_lb(front, service(*members))
 
-    assert reasons(cloud, lb, **options) == [
+    assert reasons(cloud, lb) == [
         [],
         ["its weight is 0, so it is draining"],
         ["it is a backup, and another member is up"],
