@@ -78,11 +78,11 @@ def test_ipv6_fields_need_an_ipv6_vip_and_a_schema_that_has_them(vips, able, ext
     assert build(graph, cloud(hashes_ipv6=able))[0].selection_fields == ADDRESSES | extra
 
 
-@pytest.mark.parametrize("fields", [frozenset(), ADDRESSES | {"tp_src", "tp_dst"}])
+@pytest.mark.parametrize("fields", [set(), ADDRESSES | {"tp_src", "tp_dst"}])
 def test_a_new_pool_does_not_rehash_an_inherited_one(fields):
     around = cloud(hashes_ipv6=True)
     (row,) = build(balancer(pool("p"), vips=(VIP4, VIP6)), around)
-    inherited = replace(row, selection_fields=fields)
+    inherited = replace(row, selection_fields=frozenset(fields))
     rows = step((inherited,), PutPool(call=Call.POOL_CREATE, pool=pool("q")), around)
     assert (rows[0], len(rows[1].selection_fields)) == (inherited, 6)
 

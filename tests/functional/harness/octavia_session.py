@@ -9,6 +9,7 @@ from sqlalchemy import orm
 
 # Each connection is a new, empty database.
 _ENGINE = sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.pool.NullPool)
+pecan.Pecan(object())  # makes pecan.core.state, which holds each thread's request
 _COLUMNS = {"listener": ("id", "default_pool_id"), "member": ("id", "pool_id", "weight", "backup")}
 
 
