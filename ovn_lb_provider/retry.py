@@ -5,14 +5,14 @@ from typing import TypeVar
 
 import tenacity
 
+from ovn_lb_provider.backoff import Backoff
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage, Unknown
 from ovn_lb_provider.logger import Logger
 
 T = TypeVar("T")
 
-_FIRST_PAUSE = 0.05
-_BACKOFF = tenacity.wait_exponential(_FIRST_PAUSE, max=1)
+_BACKOFF = Backoff(0.05, 1)
 _WORTH_A_WARNING = 6  # attempts, or a second and a half: a blip is no news
 
 
@@ -39,7 +39,7 @@ def _retrying(on: type[Outage], deadline: Deadline) -> tenacity.Retrying:
     return tenacity.Retrying(
         retry=tenacity.retry_if_exception_type(on),
         wait=_BACKOFF,
-        stop=lambda state: deadline.left <= _BACKOFF(state) + _FIRST_PAUSE,
+        stop=lambda state: deadline.left <= _BACKOFF(state) + _BACKOFF.first,
         sleep=deadline.sleep,
         reraise=True,
     )

@@ -7,22 +7,23 @@ from typing import Protocol
 from oslo_config import cfg
 from oslo_log import log
 
-from ovn_lb_provider import options
-from ovn_lb_provider.agent.duty import Duty
-from ovn_lb_provider.agent.hosts import Hosts
+from ovn_lb_provider import settings
+from ovn_lb_provider.agent.host_monitor import HostMonitor
+from ovn_lb_provider.agent.lock_guard import LockGuard
 from ovn_lb_provider.agent.maintenance import Maintenance
 from ovn_lb_provider.agent.records import Records
 from ovn_lb_provider.agent.reporter import Reporter
 from ovn_lb_provider.agent.restores import Restores
-from ovn_lb_provider.agent.tasks import every
+from ovn_lb_provider.agent.tasks import Tasks
 from ovn_lb_provider.agent.watcher import Watcher
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.engine.meter import Meter
+from ovn_lb_provider.engine.queue import Queue
 from ovn_lb_provider.errors import ConfigError
-from ovn_lb_provider.ovsdb.northbound import LOCK
+from ovn_lb_provider.ovsdb.northbound import LOCK, Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.repair.audit import Audit
-from ovn_lb_provider.repair.recovery import RECOVERY, Recovery
+from ovn_lb_provider.repair.recovery import Recovery
 
 LOG = log.getLogger(__name__)
 
@@ -66,23 +67,25 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
 
     engine.nb.on_state = on_northbound_state
     engine.nb.want_lock(LOCK)
-    every(timing.poll, engine, "the test of the status socket", Duty(engine).poll, standby=True)
+    tasks, guard = Tasks(engine.nb), LockGuard(engine.nb, engine.sockets, timing.poll * 2)
+    tasks.every(timing.poll, "the test of the status socket", guard.poll, standby=True)
     if sb.host_timeout:
-        hosts = Hosts(engine, sb, sb.host_timeout)
-        every(hosts.interval, engine, "the search for dead hosts", hosts.poll, standby=True)
+        hosts = HostMonitor(engine.nb, sb, sb.host_timeout, engine.request_deadline)
+        tasks.every(hosts.interval, "the search for dead hosts", hosts.poll, standby=True)
     if recovery.enabled:
-        every(timing.poll, engine, RECOVERY, recovery.poll)
+        tasks.every(timing.poll, "recovery", recovery.poll)
         slowly = timing.poll * 6
-        every(slowly, engine, "the recovery of listeners and pools", recovery.poll_children)
-        every(slowly, engine, "the recovery of members and monitors", recovery.poll_members)
-    every(timing.poll, engine, "the search for a restored database", restores.poll, standby=True)
-    every(timing.poll * 6, engine, "the check of shared networks' routes", watcher.networks.poll)
+        tasks.every(slowly, "the recovery of listeners and pools", recovery.poll_children)
+        tasks.every(slowly, "the recovery of members and monitors", recovery.poll_members)
+    tasks.every(timing.poll, "the search for a restored database", restores.poll, standby=True)
+    tasks.every(timing.poll * 6, "the check of shared networks' routes", watcher.networks.poll)
     if audit.enabled:
-        every(audit.interval, engine, "the audit", audit.run)
-    Maintenance(engine).schedule()
+        tasks.every(audit.interval, "the audit", audit.run)
+    Maintenance(engine.ports, timing.poll * 2, engine.deadline).schedule(tasks)
     with contextlib.ExitStack() as stack:
-        _serve_metrics(stack, engine, sb, meter)
+        _serve_metrics(stack, conf, engine.nb, sb, engine.queue, meter)
         stack.callback(reporter.close)
+        stack.enter_context(tasks.running())  # ends after the engine has cut its deadlines short
         stack.callback(engine.close)
         reporter.start()
         engine.start()
@@ -90,16 +93,21 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
 
 
 def _serve_metrics(
-    stack: contextlib.ExitStack, engine: Engine, sb: Southbound, meter: Meter
+    stack: contextlib.ExitStack,
+    conf: cfg.ConfigOpts,
+    nb: Northbound,
+    sb: Southbound,
+    queue: Queue,
+    meter: Meter,
 ) -> None:
     """Load balancers matter more than their metrics, so the agent goes on without them."""
-    host, port = (options.value(engine.conf, name) for name in ("metrics_host", "metrics_port"))
+    host, port = (settings.value(conf, name) for name in ("metrics_host", "metrics_port"))
     if not port:
         return
     try:
         from ovn_lb_provider.agent import metrics
 
-        stack.enter_context(metrics.serving(host, port, engine, sb, meter))
+        stack.enter_context(metrics.serving(host, port, nb, sb, queue, meter))
     except ImportError:
         LOG.error("No metrics: [ovn] metrics_port needs `pip install ovn-lb-provider[metrics]`")
     except OSError as error:

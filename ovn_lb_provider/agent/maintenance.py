@@ -3,18 +3,19 @@
 Their unbracketed IPv6 mappings need no task: the agent's first look at a row rewrites them.
 """
 
-import math
 import time
 from collections.abc import Callable
 
+from futurist import periodics
 from oslo_log import log
 
-from ovn_lb_provider.agent.tasks import every
+from ovn_lb_provider.agent.tasks import Tasks
 from ovn_lb_provider.clients.rest import LISTING
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.layout import keys, ports
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.network import neutron_ports
+from ovn_lb_provider.ports.lookup import PortLookup
 
 LOG = log.getLogger(__name__)
 
@@ -23,49 +24,57 @@ _SPACING = 600
 
 
 class Maintenance:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(
+        self, lookup: PortLookup, after_outage: float, deadline: Callable[[float], Deadline]
+    ) -> None:
+        """A task that meets an outage is tried again after ``after_outage`` seconds."""
+        self._lookup = lookup
+        self._after_outage = after_outage
+        self._deadline = deadline
 
-    def schedule(self) -> None:
-        self._until_done("the update of old probe ports", self._own_probe_ports)
-        self._until_done("the update of old VIP ports", self._own_vip_ports)
+    def schedule(self, tasks: Tasks) -> None:
+        tasks.every(_TICK, "the update of old probe ports", self._until_done(self._own_probe_ports))
+        tasks.every(_TICK, "the update of old VIP ports", self._until_done(self._own_vip_ports))
 
-    def _until_done(self, name: str, step: Callable[[Deadline], bool]) -> None:
+    def _until_done(self, step: Callable[[Deadline], bool]) -> Callable[[], None]:
         due = 0.0
 
         def attempt() -> None:
             nonlocal due
-            if time.monotonic() >= due:
-                due = time.monotonic() + _SPACING
-                try:
-                    due = math.inf if step(self._engine.deadline(LISTING)) else due
-                except Outage:
-                    due = time.monotonic() + self._engine.timing.poll * 2
-                    raise
+            if time.monotonic() < due:
+                return
+            due = time.monotonic() + _SPACING
+            try:
+                if step(self._deadline(LISTING)):
+                    raise periodics.NeverAgain
+            except Outage:
+                due = time.monotonic() + self._after_outage
+                raise
 
-        every(_TICK, self._engine, name, attempt)
+        return attempt
 
     def _own_probe_ports(self, deadline: Deadline) -> bool:
         """They had the owner of Neutron's metadata ports, for which Neutron mistakes them."""
-        lookup = self._engine.ports
-        for port in lookup.owned_by([ports.LEGACY_PROBE_OWNER], deadline):
+        lookup = self._lookup
+        for port in lookup.owned_by([neutron_ports.LEGACY_PROBE_OWNER], deadline):
             if not port.probes:
                 continue
-            lookup.update(port.id, deadline, **ports.probe_identity(port.probes))
-            if not self._engine.nb.is_localport(port.id, deadline):
+            lookup.update(port.id, deadline, **neutron_ports.probe_identity(port.probes))
+            if not self._lookup.nb.is_localport(port.id, deadline):
                 lookup.update(
                     port.id, deadline, device_owner=port.device_owner, device_id=port.device_id
                 )
                 LOG.warning(
-                    "Neutron does not know the owner %s yet; trying later", ports.PROBE_OWNER
+                    "Neutron does not know the owner %s yet; trying later",
+                    neutron_ports.PROBE_OWNER,
                 )
                 return False
-            LOG.info("Gave probe port %s the owner %s", port.id, ports.PROBE_OWNER)
+            LOG.info("Gave probe port %s the owner %s", port.id, neutron_ports.PROBE_OWNER)
         return True
 
     def _own_vip_ports(self, deadline: Deadline) -> bool:
         """They had no device id, or an owner where that hides the VIP."""
-        nb, lookup = self._engine.nb, self._engine.ports
+        nb, lookup = self._lookup.nb, self._lookup
         owners = {
             port_id: id
             for id in nb.balancer_ids()
@@ -74,7 +83,7 @@ class Maintenance:
         }
         for port in lookup.by_id(owners, deadline):
             owned = nb.owner_is_harmless(port.network_id)
-            identity = ports.vip_identity(owners[port.id], owned=owned)
+            identity = neutron_ports.vip_identity(owners[port.id], owned=owned)
             if port.vip_of != owners[port.id] or (port.device_owner, port.device_id) == tuple(
                 identity.values()
             ):

@@ -3,7 +3,7 @@
 import threading
 from collections.abc import Iterable, Mapping, Set
 
-from ovn_lb_provider.layout.plan import Loans, Plan
+from ovn_lb_provider.plan.planner import Plan, Resources
 
 
 class _BySwitch:
@@ -38,7 +38,7 @@ class Memory:
         self._provider_vips = _BySwitch()  # no row records that its VIP is on a provider network
         self._unusual_vips = _BySwitch()
         self._routed = _BySwitch()
-        self._loans: dict[str, Loans] = {}
+        self._loans: dict[str, Resources] = {}
         self._unreserved: dict[str, frozenset[tuple[str, str]]] = {}
 
     def note_unplugged(self, interfaces: Mapping[str, Set[tuple[str, str]]]) -> None:
@@ -85,14 +85,14 @@ class Memory:
                 self._unreserved[id] = unreserved
         return bool(unreserved - known)
 
-    def update(self, id: str, plan: Plan) -> Loans:
+    def update(self, id: str, plan: Plan) -> Resources:
         """Returns what the load balancer had at the last look, and needs no longer."""
-        topology = plan.facts.around.topology
+        topology = plan.facts.environment.topology
         members = [m for _, m in plan.after.monitored_members()] if plan.after else []
         subnets = topology.subnets if topology else {}
         portless = {subnets[m.subnet_id] for m in members if not m.probe and m.subnet_id in subnets}
         public = topology.provider_switches & topology.vip_switches if topology else frozenset()
-        loans = plan.loans
+        resources = plan.resources
         with self._lock:
             self._awaiting_port.put(id, portless)
             if topology or not plan.after:
@@ -101,7 +101,7 @@ class Memory:
                 self._routed.put(id, topology.routed_networks if topology else frozenset())
                 if self._unplugged.get(id) == plan.change.unplugged:
                     del self._unplugged[id]
-            had = self._loans.pop(id, Loans())
-            if loans:
-                self._loans[id] = loans
-        return had - loans
+            had = self._loans.pop(id, Resources())
+            if resources:
+                self._loans[id] = resources
+        return had - resources

@@ -10,9 +10,10 @@ import prometheus_client
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.engine.meter import Meter
+from ovn_lb_provider.engine.queue import Queue
 from ovn_lb_provider.model.balancer import Operating
+from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
 
 _PREFIX = "ovn_lb_provider_"
@@ -21,14 +22,14 @@ _MEMBER_STATUSES = [each for each in Operating if each is not Operating.DEGRADED
 
 
 class _Readings(Collector):
-    def __init__(self, engine: Engine, sb: Southbound, meter: Meter) -> None:
-        self._engine, self._sb, self._meter = engine, sb, meter
+    def __init__(self, nb: Northbound, sb: Southbound, queue: Queue, meter: Meter) -> None:
+        self._nb, self._sb, self._queue, self._meter = nb, sb, queue, meter
 
     def collect(self) -> Iterator[Metric]:
-        engine, meter = self._engine, self._meter
+        meter = self._meter
         for name, text, value in [
-            ("lock_held", "1 if this agent holds the lock.", engine.nb.has_lock),
-            ("queue_depth", "Jobs that are running or ready to run.", engine.queue.depth),
+            ("lock_held", "1 if this agent holds the lock.", self._nb.has_lock),
+            ("queue_depth", "Jobs that are running or ready to run.", self._queue.depth),
             (
                 "oldest_pending_seconds",
                 "For how long a load balancer has stood still in PENDING_*.",
@@ -50,7 +51,7 @@ class _Readings(Collector):
         connected = GaugeMetricFamily(
             f"{_PREFIX}database_connected", "1 if the replica is up to date.", labels=["database"]
         )
-        connected.add_metric(["nb"], engine.nb.connected)
+        connected.add_metric(["nb"], self._nb.connected)
         connected.add_metric(["sb"], self._sb.connected)
         yield connected
 
@@ -71,10 +72,12 @@ class _Readings(Collector):
 
 
 @contextlib.contextmanager
-def serving(host: str, port: int, engine: Engine, sb: Southbound, meter: Meter) -> Iterator[None]:
+def serving(
+    host: str, port: int, nb: Northbound, sb: Southbound, queue: Queue, meter: Meter
+) -> Iterator[None]:
     # A registry of our own: the global one belongs to the host process.
     registry = prometheus_client.CollectorRegistry()
-    registry.register(_Readings(engine, sb, meter))
+    registry.register(_Readings(nb, sb, queue, meter))
     work = prometheus_client.Histogram(
         f"{_PREFIX}work_seconds",
         "The agent's work.",

@@ -10,7 +10,7 @@ from functools import partial
 from ovn_lb_provider.agent.memory import Memory
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.layout import keys
+from ovn_lb_provider.nbformat import keys
 
 _BURST = 1  # seconds
 

@@ -19,10 +19,10 @@ from oslo_log import log
 from ovn_lb_provider.agent.records import Records
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.model import status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Ref
 from ovn_lb_provider.model.status import Report, Status
+from ovn_lb_provider.nbformat.decode import decode
 
 LOG = log.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Reporter:
         self._changed = threading.Condition()
         self._acknowledged: dict[str, Statuses] = {}
         # By load balancer, in order of arrival: what to send even if it was acknowledged.
-        self._news: dict[str, set[Ref]] = {}
+        self._urgent: dict[str, set[Ref]] = {}
         self._routine: dict[str, set[Ref]] = {}
         self._postponed: dict[str, float] = {}  # until when
         self._closed = threading.Event()
@@ -93,11 +93,11 @@ class Reporter:
             due = self._postponed[id] <= now and engine.nb.has_lock
             if due and self._is_followed(id, decode(id, engine.nb.read(id)).balancer):
                 shown = {}
-                if tree := engine.octavia.status_tree(id, engine.deadline(engine.timing.request)):
+                if tree := engine.octavia.status_tree(id, engine.request_deadline()):
                     shown = {
                         r: each.operating for r, each in tree.statuses.items() if each.operating
                     }
-                    pending = tree.stamp.provisioning.pending
+                    pending = tree.revision.provisioning.pending
                     self._records.confirm([id])
         except Exception as error:
             LOG.debug("Repeating all statuses of load balancer %s: %s", id, error)
@@ -120,7 +120,7 @@ class Reporter:
         moved = {ref for ref in now if was.get(ref) != now[ref]}
         with self._changed:
             if moved:
-                self._news.setdefault(id, set()).update(moved)
+                self._urgent.setdefault(id, set()).update(moved)
             if id not in self._postponed and self._is_followed(id, after):
                 if id in self._acknowledged:
                     self._routine[id] = set()
@@ -138,11 +138,11 @@ class Reporter:
         while not self._closed.is_set():
             with self._changed:
                 self._changed.wait_for(
-                    lambda: self._news or self._routine or self._closed.is_set(),
+                    lambda: self._urgent or self._routine or self._closed.is_set(),
                     _RETRY if unfinished else None,
                 )
                 for id in list(unfinished):
-                    self._news.setdefault(id, set()).update(unfinished.pop(id))
+                    self._urgent.setdefault(id, set()).update(unfinished.pop(id))
                     if id not in self._postponed:
                         self._routine[id] = set()
             self._closed.wait(_RETRY if failing else _LINGER)
@@ -161,7 +161,7 @@ class Reporter:
         message: Report = {}
         covered: dict[str, Statuses | None] = {}
         withheld: dict[str, set[Ref]] = {}
-        for waiting in (self._news, self._routine):
+        for waiting in (self._urgent, self._routine):
             while len(message) < _RECORDS and (id := self._take(waiting, unfinished)):
                 balancer = decode(id, self._engine.nb.read(id)).balancer
                 now = _health(balancer) if balancer else {}
@@ -185,7 +185,7 @@ class Reporter:
                     covered[id] = (now if routine else told | untold) if followed else None
             if message:
                 break
-        self._engine.statuses.send(dict(message), LOG.debug)
+        self._engine.sender.send(dict(message), LOG.debug)
         for id, statuses in covered.items():
             if statuses is None:
                 acknowledged.pop(id, None)

@@ -19,7 +19,7 @@ from ovn_lb_provider.agent.records import Records
 from ovn_lb_provider.clients.rest import LISTING
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.ovsdb import news
+from ovn_lb_provider.ovsdb import affected
 from ovn_lb_provider.ovsdb.replica import Event
 from ovn_lb_provider.repair.audit import Audit
 
@@ -40,7 +40,7 @@ class Restores:
         engine.nb.on_missed = self._on_missed
 
     def _on_missed(self, events: list[Event]) -> None:
-        ids = news.rewritten(self._engine.nb, events)
+        ids = affected.rewritten(self._engine.nb, events)
         self._records.doubt(ids)
         with self._lock:
             self._suspects |= ids

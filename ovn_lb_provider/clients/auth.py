@@ -11,7 +11,7 @@ from keystoneauth1 import adapter, exceptions, loading, plugin
 from keystoneauth1.identity import BaseIdentityPlugin
 from oslo_config import cfg
 
-from ovn_lb_provider import options
+from ovn_lb_provider import options, settings
 
 _Getter = Callable[[str], Any]
 _DEFAULTS = (cfg.Locations.opt_default, cfg.Locations.set_default)
@@ -23,13 +23,13 @@ def neutron(conf: cfg.ConfigOpts, timeout: float) -> adapter.Adapter:
     renamed = {"cafile": group.ca_certificates_file}
 
     def own(name: str) -> Any:
-        found = options.value(conf, name, "neutron")
+        found = settings.value(conf, name, "neutron")
         return found or renamed.get(name) or found
 
     def inherited(name: str) -> Any:
         found = conf.get_location(name, "neutron") if name in group else None
         chosen = (found and found.location not in _DEFAULTS) or renamed.get(name)
-        return own(name) if chosen else options.value(conf, name, "service_auth")
+        return own(name) if chosen else settings.value(conf, name, "service_auth")
 
     options.register_missing(conf, section, loading.get_auth_common_conf_options())
     auth_type = conf[section].auth_type or conf["service_auth"].auth_type
@@ -80,7 +80,7 @@ def _neutron_interfaces(conf: cfg.ConfigOpts) -> list[str]:
 
 
 def _getter(conf: cfg.ConfigOpts, section: str) -> _Getter:
-    return lambda name: options.value(conf, name, section)
+    return lambda name: settings.value(conf, name, section)
 
 
 def _credentials(
@@ -94,9 +94,9 @@ def _credentials(
 
 
 def _session(credentials: plugin.BaseAuthPlugin, get: _Getter, timeout: float) -> Any:
-    settings = {option.dest: get(option.dest) for option in loading.get_session_conf_options()}
-    settings["timeout"] = settings["timeout"] or timeout
-    merged: Any = {"merged": SimpleNamespace(**settings)}
+    values = {option.dest: get(option.dest) for option in loading.get_session_conf_options()}
+    values["timeout"] = values["timeout"] or timeout
+    merged: Any = {"merged": SimpleNamespace(**values)}
     return loading.load_session_from_conf_options(
         merged, "merged", auth=credentials, app_name="ovn-lb-provider"
     )

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import NamedTuple
 
-from ovn_lb_provider.clients import graph
-from ovn_lb_provider.clients.graph import Fields
+from ovn_lb_provider.clients import convert
+from ovn_lb_provider.clients.convert import Fields
 from ovn_lb_provider.model.balancer import Algorithm, Kind, Ref, Vip, family
 
 _NO_TLS = "Leave it out, and let clients and members speak TLS to each other."
@@ -43,7 +43,30 @@ class Setting(NamedTuple):
     advice: str
 
 
-def settings(kind: Kind, given: Fields, timeouts: Mapping[str, int]) -> set[Setting]:
+class Ineffective(NamedTuple):
+    """Finds the settings without effect. Which those are depends on two facts about the cloud."""
+
+    timeouts: Mapping[str, int]  # the shortest listener time-outs that are let pass
+    lacks_ipv6_hash: Callable[[], bool]
+
+    def of_object(
+        self, kind: Kind, vips: Callable[[], Iterable[Vip]], given: Fields
+    ) -> set[Setting]:
+        """The settings without effect among one object's own fields."""
+        found = _of_fields(kind, given, self.timeouts)
+        return found | _of_algorithm(given, vips, self.lacks_ipv6_hash)
+
+    def of_graph(self, lb: Fields) -> Iterator[tuple[Ref, Setting]]:
+        """All the settings without effect in a load balancer, each after the object that has it."""
+        protocols = {each["pool_id"]: each["protocol"] for each in convert.children(lb, "pools")}
+        for ref, given in convert.objects(lb):
+            found = self.of_object(ref.kind, partial(convert.vips, lb), given)
+            if ref.kind is Kind.MONITOR:
+                found |= of_monitor(given, protocols[given["pool_id"]])
+            yield from ((ref, each) for each in sorted(found))
+
+
+def _of_fields(kind: Kind, given: Fields, timeouts: Mapping[str, int]) -> set[Setting]:
     """Those among one object's own fields. ``timeouts`` has the shortest that are let pass."""
     found = {
         Setting(name, frozenset(value) if isinstance(value, list | dict) else value, advice)
@@ -52,7 +75,7 @@ def settings(kind: Kind, given: Fields, timeouts: Mapping[str, int]) -> set[Sett
     }
     if kind is Kind.LISTENER:
         found.update(_of_listener(given, timeouts))
-    mask = graph.fields(given.get("session_persistence") or {}).get("persistence_granularity")
+    mask = convert.fields(given.get("session_persistence") or {}).get("persistence_granularity")
     if mask not in (None, _ONE_CLIENT):
         advice = "Leave it out: persistence is kept for each client address."
         found.add(Setting("persistence_granularity", mask, advice))
@@ -84,7 +107,7 @@ def of_monitor(monitor: Fields, pool_protocol: str) -> set[Setting]:
     return {Setting(f"the monitor type {kind} on {protocol} pools", kind, advice)}
 
 
-def of_algorithm(
+def _of_algorithm(
     pool: Fields, vips: Callable[[], Iterable[Vip]], lacks_ipv6_hash: Callable[[], bool]
 ) -> set[Setting]:
     """``SOURCE_IP``, if this OVN would hash all IPv6 clients to one member."""
@@ -93,16 +116,3 @@ def of_algorithm(
         return set()
     advice = "Use SOURCE_IP_PORT with SOURCE_IP session persistence."
     return {Setting("the algorithm SOURCE_IP with an IPv6 VIP in this cloud", True, advice)}
-
-
-def stored(
-    lb: Fields, timeouts: Mapping[str, int], lacks_ipv6_hash: Callable[[], bool]
-) -> Iterator[tuple[Ref, Setting]]:
-    """All those in a load balancer's graph, each after the object that has it."""
-    protocols = {each["pool_id"]: each["protocol"] for each in graph.children(lb, "pools")}
-    for ref, given in graph.objects(lb):
-        found = settings(ref.kind, given, timeouts)
-        found |= of_algorithm(given, partial(graph.vips, lb), lacks_ipv6_hash)
-        if ref.kind is Kind.MONITOR:
-            found |= of_monitor(given, protocols[given["pool_id"]])
-        yield from ((ref, each) for each in sorted(found))

@@ -12,10 +12,10 @@ from oslo_config import cfg
 from ovn_lb_provider.clients import auth, rest
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Unknown
-from ovn_lb_provider.layout import keys
-from ovn_lb_provider.layout.ports import Group, Port, Rule
-from ovn_lb_provider.layout.surroundings import Route
 from ovn_lb_provider.model.balancer import canonical
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.network.neutron_ports import Group, Port, Rule
+from ovn_lb_provider.network.topology import Route
 
 _PER_URL = 80  # values of a filter; web servers limit a request line to about 8 kB
 # Under the default policy, these reach every project's ports.

@@ -27,7 +27,7 @@ _PAGE = 100  # Octavia loads the whole graph of each item
 _FEW = 5
 
 
-class Stamp(NamedTuple):
+class Revision(NamedTuple):
     """Changes with every write to an object's record."""
 
     provisioning: Provisioning
@@ -46,7 +46,7 @@ class Stamp(NamedTuple):
 class StatusTree:
     """The statuses of a load balancer and of all its children."""
 
-    stamp: Stamp
+    revision: Revision
     statuses: Report
 
     def having(self, *statuses: Provisioning) -> frozenset[Ref]:
@@ -110,19 +110,19 @@ class Octavia:
             return False
         return True
 
-    def balancers(self, deadline: Deadline, **filters: Any) -> dict[str, Stamp]:
+    def balancers(self, deadline: Deadline, **filters: Any) -> dict[str, Revision]:
         filters |= {"provider": PROVIDER}
-        return {lb["id"]: _stamp(lb) for lb in self._list("/loadbalancers", deadline, filters)}
+        return {lb["id"]: _revision(lb) for lb in self._list("/loadbalancers", deadline, filters)}
 
-    def pending(self, deadline: Deadline) -> dict[str, Stamp]:
+    def pending(self, deadline: Deadline) -> dict[str, Revision]:
         return {
-            id: stamp
+            id: revision
             for status in Provisioning
             if status.pending
-            for id, stamp in self.balancers(deadline, provisioning_status=status).items()
+            for id, revision in self.balancers(deadline, provisioning_status=status).items()
         }
 
-    def changed_since(self, when: datetime, deadline: Deadline) -> dict[str, Stamp]:
+    def changed_since(self, when: datetime, deadline: Deadline) -> dict[str, Revision]:
         """Octavia cannot filter by time, so its list is read from the latest change backwards."""
 
         def latest(limit: int) -> Iterator[dict[str, Any]]:
@@ -131,17 +131,17 @@ class Octavia:
             return itertools.takewhile(lambda lb: (lb["updated_at"] or "") >= since, listed)
 
         few = list(itertools.islice(latest(_FEW), _FEW))  # all that a quiet cloud costs
-        return {lb["id"]: _stamp(lb) for lb in (few if len(few) < _FEW else latest(_PAGE))}
+        return {lb["id"]: _revision(lb) for lb in (few if len(few) < _FEW else latest(_PAGE))}
 
-    def pending_children(self, deadline: Deadline) -> dict[str, frozenset[tuple[str, Stamp]]]:
+    def pending_children(self, deadline: Deadline) -> dict[str, frozenset[tuple[str, Revision]]]:
         """Listeners and pools in PENDING_UPDATE, by load balancer of any provider."""
-        found: dict[str, frozenset[tuple[str, Stamp]]] = {}
+        found: dict[str, frozenset[tuple[str, Revision]]] = {}
         filters = {"provisioning_status": Provisioning.PENDING_UPDATE}
         for path in ("/listeners", "/pools"):
             for child in self._list(path, deadline, filters):
                 for parent in child["loadbalancers"]:
                     found[parent["id"]] = found.get(parent["id"], frozenset()) | {
-                        (child["id"], _stamp(child))
+                        (child["id"], _revision(child))
                     }
         return found
 
@@ -156,9 +156,9 @@ class Octavia:
             ):
                 yield item
 
-    def stamp(self, id: str, deadline: Deadline) -> Stamp | None:
+    def revision(self, id: str, deadline: Deadline) -> Revision | None:
         lb = self._balancer(id, deadline)
-        return _stamp(lb) if lb else None
+        return _revision(lb) if lb else None
 
     def status_tree(self, id: str, deadline: Deadline) -> StatusTree | None:
         """None if the load balancer is gone, or is another provider's."""
@@ -177,8 +177,8 @@ class Octavia:
             Ref(kind, each["id"]): _status(each) for kind, each in found if each and each.get("id")
         }
         # The tree is the later word on whether a call has begun.
-        stamp = _stamp(lb)._replace(provisioning=Provisioning(top["provisioning_status"]))
-        return StatusTree(stamp, statuses)
+        revision = _revision(lb)._replace(provisioning=Provisioning(top["provisioning_status"]))
+        return StatusTree(revision, statuses)
 
     def _balancer(self, id: str, deadline: Deadline) -> dict[str, Any] | None:
         lb: dict[str, Any] | None = self._unless_gone(id, f"/loadbalancers/{id}", deadline)
@@ -207,8 +207,8 @@ class Octavia:
         return {**pool, "members": members, "health_monitor": monitor}
 
 
-def _stamp(item: dict[str, Any]) -> Stamp:
-    return Stamp(
+def _revision(item: dict[str, Any]) -> Revision:
+    return Revision(
         Provisioning(item["provisioning_status"]), item.get("updated_at") or item.get("created_at")
     )
 

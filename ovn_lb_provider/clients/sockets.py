@@ -10,8 +10,8 @@ from typing import Any
 from octavia_lib.api.drivers import driver_lib, exceptions
 from oslo_config import cfg
 
-from ovn_lb_provider import options
-from ovn_lb_provider.clients import graph
+from ovn_lb_provider import settings
+from ovn_lb_provider.clients import convert
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.model.balancer import Kind, Operating, Ref
 from ovn_lb_provider.model.status import Report, Status
@@ -34,7 +34,7 @@ class Unanswered(Outage):
 class Sockets:
     def __init__(self, conf: cfg.ConfigOpts) -> None:
         self.paths = {
-            f"{name}_socket": options.value(conf, f"{name}_socket_path", "driver_agent")
+            f"{name}_socket": settings.value(conf, f"{name}_socket_path", "driver_agent")
             for name in ("status", "stats", "get")
         }
         self.failing_since: float | None = None  # until it next takes a status
@@ -82,7 +82,7 @@ class Sockets:
                 raise Outage(f"the driver agent did not take a status: {reason}") from error
             raise Unanswered(f"the driver agent did not answer: {error.__context__!r}") from error
 
-    def balancer(self, id: str) -> graph.Fields | None:
+    def balancer(self, id: str) -> convert.Fields | None:
         """What Octavia has committed, objects that are being deleted included."""
         with self._noting_failure():
             return self._get(self._library().get_loadbalancer, id)
@@ -92,7 +92,7 @@ class Sockets:
             return str(pool["loadbalancer_id"])
         raise ProviderError(f"Octavia does not know pool {pool_id}")
 
-    def _get(self, getter: Callable[[str], Any], id: str) -> graph.Fields | None:
+    def _get(self, getter: Callable[[str], Any], id: str) -> convert.Fields | None:
         try:
             found = getter(id)
         except (exceptions.DriverError, exceptions.DriverAgentTimeout) as error:
@@ -100,7 +100,7 @@ class Sockets:
             raise Outage(
                 f"the driver agent is unreachable at {self.paths['get_socket']}: {cause}"
             ) from error
-        return graph.fields(found) if found else None
+        return convert.fields(found) if found else None
 
     def _library(self) -> Any:
         if self._built is None:

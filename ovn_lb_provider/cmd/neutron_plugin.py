@@ -5,7 +5,6 @@ its own, so Octavia's is kept in a separate object.
 """
 
 import os
-from pathlib import Path
 from typing import Any, ClassVar
 
 from neutron_lib.ovn import db_sync
@@ -14,7 +13,7 @@ from oslo_log import log
 
 from ovn_lb_provider import options
 from ovn_lb_provider.cmd import startup
-from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.errors import ConfigError, ProviderError
 from ovn_lb_provider.repair import sync
 
 LOG = log.getLogger(__name__)
@@ -71,5 +70,5 @@ class OctaviaSynchronizer(db_sync.BaseOvnDbSynchronizer):  # type: ignore[misc]
         try:
             conf(["--config-file", *files])
         except UnicodeError as error:
-            raise startup.undecodable(map(Path, files), error) from error
+            raise ConfigError(f"{files[0]}: {startup.UNDECODABLE}") from error
         return conf

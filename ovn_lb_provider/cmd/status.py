@@ -11,8 +11,9 @@ from oslo_config import cfg
 
 from ovn_lb_provider.cmd import progress, startup, tree
 from ovn_lb_provider.cmd.startup import say
-from ovn_lb_provider.diagnose import checks, inspection, survey
-from ovn_lb_provider.diagnose.checks import Level
+from ovn_lb_provider.diagnose import inspection, survey
+from ovn_lb_provider.diagnose.checks import runner
+from ovn_lb_provider.diagnose.checks.outcome import Level
 from ovn_lb_provider.errors import ProviderError, inert
 
 PROGRAM = "octavia-ovn-status"
@@ -51,7 +52,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _check(conf: cfg.ConfigOpts) -> int:
-    results = checks.run(conf)
+    results = runner.run(conf)
     if conf.command.format == "json":
         say(
             json.dumps(

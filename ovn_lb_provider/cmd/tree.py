@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from ovn_lb_provider.diagnose.inspection import Node, Picture
+from ovn_lb_provider.diagnose.inspection import Inspection, Node
 from ovn_lb_provider.errors import inert
 
 _COLUMNS = "{:1} {:26} {:11} {:10} {}"
 
 
-def lines(picture: Picture) -> Iterator[str]:
+def lines(picture: Inspection) -> Iterator[str]:
     """The columns come first, so that no tenant's name can push them out of line."""
     yield _COLUMNS.format("", "OCTAVIA", "NB", "SB", "").rstrip()
     yield from map(inert, _branch(picture.loadbalancer, "", ""))

@@ -11,26 +11,28 @@ from functools import partial
 
 from oslo_config import cfg
 
-from ovn_lb_provider import options
-from ovn_lb_provider.clients import ineffective
-from ovn_lb_provider.clients.graph import Fields, objects
-from ovn_lb_provider.clients.octavia import StatusTree
+from ovn_lb_provider import settings
+from ovn_lb_provider.clients.convert import Fields, objects
+from ovn_lb_provider.clients.octavia import Octavia, StatusTree
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import Engine, gather, graphs, modes
+from ovn_lb_provider.diagnose import reasons
+from ovn_lb_provider.diagnose.reasons import Evidence
+from ovn_lb_provider.engine import Engine, gather, modes
 from ovn_lb_provider.engine.reconcile import reconcile
 from ovn_lb_provider.errors import Outage, ProviderError
-from ovn_lb_provider.layout import keys, reasons, spread
-from ovn_lb_provider.layout.decode import decode
-from ovn_lb_provider.layout.plan import Plan
-from ovn_lb_provider.layout.reach import Reach
-from ovn_lb_provider.layout.reasons import Evidence
-from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.model import inherited, status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Pool, Ref, canonical
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
 from ovn_lb_provider.model.cost import MOST_FLOATING_IPS
+from ovn_lb_provider.nbformat import keys, spread
+from ovn_lb_provider.nbformat.decode import decode
+from ovn_lb_provider.nbformat.rows import Rows
+from ovn_lb_provider.network.reach import Reach
+from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
+from ovn_lb_provider.plan.planner import Plan
+from ovn_lb_provider.settings import Timing
 
 _PROBES = {Operating.ONLINE: "online", Operating.ERROR: "offline", None: "no result"}
 
@@ -58,7 +60,7 @@ class Node:
 
 
 @dataclass
-class Picture:
+class Inspection:
     loadbalancer: Node
     unavailable: list[str]
     differences: list[str]  # what a sync would change; also among the nodes' disagreements
@@ -68,15 +70,15 @@ class Picture:
         return not any(node.disagreements for node in self.loadbalancer.walk())
 
 
-def inspect(conf: cfg.ConfigOpts, name_or_id: str) -> Picture:
+def inspect(conf: cfg.ConfigOpts, name_or_id: str) -> Inspection:
     with contextlib.closing(Engine(conf).start()) as engine:
-        id = _resolve(engine, name_or_id, Deadline(engine.timing.work))
+        id = _resolve(engine.octavia, engine.nb, engine.timing, name_or_id)
         if found := picture(engine, id):
             return found
         raise ProviderError(f"load balancer {id} has just been deleted")
 
 
-def picture(engine: Engine, id: str, sb: Southbound | None = None) -> Picture | None:
+def picture(engine: Engine, id: str, sb: Southbound | None = None) -> Inspection | None:
     """None if it is deleted. Without ``sb``, only its own Southbound rows are fetched."""
     deadline = Deadline(engine.timing.work)
     tree = engine.octavia.status_tree(id, deadline)
@@ -87,25 +89,24 @@ def picture(engine: Engine, id: str, sb: Southbound | None = None) -> Picture | 
 
 
 @contextlib.contextmanager
-def southbound(engine: Engine, port_ids: Iterable[str] = ()) -> Iterator[Southbound]:
+def southbound(conf: cfg.ConfigOpts, port_ids: Iterable[str] = ()) -> Iterator[Southbound]:
     """A loaded replica with these ports' rows, or with every port's."""
-    conf = engine.conf
-    database, timeout = options.database(conf, "sb"), options.value(conf, "dead_host_timeout")
+    database, timeout = settings.database(conf, "sb"), settings.value(conf, "dead_host_timeout")
     with contextlib.closing(Southbound(database, port_ids, timeout)) as sb:
         sb.start()
-        sb.wait_for_dump(engine.timing.request)
+        sb.wait_for_dump(settings.timing(conf).request)
         yield sb
 
 
-def _resolve(engine: Engine, text: str, deadline: Deadline) -> str:
-    find = partial(engine.octavia.balancers, deadline)
+def _resolve(octavia: Octavia, nb: Northbound, timing: Timing, text: str) -> str:
+    find = partial(octavia.balancers, Deadline(timing.work))
     ids, having = list(find(id=text) or find(name=text)) if text else [], "are named"
     if not ids and keys.is_address(text):
         # Octavia lists by the main VIP only, and knows no floating IP.
         ids, having = list(find(vip_address=canonical(text))), "have the address"
         with contextlib.suppress(Outage) if ids else contextlib.nullcontext():
-            engine.nb.wait_for_dump(engine.timing.request)
-            ids = sorted({*ids, *engine.nb.answering_at(canonical(text))})
+            nb.wait_for_dump(timing.request)
+            ids = sorted({*ids, *nb.answering_at(canonical(text))})
     if not ids:
         what = "name or address" if keys.is_address(text) else "name or id"
         raise ProviderError(f"this provider has no load balancer with the {what} {text!r}")
@@ -118,7 +119,7 @@ def _resolve(engine: Engine, text: str, deadline: Deadline) -> str:
 
 def _in_effect(graph: Balancer, stored: Balancer | None, rows: Rows) -> Balancer:
     """Octavia's objects, with the settings and the health that decide where packets go."""
-    kept = inherited.in_effect(graph, stored).succeeding(stored)
+    kept = inherited.in_effect(graph, stored).with_ovn_state(stored)
     return spread.in_effect(inherited.holding_back(stored, kept, frozenset()), rows)
 
 
@@ -135,10 +136,10 @@ class _Inspector:
         self._sb = sb
         self._told = tree
         self._deadline = deadline
-        self._graph = graphs.adopt(engine, given)
+        self._graph = engine.graphs.adopt(given)
         self._names = {ref.id: each.get("name") for ref, each in objects(given)}
         self._without_effect: dict[Ref, list[str]] = {}
-        found = ineffective.stored(given, engine.listener_timeouts, engine.nb.lacks_ipv6_hash)
+        found = engine.ineffective.of_graph(given)
         for ref, setting in found:
             self._without_effect.setdefault(ref, []).append(f"{setting.name} has no effect")
         self._unavailable: list[str] = []
@@ -147,7 +148,7 @@ class _Inspector:
         self._routers: dict[str, str | None] = {}  # by floating IP
         self._stored: dict[Ref, Operating] | None = None
 
-    def picture(self) -> Picture:
+    def picture(self) -> Inspection:
         for ask in self._ask_northbound, self._ask_neutron, self._ask_southbound:
             try:
                 ask()
@@ -160,7 +161,7 @@ class _Inspector:
             concerned = [node for node in root.walk() if node.id in difference] or [root]
             for node in concerned:
                 node.disagreements.append(difference)
-        return Picture(root, list(dict.fromkeys(self._unavailable)), awaiting + differences)
+        return Inspection(root, list(dict.fromkeys(self._unavailable)), awaiting + differences)
 
     def _ask_northbound(self) -> None:
         engine, graph = self._engine, self._graph
@@ -169,7 +170,7 @@ class _Inspector:
         stored = decode(graph.id, rows).balancer
         self._stored = status.operating(stored) if stored else {}
         self._graph = _in_effect(graph, stored, rows)
-        graph = graphs.with_subnets(engine, graph, self._deadline)
+        graph = engine.graphs.with_subnets(graph, self._deadline)
         self._graph = _in_effect(graph, stored, rows)
         if stored:
             for ref, text in inherited.held_back(graph, stored):
@@ -177,12 +178,12 @@ class _Inspector:
         mode = replace(modes.SYNC.dry, wait=False)  # what is out of reach is named instead
         change = Replace(call=Call.REPAIR, graph=graph)
         self._plan = reconcile(engine, graph.id, change, mode, self._deadline, snapshot=rows)
-        self._evidence.topology = self._plan.facts.around.topology
-        self._evidence.foreign = self._plan.findings.foreign
+        self._evidence.topology = self._plan.facts.environment.topology
+        self._evidence.foreign = self._plan.probe_facts.foreign
         self._routers = {
             ip: engine.nb.router_of(vip, ip)
             for vip in graph.vips
-            for ip in self._plan.facts.around.floating_ips.get(vip.address, ())
+            for ip in self._plan.facts.environment.floating_ips.get(vip.address, ())
         }
 
     def _ask_neutron(self) -> None:
@@ -197,9 +198,16 @@ class _Inspector:
         if not (port_ids := {port.id for port in (self._evidence.ports or {}).values()}):
             return
         evidence, shared = self._evidence, self._sb
-        with contextlib.nullcontext(shared) if shared else southbound(self._engine, port_ids) as sb:
-            evidence.verdicts, evidence.bound = sb.verdicts(port_ids), sb.bound_ports(port_ids)
-            evidence.stranded = sb.stranded(port_ids)
+        with (
+            contextlib.nullcontext(shared)
+            if shared
+            else southbound(self._engine.conf, port_ids) as sb
+        ):
+            evidence.probe_results, evidence.bound = (
+                sb.probe_results(port_ids),
+                sb.bound_ports(port_ids),
+            )
+            evidence.down_hosts = sb.down_hosts(port_ids)
 
     def _tree(self) -> Node:
         graph = self._graph
@@ -228,7 +236,7 @@ class _Inspector:
             for ip in keys.split(row.external_ids.get(key))
         }
         floating = {ip for row in rows or () for ip in keys.floating_ips(row.external_ids)}
-        associated = self._plan.facts.around.floating_ips if self._plan else {}
+        associated = self._plan.facts.environment.floating_ips if self._plan else {}
         wanted = self._plan.rows if self._plan else ()
         planned = {ip for row in wanted for ip in keys.floating_ips(row.external_ids)}
 
@@ -274,11 +282,14 @@ class _Inspector:
     def _member(self, pool: Pool, member: Member) -> Node:
         node = self._node(Ref(Kind.MEMBER, member.id), keys.endpoint(member.address, member.port))
         node.no_traffic_because = reasons.no_traffic(self._graph, pool, member, self._evidence)
-        verdicts, target = self._evidence.verdicts or {}, self._evidence.target(pool, member)
-        if pool.monitored and member.eligible and target and target in verdicts:
-            node.sb = _PROBES[verdicts[target]]
-            stale = target.port_id in self._evidence.stranded
-            if node.nb and verdicts[target] not in (None, node.nb) and not stale:
+        probe_results, target = (
+            self._evidence.probe_results or {},
+            self._evidence.target(pool, member),
+        )
+        if pool.monitored and member.eligible and target and target in probe_results:
+            node.sb = _PROBES[probe_results[target]]
+            stale = target.port_id in self._evidence.down_hosts
+            if node.nb and probe_results[target] not in (None, node.nb) and not stale:
                 node.disagreements.append(
                     f"its probe says {node.sb}, but NB says {node.nb}: is the agent running?"
                 )

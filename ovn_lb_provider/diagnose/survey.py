@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from oslo_config import cfg
 
 from ovn_lb_provider.diagnose import inspection
-from ovn_lb_provider.diagnose.inspection import Node, Picture
+from ovn_lb_provider.diagnose.inspection import Inspection, Node
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.repair import sync
@@ -35,10 +35,10 @@ def run(conf: cfg.ConfigOpts, on_progress: Callable[[int, int], None]) -> tuple[
     """The entries, those without traffic first, and how many load balancers were looked at."""
     with contextlib.closing(Engine(conf).start()) as engine:
         sync.require_services(engine)
-        if not engine.octavia.sees_all_projects(engine.deadline(engine.timing.request)):
+        if not engine.octavia.sees_all_projects(engine.request_deadline()):
             raise ProviderError(sync.NARROW_CREDENTIALS)
         ids, found = sync.every_id(engine), []
-        with inspection.southbound(engine) as sb, futures.ThreadPoolExecutor(_AT_ONCE) as pool:
+        with inspection.southbound(conf) as sb, futures.ThreadPoolExecutor(_AT_ONCE) as pool:
 
             def look(id: str) -> Entry:
                 try:
@@ -54,7 +54,7 @@ def run(conf: cfg.ConfigOpts, on_progress: Callable[[int, int], None]) -> tuple[
     return sorted(found, key=lambda each: (not each.no_traffic_because, each.id)), len(ids)
 
 
-def _entry(picture: Picture) -> Entry:
+def _entry(picture: Inspection) -> Entry:
     root = picture.loadbalancer
     nodes = list(root.walk())
     without_effect = (f"{node.kind} {node.id}: {x}" for node in nodes for x in node.without_effect)

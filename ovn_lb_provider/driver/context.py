@@ -4,17 +4,21 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from ovn_lb_provider.clients import graph
-from ovn_lb_provider.clients.graph import Fields
+from ovn_lb_provider import settings
+from ovn_lb_provider.cached import cached_property
+from ovn_lb_provider.clients import convert
+from ovn_lb_provider.clients.convert import Fields
+from ovn_lb_provider.clients.ineffective import Ineffective
 from ovn_lb_provider.clients.neutron import Subnet
-from ovn_lb_provider.compat import cached_property
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.driver import refusals
-from ovn_lb_provider.engine import Engine, gather, graphs
+from ovn_lb_provider.engine import Engine, gather
 from ovn_lb_provider.errors import Outage, ProviderError
-from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.model.balancer import Balancer, Member, Pool, Ref, Vip, family
+from ovn_lb_provider.model.cost import Limits
 from ovn_lb_provider.model.features import Features
+from ovn_lb_provider.nbformat import spread
+from ovn_lb_provider.nbformat.decode import decode
 
 _FIRST_DUMP = 1  # seconds; if it takes longer, asking Octavia is quicker
 
@@ -45,13 +49,34 @@ class Context:
         return self._engine.features.under(self.balancer.flavor)
 
     @property
+    def limits(self) -> Limits:
+        return settings.limits(self._engine.conf)
+
+    @property
+    def ineffective(self) -> Ineffective:
+        return self._engine.ineffective
+
+    @property
     def vips(self) -> tuple[Vip, ...]:
         return self.balancer.vips
+
+    def in_effect(self, pool_id: str | None = None) -> Balancer:
+        """The load balancer before the call, with the persistence that its rows give each pool.
+
+        Octavia is asked if the replica lacks the pool, as after another worker has just made it.
+        """
+        found = self.balancer
+        if pool_id and pool_id not in found.pools:
+            found = self.committed
+        try:
+            return spread.in_effect(found, self._engine.nb.read(found.id, stale=True))
+        except Outage:  # then it is Octavia's graph, which states the persistence
+            return found
 
     @cached_property
     def committed(self) -> Balancer:
         """The load balancer as Octavia had it before the call."""
-        return graphs.adopt(self._engine, self._committed_fields)
+        return self._engine.graphs.adopt(self._committed_fields)
 
     @cached_property
     def _committed_fields(self) -> Fields:
@@ -64,7 +89,7 @@ class Context:
 
     @cached_property
     def _committed_objects(self) -> dict[Ref, Fields]:
-        return dict(graph.objects(self._committed_fields))
+        return dict(convert.objects(self._committed_fields))
 
     def stored(self, ref: Ref, old: Fields, names: Iterable[str]) -> Fields:
         """An object before the call. Octavia is asked if ``old`` lacks one of the named fields."""
@@ -77,7 +102,7 @@ class Context:
     def _holders(
         self, balancer: Balancer, addresses: Iterable[str], *, routed: bool
     ) -> dict[str, list[str]]:
-        ask = partial(graphs.holders, self._engine, balancer, addresses, routed=routed)
+        ask = partial(self._engine.graphs.holders, balancer, addresses, routed=routed)
         return self._deadline.enforce("Neutron", ask)
 
     def _vet_monitor_addresses(self, members: Iterable[Member]) -> None:
@@ -100,14 +125,21 @@ class NewContext(Context):
 
     @cached_property
     def features(self) -> Features:
-        return self._engine.features.under(graph.flavor(self._given))
+        return self._engine.features.under(convert.flavor(self._given))
 
     @property
     def vips(self) -> tuple[Vip, ...]:
-        return graph.vips(self._given)
+        return convert.vips(self._given)
+
+    def has_policy_of_its_port(self) -> bool:
+        """Whether ``vip_qos_policy_id`` is only Octavia's copy of that of the user's VIP port."""
+        if not (policy_id := self._given.get("vip_qos_policy_id")):
+            return False
+        read = partial(self._engine.neutron.port, self._given["vip_port_id"])
+        return bool(self._deadline.enforce("Neutron", read).qos_policy_id == policy_id)
 
     def admit(self) -> Balancer:
-        balancer = graphs.adopt(self._engine, self._given)
+        balancer = self._engine.graphs.adopt(self._given)
         if addresses := sorted({m.ip for m in balancer.members() if m.subnet_implied}):
             finding = self.features.find_member_subnets
             holders = self._holders(balancer, addresses, routed=finding)
@@ -177,7 +209,7 @@ class PoolContext(Context):
             balancer = self.balancer if known else self.committed
             found = self._holders(balancer, homeless.values(), routed=True)
             subnet_ids |= {id: refusals.one_subnet(ip, found[ip]) for id, ip in homeless.items()}
-        admitted = [graph.member(x, subnet_ids[x["member_id"]]) for x in members]
+        admitted = [convert.member(x, subnet_ids[x["member_id"]]) for x in members]
         self._vet_moves(admitted)
         self._vet_new_targets(admitted)
         return {member.id: member for member in admitted}
@@ -207,7 +239,7 @@ class PoolContext(Context):
     def revised(self, given: Fields) -> Member:
         """An existing member. Its subnet was settled when it was admitted."""
         subnet_id = given.get("subnet_id") or self._stored_subnet(given)
-        member = graph.member(given, subnet_id or self._graph_subnet(given))
+        member = convert.member(given, subnet_id or self._graph_subnet(given))
         self._vet_new_targets([member])
         return member
 
@@ -223,7 +255,7 @@ class PoolContext(Context):
         return member.subnet_id if member else ""
 
     def _graph_subnet(self, given: Fields) -> str:
-        find = partial(graphs.with_subnets, self._engine, self.committed)
+        find = partial(self._engine.graphs.with_subnets, self.committed)
         member = _member_in(
             self._deadline.enforce("Neutron", find), self._pool_id, given["member_id"]
         )

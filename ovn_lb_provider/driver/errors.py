@@ -5,7 +5,6 @@ from collections.abc import Iterator
 
 from octavia_lib.api.drivers import exceptions
 
-from ovn_lb_provider import compat
 from ovn_lb_provider.clients import rest
 from ovn_lb_provider.errors import BadRequest, Outage, ProviderError
 
@@ -13,6 +12,8 @@ _TRY_AGAIN = "A service that it needs is unavailable. Nothing was changed; try a
 _ASK = "Nothing was changed. Ask the cloud's operator, whose log has the cause."
 # Neutron's answers about what the tenant asked for, such as an address in use or a full quota.
 _TENANTS_OWN = (400, 404, 409)
+# An older octavia-lib has no Conflict. Octavia then answers 500, with the same text.
+_CONFLICT = getattr(exceptions, "Conflict", exceptions.DriverError)
 _OCTAVIAS = (exceptions.UnsupportedOptionError, exceptions.NotImplementedError, NotImplementedError)
 
 
@@ -30,5 +31,5 @@ def translated() -> Iterator[None]:
             user = operator
         elif isinstance(error, rest.Refused) and error.status in _TENANTS_OWN:
             user = operator = error.details
-            kind = compat.Conflict if error.status == 409 else kind
+            kind = _CONFLICT if error.status == 409 else kind
         raise kind(user_fault_string=user, operator_fault_string=operator) from error

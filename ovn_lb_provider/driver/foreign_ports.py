@@ -8,21 +8,29 @@ from functools import partial
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.driver import refusals
-from ovn_lb_provider.engine import Engine, gather, graphs
+from ovn_lb_provider.engine import gather
+from ovn_lb_provider.engine.graphs import Graphs
 from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.model.balancer import Balancer, Member, Pool, Protocol
+from ovn_lb_provider.ports.lookup import PortLookup
+from ovn_lb_provider.ports.places import VipPlaces
 
 _PATIENCE = 2  # seconds
 
 
-def vet(engine: Engine, before: Balancer | None, after: Balancer) -> None:
+def vet(
+    lookup: PortLookup,
+    places: VipPlaces,
+    graphs: Graphs,
+    timeout: float,
+    before: Balancer | None,
+    after: Balancer,
+) -> None:
     """Asks Neutron only about members that the call has probed in a new way.
 
     If Neutron does not answer, the call goes on, and the planner fails such a member instead. It
     cannot for an address that is probed already: OVN then probes any port number of that address.
     """
-    if engine.probes_other_projects:
-        return
     old = {_probe(pool, member) for pool, member in before.monitored_members()} if before else set()
     new = [member for pool, member in after.monitored_members() if _probe(pool, member) not in old]
     if not new:
@@ -30,9 +38,11 @@ def vet(engine: Engine, before: Balancer | None, after: Balancer) -> None:
     # Rows map an address to a port whatever its subnet, so a new member can inherit that port.
     probes = {m.ip: m.probe for m in before.members() if m.probe} if before else {}
     mapped = {member.ip: probes[member.ip].port_id for member in new if member.ip in probes}
-    deadline = Deadline(engine.timing.request if mapped else min(engine.timing.request, _PATIENCE))
+    deadline = Deadline(timeout if mapped else min(timeout, _PATIENCE))
     try:
-        foreign = deadline.enforce("Neutron", partial(_foreign, engine, after, new, mapped))
+        foreign = deadline.enforce(
+            "Neutron", partial(_foreign, lookup, places, graphs, after, new, mapped)
+        )
     except Outage:
         if mapped:
             raise
@@ -50,16 +60,18 @@ def _probe(pool: Pool, member: Member) -> tuple[str, str, tuple[str, int], Proto
 
 
 def _foreign(
-    engine: Engine,
+    lookup: PortLookup,
+    places: VipPlaces,
+    graphs: Graphs,
     balancer: Balancer,
     members: list[Member],
     mapped: Mapping[str, str],
     deadline: Deadline,
 ) -> list[Member]:
     """The members whose own port, or the port that ``mapped`` has for the address, is foreign."""
-    ports = gather.member_ports(engine.ports, members, deadline)
-    owners = engine.places.port_projects(set(mapped.values()), deadline)
-    allowed = {None, graphs.project(engine, balancer, deadline)}
+    ports = gather.member_ports(lookup, members, deadline)
+    owners = places.port_projects(set(mapped.values()), deadline)
+    allowed = {None, graphs.project(balancer, deadline)}
 
     def projects(member: Member) -> set[str | None]:
         port = ports.get((member.subnet_id, member.ip))

@@ -14,8 +14,8 @@ from oslo_config import cfg
 from oslo_context import context
 
 from ovn_lb_provider import engine
-from ovn_lb_provider.clients import graph
-from ovn_lb_provider.clients.graph import Fields, children, fields
+from ovn_lb_provider.clients import convert
+from ovn_lb_provider.clients.convert import Fields, children, fields
 from ovn_lb_provider.driver import (
     dispatch,
     foreign_ports,
@@ -24,18 +24,18 @@ from ovn_lb_provider.driver import (
     refusals,
     startup,
     transaction,
-    vips,
 )
 from ovn_lb_provider.driver.context import Context, NewContext, PoolContext
 from ovn_lb_provider.driver.errors import translated
+from ovn_lb_provider.driver.vip_creation import VipCreation
 from ovn_lb_provider.engine import modes
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import changes
-from ovn_lb_provider.model.balancer import Kind, Ref
+from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.features import HELP
-from ovn_lb_provider.ports.vip import Request
+from ovn_lb_provider.ports.vip_ports import Request
 from ovn_lb_provider.repair import sync
 
 _WEIGHT_ALONE = {"member_id", "pool_id", "project_id", "weight"}
@@ -67,9 +67,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
                 for each in additional_vip_dicts or ()
             ),
         ]
-        main, *others = vips.create(
-            engine.current(), loadbalancer_id, project_id, requests, _logger(loadbalancer_id)
-        )
+        main, *others = _vip_creation(loadbalancer_id, len(requests)).create(project_id, requests)
         additional = [
             {
                 "port_id": each.port_id,
@@ -85,28 +83,28 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def loadbalancer_create(self, loadbalancer: Any) -> None:
         lb = fields(loadbalancer)
         id = lb["loadbalancer_id"]
-        around = NewContext(engine.current(), lb)
+        call_context = NewContext(engine.current(), lb)
         try:
-            self._vet_graph(lb, around)
-            limits.balancer(engine.current(), lb)
-            no_effect.balancer(engine.current(), around, lb)
-            balancer = around.admit()
-            foreign_ports.vet(engine.current(), None, balancer)
+            self._vet_graph(lb, call_context)
+            limits.balancer(call_context, lb)
+            no_effect.balancer(call_context, lb)
+            balancer = call_context.admit()
+            _vet_probes(None, balancer)
         except Exception:
             count = 1 + len(children(lb, "additional_vips"))
-            vips.discard(engine.current(), id, count, _logger(id))
+            _vip_creation(id, count).discard()
             raise
         pending = frozenset(balancer.refs())
         _submit(id, changes.Replace(call=Call.BALANCER_CREATE, graph=balancer, pending=pending))
 
-    def _vet_graph(self, lb: Fields, around: Context) -> None:
+    def _vet_graph(self, lb: Fields, call_context: Context) -> None:
         for listener in children(lb, "listeners"):
-            refusals.listener(listener, around)
+            refusals.listener(listener, call_context)
             for policy in listener.get("l7policies") or ():
                 self.l7policy_create(policy)
-        own_vips = around.vips
+        own_vips = call_context.vips
         for pool in children(lb, "pools"):
-            _vet_pool(pool, around)
+            _vet_pool(pool, call_context)
             for member in children(pool, "members"):
                 refusals.other_family(member, own_vips)
 
@@ -118,14 +116,14 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             fields(old_loadbalancer),
             fields(new_loadbalancer, transaction.withheld_fields()),
         )
-        no_effect.update(engine.current(), _context(id), Ref(Kind.BALANCER, id), old, asked)
-        _submit(id, changes.SetEnabled(id=id, enabled=graph.enabled(lb)))
+        no_effect.update(_context(id), Ref(Kind.BALANCER, id), old, asked)
+        _submit(id, changes.SetEnabled(id=id, enabled=convert.enabled(lb)))
 
     @translated()
     def loadbalancer_delete(self, loadbalancer: Any, cascade: bool = False) -> None:
         lb = fields(loadbalancer)
         refs = {Ref(Kind.LISTENER, each["listener_id"]) for each in children(lb, "listeners")}
-        refs |= {ref for pool in children(lb, "pools") for ref in graph.pool_refs(pool)}
+        refs |= {ref for pool in children(lb, "pools") for ref in convert.pool_refs(pool)}
         id = lb["loadbalancer_id"]
         _submit(id, changes.Remove(ref=Ref(Kind.BALANCER, id), children=frozenset(refs)))
 
@@ -138,24 +136,24 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     @translated()
     def listener_create(self, listener: Any) -> None:
         given = fields(listener)
-        around = _context(given["loadbalancer_id"])
-        refusals.listener(given, around)
-        no_effect.creation(
-            engine.current(), around, Ref(Kind.LISTENER, given["listener_id"]), given
-        )
-        change = changes.PutListener(call=Call.LISTENER_CREATE, listener=graph.listener(given))
-        limits.listener(engine.current(), around, change.listener)
+        call_context = _context(given["loadbalancer_id"])
+        refusals.listener(given, call_context)
+        no_effect.creation(call_context, Ref(Kind.LISTENER, given["listener_id"]), given)
+        change = changes.PutListener(call=Call.LISTENER_CREATE, listener=convert.listener(given))
+        limits.listener(call_context, change.listener)
         _submit(given["loadbalancer_id"], change)
 
     @translated()
     def listener_update(self, old_listener: Any, new_listener: Any) -> None:
         given = fields(old_listener, new_listener)
-        around = _context(given["loadbalancer_id"])
+        call_context = _context(given["loadbalancer_id"])
         ref = Ref(Kind.LISTENER, given["listener_id"])
-        _vet_update(around, refusals.listener, ref, fields(old_listener), fields(new_listener))
-        listener = graph.listener(given)
+        _vet_update(
+            call_context, refusals.listener, ref, fields(old_listener), fields(new_listener)
+        )
+        listener = convert.listener(given)
         if listener.pool_id not in (None, fields(old_listener).get("default_pool_id")):
-            limits.listener(engine.current(), around, listener)
+            limits.listener(call_context, listener)
         _submit(given["loadbalancer_id"], changes.PutListener(listener=listener))
 
     @translated()
@@ -167,39 +165,39 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     @translated()
     def pool_create(self, pool: Any) -> None:
         given = fields(pool)
-        around = PoolContext(engine.current(), given["pool_id"], given["loadbalancer_id"])
-        _vet_pool(given, around)
-        for ref, each in graph.pool_objects(given):
-            no_effect.creation(engine.current(), around, ref, each)
+        call_context = PoolContext(engine.current(), given["pool_id"], given["loadbalancer_id"])
+        _vet_pool(given, call_context)
+        for ref, each in convert.pool_objects(given):
+            no_effect.creation(call_context, ref, each)
             if ref.kind is Kind.MONITOR:
-                no_effect.monitor(around, each, given["protocol"])
-        new = graph.pool(given, "")
-        limits.new_pool(engine.current(), around, new, given.get("listener_id"))
-        members = around.admit(children(given, "members"), refusals.CREATION)
+                no_effect.monitor(call_context, each, given["protocol"])
+        new = convert.pool(given, "")
+        limits.new_pool(call_context, new, given.get("listener_id"))
+        members = call_context.admit(children(given, "members"), refusals.CREATION)
         change = changes.PutPool(
             call=Call.POOL_CREATE_ON_LISTENER if given.get("listener_id") else Call.POOL_CREATE,
             pool=replace(new, members=members),
             pool_id=given["pool_id"],
             listener_id=given.get("listener_id"),
         )
-        _submit_probed(around, change)
+        _submit_probed(call_context, change)
 
     @translated()
     def pool_update(self, old_pool: Any, new_pool: Any) -> None:
         asked = fields(new_pool)
         given = fields(old_pool, asked, {"members": None, "healthmonitor": None})
-        around = _context(given["loadbalancer_id"])
+        call_context = _context(given["loadbalancer_id"])
         _vet_update(
-            around, refusals.pool, Ref(Kind.POOL, given["pool_id"]), fields(old_pool), asked
+            call_context, refusals.pool, Ref(Kind.POOL, given["pool_id"]), fields(old_pool), asked
         )
-        affinity = graph.affinity(asked) if "session_persistence" in asked else None
-        pool = replace(graph.pool(given, ""), affinity=affinity)
+        affinity = convert.affinity(asked) if "session_persistence" in asked else None
+        pool = replace(convert.pool(given, ""), affinity=affinity)
         if pool.affinity:
-            limits.affinity(engine.current(), around, pool.id, pool.affinity)
+            limits.affinity(call_context, pool.id, pool.affinity)
         call = Call.POOL_UPDATE_OF_STATE if "admin_state_up" in asked else Call.POOL_UPDATE
         restates = _restates(fields(old_pool), asked, "lb_algorithm", "session_persistence")
         change = changes.PutPool(call=call, pool=pool, pool_id=pool.id, restates=restates)
-        _submit(around.balancer_id, change)
+        _submit(call_context.balancer_id, change)
 
     @translated()
     def pool_delete(self, pool: Any) -> None:
@@ -209,82 +207,81 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             call=Call.POOL_DELETE,
             ref=Ref(Kind.POOL, id),
             pool_id=id,
-            children=graph.pool_refs(given),
+            children=convert.pool_refs(given),
         )
         _submit(given["loadbalancer_id"], change)
 
     @translated()
     def member_create(self, member: Any) -> None:
         given = fields(member)
-        around = PoolContext(engine.current(), given["pool_id"])
-        refusals.monitor_options(given, around)
-        no_effect.creation(engine.current(), around, Ref(Kind.MEMBER, given["member_id"]), given)
-        surges = limits.members(engine.current(), around, given["pool_id"], [given])
-        (admitted,) = around.admit([given], refusals.CREATION).values()
+        call_context = PoolContext(engine.current(), given["pool_id"])
+        refusals.monitor_options(given, call_context)
+        no_effect.creation(call_context, Ref(Kind.MEMBER, given["member_id"]), given)
+        surges = limits.members(call_context, given["pool_id"], [given])
+        (admitted,) = call_context.admit([given], refusals.CREATION).values()
         change = changes.PutMember(
             call=Call.MEMBER_CREATE, pool_id=given["pool_id"], member=admitted, surges=surges
         )
-        _submit_probed(around, change)
+        _submit_probed(call_context, change)
 
     @translated()
     def member_update(self, old_member: Any, new_member: Any) -> None:
         given = fields(old_member, new_member)
-        around = PoolContext(engine.current(), given["pool_id"])
+        call_context = PoolContext(engine.current(), given["pool_id"])
         id, old, asked = given["member_id"], fields(old_member), fields(new_member)
-        _vet_update(around, refusals.monitor_options, Ref(Kind.MEMBER, id), old, asked)
+        _vet_update(call_context, refusals.monitor_options, Ref(Kind.MEMBER, id), old, asked)
         # A stored weight of 0 may be inherited. It is meant if it is sent again by itself.
-        drains = asked.get("weight") == 0 and (graph.weight(old) or asked.keys() <= _WEIGHT_ALONE)
+        drains = asked.get("weight") == 0 and (convert.weight(old) or asked.keys() <= _WEIGHT_ALONE)
         # An update adds a member that the rows lack, such as one whose creation failed.
-        surges = limits.members(engine.current(), around, given["pool_id"], [given])
+        surges = limits.members(call_context, given["pool_id"], [given])
         change = changes.PutMember(
             pool_id=given["pool_id"],
-            member=around.revised(given),
+            member=call_context.revised(given),
             surges=surges,
             drained=frozenset([id] if drains else []),
             restates=_restates(old, asked, "weight", "backup", "monitor_address", "monitor_port"),
         )
-        _submit_probed(around, change)
+        _submit_probed(call_context, change)
 
     @translated()
     def member_delete(self, member: Any) -> None:
         given = fields(member)
-        around = PoolContext(engine.current(), given["pool_id"])
+        call_context = PoolContext(engine.current(), given["pool_id"])
         change = changes.Remove(
             call=Call.MEMBER_DELETE,
             ref=Ref(Kind.MEMBER, given["member_id"]),
             pool_id=given["pool_id"],
         )
-        _submit(around.balancer_id, change)
+        _submit(call_context.balancer_id, change)
 
     @translated()
     def member_batch_update(self, pool_id: str, members: list[Any]) -> None:
         listed = [fields(member) for member in members]
-        around = PoolContext(engine.current(), pool_id)
+        call_context = PoolContext(engine.current(), pool_id)
         check = partial(refusals.monitor_options, text=refusals.BATCH_MONITOR)
         for given in listed:
-            _vet_update(around, check, Ref(Kind.MEMBER, given["member_id"]), {}, given)
-        surges = limits.members(engine.current(), around, pool_id, listed, batch=True)
-        admitted = around.admit(listed, refusals.BATCH_UPDATE)
-        ranks = transaction.ranks(pool_id)
+            _vet_update(call_context, check, Ref(Kind.MEMBER, given["member_id"]), {}, given)
+        surges = limits.members(call_context, pool_id, listed, batch=True)
+        admitted = call_context.admit(listed, refusals.BATCH_UPDATE)
+        weightings = transaction.weightings(pool_id)
         change = changes.SetMembers(
             pool_id=pool_id,
             members=admitted,
-            ranks=ranks,
-            dropped=None if ranks is None else frozenset(ranks.keys() - admitted.keys()),
-            drained=around.drained(admitted.values()),
+            weightings=weightings,
+            dropped=frozenset(weightings.keys() - admitted.keys()),
+            drained=call_context.drained(admitted.values()),
             surges=surges,
         )
-        _submit_probed(around, change)
+        _submit_probed(call_context, change)
 
     @translated()
     def health_monitor_create(self, healthmonitor: Any) -> None:
         given = fields(healthmonitor)
-        _vet_monitor(given)
+        refusals.monitor_type(given)
         _put_monitor(given, Call.MONITOR_CREATE)
 
     @translated()
     def health_monitor_update(self, old_healthmonitor: Any, new_healthmonitor: Any) -> None:
-        _vet_schema()
         asked = {
             name: value for name, value in fields(new_healthmonitor).items() if value is not None
         }
@@ -319,58 +316,63 @@ def _context(id: str) -> Context:
     return Context(engine.current(), id)
 
 
+def _vip_creation(id: str, count: int) -> VipCreation:
+    return VipCreation(engine.current(), id, count, _logger(id))
+
+
 def _restates(old: Fields, asked: Fields, *names: str) -> bool:
     """Whether an update leaves these fields as they are."""
     return all(name in old and asked[name] == old[name] for name in names if name in asked)
 
 
 def _vet_update(
-    around: Context,
+    call_context: Context,
     check: Callable[[Fields, Context], None],
     ref: Ref,
     old: Fields,
     asked: Fields,
 ) -> None:
     """Refuse what an update newly asks for. What was once accepted may be sent again."""
-    refusals.unless_stored(lambda new: check(new, around), asked, partial(around.stored, ref, old))
-    no_effect.update(engine.current(), around, ref, old, asked)
+    refusals.unless_stored(
+        lambda new: check(new, call_context), asked, partial(call_context.stored, ref, old)
+    )
+    no_effect.update(call_context, ref, old, asked)
 
 
-def _vet_pool(pool: Fields, around: Context) -> None:
-    refusals.pool(pool, around)
+def _vet_pool(pool: Fields, call_context: Context) -> None:
+    refusals.pool(pool, call_context)
     if pool.get("healthmonitor"):
-        _vet_monitor(fields(pool["healthmonitor"]))
+        refusals.monitor_type(fields(pool["healthmonitor"]))
     for member in children(pool, "members"):
-        refusals.monitor_options(member, around)
-
-
-def _vet_monitor(monitor: Fields) -> None:
-    _vet_schema()
-    refusals.monitor_type(monitor)
-
-
-def _vet_schema() -> None:
-    refusals.health_checks(engine.current().nb.lacks_health_checks())
+        refusals.monitor_options(member, call_context)
 
 
 def _put_monitor(given: Fields, call: Call) -> None:
-    around = PoolContext(engine.current(), given["pool_id"])
-    monitor = graph.monitor(given)
-    if call is Call.MONITOR_CREATE and (pool := around.pool(given["pool_id"])):
-        no_effect.monitor(around, given, pool.protocol)
+    call_context = PoolContext(engine.current(), given["pool_id"])
+    monitor = convert.monitor(given)
+    if call is Call.MONITOR_CREATE and (pool := call_context.pool(given["pool_id"])):
+        no_effect.monitor(call_context, given, pool.protocol)
     # An update adds a monitor that the rows lack, such as one whose creation failed.
-    limits.monitor(engine.current(), around, given["pool_id"], monitor)
-    _submit_probed(around, changes.PutMonitor(call=call, pool_id=given["pool_id"], monitor=monitor))
+    limits.monitor(call_context, given["pool_id"], monitor)
+    _submit_probed(
+        call_context, changes.PutMonitor(call=call, pool_id=given["pool_id"], monitor=monitor)
+    )
 
 
-def _submit_probed(around: Context, change: Change) -> None:
+def _submit_probed(call_context: Context, change: Change) -> None:
     """For a change that can have members probed."""
-    before = around.balancer
+    before = call_context.balancer
     if not change.applies_to(before):  # another worker may have only just made the pool
-        before = around.committed
+        before = call_context.committed
     if change.applies_to(before) and (after := change.apply(before)):
-        foreign_ports.vet(engine.current(), before, after)
-    _submit(around.balancer_id, change)
+        _vet_probes(before, after)
+    _submit(call_context.balancer_id, change)
+
+
+def _vet_probes(before: Balancer | None, after: Balancer) -> None:
+    own = engine.current()
+    if not own.probes_other_projects:
+        foreign_ports.vet(own.ports, own.places, own.graphs, own.timing.request, before, after)
 
 
 def _submit(id: str, change: Change) -> None:

@@ -7,8 +7,8 @@ from typing import Any, NoReturn
 
 from octavia_lib.api.drivers import exceptions
 
-from ovn_lb_provider.clients import graph
-from ovn_lb_provider.clients.graph import Fields
+from ovn_lb_provider.clients import convert
+from ovn_lb_provider.clients.convert import Fields
 from ovn_lb_provider.model.balancer import Algorithm, Member, Protocol, Vip, family
 from ovn_lb_provider.model.features import HELP, RETIRED, Features
 
@@ -87,11 +87,11 @@ def listener(given: Fields, subject: Subject) -> None:
 def pool(given: Fields, subject: Subject) -> None:
     _protocol(given, subject)
     algorithm = given.get("lb_algorithm")
-    tolerated = algorithm == graph.ROUND_ROBIN and subject.features.accept_round_robin
+    tolerated = algorithm == convert.ROUND_ROBIN and subject.features.accept_round_robin
     if algorithm and algorithm not in list(Algorithm) and not tolerated:
         refuse(f"OVN provider does not support {algorithm} algorithm")
     persistence = given.get("session_persistence")
-    if persistence and (kind := graph.fields(persistence).get("type")) != "SOURCE_IP":
+    if persistence and (kind := convert.fields(persistence).get("type")) != "SOURCE_IP":
         refuse(
             f"OVN provider does not support {kind} session persistence. "
             "Only SOURCE_IP type is supported."
@@ -100,13 +100,13 @@ def pool(given: Fields, subject: Subject) -> None:
 
 def _protocol(given: Fields, subject: Subject) -> None:
     protocol = given.get("protocol")
-    tolerated = protocol == graph.HTTPS and subject.features.accept_https
+    tolerated = protocol == convert.HTTPS and subject.features.accept_https
     if protocol and protocol.lower() not in list(Protocol) and not tolerated:
         refuse(f"OVN provider does not support {protocol} protocol")
 
 
 def monitor_options(member: Fields, subject: Subject, text: str = MEMBER_MONITOR) -> None:
-    if graph.has_monitor_options(member) and not subject.features.accept_monitor_port:
+    if convert.has_monitor_options(member) and not subject.features.accept_monitor_port:
         refuse(text)
 
 
@@ -150,14 +150,6 @@ def no_subnet(occasion: str) -> NoReturn:
         "Subnet is required, or Loadbalancer associated with Pool must have a subnet, for Member "
         f"{occasion} with OVN Provider Driver if it is not the same as LB VIP subnet"
     )
-
-
-def health_checks(lacking: bool) -> None:
-    if lacking:
-        refuse(
-            "OVN Load Balancer supports Health Check provider from version 2.12. "
-            "Upgrade OVN in order to use it."
-        )
 
 
 def monitor_type(given: Fields) -> None:

@@ -1,7 +1,7 @@
 """The request and the database transaction that Octavia has open while it calls the driver.
 
 This is the only module that relies on Octavia's insides: the request's body, its context's
-SQLAlchemy session, and a few columns. If they are not as expected, it says that it does not know.
+SQLAlchemy session, and a few columns.
 """
 
 import functools
@@ -14,23 +14,20 @@ from oslo_context import context
 from oslo_log import log
 from sqlalchemy.orm import Session, SessionTransaction
 
-from ovn_lb_provider.model.balancer import Rank
+from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.model.balancer import Weighting
 
 LOG = log.getLogger(__name__)
-
-_seen: set[str] = set()  # the tables that are known to have the columns
 
 
 def when_over(
     committed: Callable[[], None], rolled_back: Callable[[], None], in_doubt: Callable[[], None]
-) -> bool:
-    """Have one of them called on the request's thread. Returns False if none will be.
+) -> None:
+    """Have one of the three called, on the request's thread, when the transaction ends.
 
     A commit that fails is in doubt: the server may have carried it out.
     """
-    if not (session := _session()):
-        _warn_once("the open transaction")
-        return False
+    session = open_session()
     ours, outcome = session.get_transaction(), rolled_back
 
     def advance(to: Callable[[], None], session: Session) -> None:
@@ -48,7 +45,6 @@ def when_over(
     sqlalchemy.event.listen(session, "before_commit", functools.partial(advance, in_doubt))
     sqlalchemy.event.listen(session, "after_commit", functools.partial(advance, committed))
     sqlalchemy.event.listen(session, "after_transaction_end", after_transaction_end)
-    return True
 
 
 def withheld_fields() -> dict[str, Any]:
@@ -59,45 +55,36 @@ def withheld_fields() -> dict[str, Any]:
         return {}
 
 
-def listener_ids(pool_id: str) -> frozenset[str] | None:
+def listener_ids(pool_id: str) -> frozenset[str]:
     rows = _select("listener", ["id"], "default_pool_id", pool_id)
-    return None if rows is None else frozenset(id for (id,) in rows)
+    return frozenset(id for (id,) in rows)
 
 
-def ranks(pool_id: str) -> dict[str, Rank] | None:
+def weightings(pool_id: str) -> dict[str, Weighting]:
     """The weight and backup flag of each of the pool's members, also those that the call deletes.
 
     The get socket would load the whole graph to tell. These are as of the transaction's first read,
     which came before the lock, so they may lack the effect of one other call.
     """
     rows = _select("member", ["id", "weight", "backup"], "pool_id", pool_id)
-    if rows is None:
-        return None
-    return {id: Rank(1 if weight is None else weight, bool(backup)) for id, weight, backup in rows}
+    return {
+        id: Weighting(1 if weight is None else weight, bool(backup)) for id, weight, backup in rows
+    }
 
 
-def _select(table: str, columns: Sequence[str], key: str, value: str) -> Sequence[Any] | None:
+def _select(table: str, columns: Sequence[str], key: str, value: str) -> Sequence[Any]:
     """A failed query must fail the call: after a deadlock, the server has rolled it back."""
-    if not (session := _session()):
-        return None
-    if table not in _seen:
-        schema = sqlalchemy.inspect(session.connection())
-        found = schema.get_columns(table) if schema.has_table(table) else []
-        if not {*columns, key} <= {each["name"] for each in found}:
-            _warn_once("the tables")
-            return None
-        _seen.add(table)
     source = sqlalchemy.table(table, *map(sqlalchemy.column, [*columns, key]))
     query = sqlalchemy.select(*(source.c[name] for name in columns)).where(source.c[key] == value)
-    return session.execute(query).all()
+    return open_session().execute(query).all()
 
 
-def _session() -> Session | None:
+def open_session() -> Session:
+    """The request's session. Raises if it has no open transaction, whose commit we could await."""
     session = getattr(context.get_current(), "session", None)
-    usable = isinstance(session, Session) and session.in_transaction()
-    return session if session and usable and not session.in_nested_transaction() else None
-
-
-@functools.cache
-def _warn_once(what: str) -> None:
-    LOG.warning("Cannot use %s in this Octavia, so calls take a little longer", what)
+    if not isinstance(session, Session) or not session.in_transaction():
+        raise ProviderError(
+            "this Octavia called the driver outside a database transaction of the request's "
+            "context, so the driver cannot tell whether the call is committed"
+        )
+    return session

@@ -7,28 +7,28 @@ fact at None, which the planner reads as "keep what is stored".
 from collections.abc import Iterable
 from dataclasses import replace
 
+from ovn_lb_provider.cached import cached_property
 from ovn_lb_provider.clients import rest
-from ovn_lb_provider.compat import cached_property
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import graphs, locate, port_owners
+from ovn_lb_provider.engine import locate, port_owners
 from ovn_lb_provider.engine.modes import Mode, Recheck
 from ovn_lb_provider.engine.process import Engine
 from ovn_lb_provider.errors import ConfigError, Outage
-from ovn_lb_provider.layout import plan, probes
-from ovn_lb_provider.layout.decode import Decoded
-from ovn_lb_provider.layout.facts import Facts, ForeignPorts
-from ovn_lb_provider.layout.ports import Port
-from ovn_lb_provider.layout.rows import Rows
-from ovn_lb_provider.layout.surroundings import Surroundings, Topology
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import health
 from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Ref, canonical
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.status import Report
-from ovn_lb_provider.ovsdb import vip_ports
+from ovn_lb_provider.nbformat.decode import Decoded
+from ovn_lb_provider.nbformat.rows import Rows
+from ovn_lb_provider.network.neutron_ports import Port
+from ovn_lb_provider.network.topology import Topology
+from ovn_lb_provider.ovsdb import vip_holders
 from ovn_lb_provider.ovsdb.southbound import Southbound
-from ovn_lb_provider.ports import probe
-from ovn_lb_provider.ports.lookup import Ports
+from ovn_lb_provider.plan import planner, probing
+from ovn_lb_provider.plan.facts import Environment, Facts, ForeignPorts
+from ovn_lb_provider.ports import probe_ports
+from ovn_lb_provider.ports.lookup import PortLookup
 
 
 class Gatherer:
@@ -48,25 +48,25 @@ class Gatherer:
 
     @cached_property
     def graph(self) -> Balancer | None:
-        return graphs.fetch(self._engine, self._id, find_subnets=False)
+        return self._engine.graphs.fetch(self._id, find_subnets=False)
 
     @cached_property
     def _graph_with_subnets(self) -> Balancer | None:
         """For rows that may lack a member's subnet. Octavia need not have it either."""
         if not (self.graph and self._ask):
             return self.graph
-        return graphs.with_subnets(self._engine, self.graph, self._deadline)
+        return self._engine.graphs.with_subnets(self.graph, self._deadline)
 
     def facts(self, stored: Decoded) -> Facts:
         engine, mode, change = self._engine, self._mode, self._change
         facts = self._from_octavia(stored)
-        _, before, after = plan.intent(stored, change, facts)
+        _, before, after = planner.intent(stored, change, facts)
         if not before:
             return facts
         views = [view for view in (facts.graph, stored.balancer, before, after) if view]
         members = [member for view in views for member in view.members()]
         features = engine.features.under(before.flavor)
-        around = Surroundings(
+        environment = Environment(
             topology=self._topology(stored.rows, views[-1], members),
             floating_ips=engine.nb.floating_ips(views[-1].vips),
             member_nats=engine.nb.member_nats(members),
@@ -75,19 +75,21 @@ class Gatherer:
             centralise_inherited=mode.requested,
             reject=features.reject_without_backends if mode.apply_options else None,
         )
-        found, stranded = _probed(engine.sb if mode.read_probes else None, after)
+        found, down_hosts = _probed(engine.sb if mode.read_probes else None, after)
         facts = replace(
             facts,
-            around=around,
-            verdicts=found,
-            stranded=stranded,
+            environment=environment,
+            probe_results=found,
+            down_hosts=down_hosts,
             project_id=engine.places.project(views[-1]),
             foreign_ports=self._foreign_ports,
         )
         if not after:
             return facts
         if mode.read_probes:
-            by_owner = port_owners.probed_by_owner(engine, after, self._deadline, ask=self._ask)
+            by_owner = port_owners.probed_by_owner(
+                engine.nb, engine.places, engine.graphs, after, self._deadline, ask=self._ask
+            )
             facts = replace(facts, probed_by_owner=by_owner)
         facts = self._with_vip_ports(facts, after)
         ids = self._to_look_up(stored, after, found)
@@ -100,16 +102,16 @@ class Gatherer:
         return ForeignPorts.STOP if self._mode.stop_foreign_probes else ForeignPorts.KEEP
 
     def _to_look_up(
-        self, stored: Decoded, after: Balancer, verdicts: health.Verdicts | None
+        self, stored: Decoded, after: Balancer, probe_results: health.ProbeResults | None
     ) -> frozenset[str]:
         match self._mode.ask_neutron:
             case Recheck.NOBODY:
                 return frozenset()
             case Recheck.NEW:
                 subjects = {ref.id for ref in self._change.subjects()}
-                return frozenset(probes.unmapped(stored.balancer, after, subjects))
+                return frozenset(probing.unmapped(stored.balancer, after, subjects))
             case Recheck.SUSPECTS:
-                return health.suspects(after, verdicts)
+                return health.suspects(after, probe_results)
             case Recheck.ALL:
                 return frozenset(member.id for _, member in after.monitored_members())
 
@@ -117,13 +119,13 @@ class Gatherer:
         change = self._change
         if change.origin:
             return Facts()
-        if self._mode.rebuild and plan.needs_rebuild(stored, change):
+        if self._mode.rebuild and planner.needs_rebuild(stored, change):
             all_or_none = change.call.revives or self._deletes
             statuses = self._statuses if self.graph and not all_or_none else {}
             return Facts(graph=self._graph_with_subnets, rebuild=True, statuses=statuses)
-        if stored.doubts:
+        if stored.ambiguous_members:
             return Facts(graph=self._graph_with_subnets)
-        return Facts(graph=self.graph if plan.needs_graph(stored, change) else None)
+        return Facts(graph=self.graph if planner.needs_graph(stored, change) else None)
 
     @cached_property
     def _statuses(self) -> Report:
@@ -144,14 +146,23 @@ class Gatherer:
             found = engine.places.of(balancer.vips, deadline, afresh=True)
             if not (engine.places.project(balancer) and all(found.values())):
                 _ = self.graph  # a VIP's port may be a user's, or gone. The graph has both facts
-        return locate.around(engine, rows, balancer, subnet_ids(members), deadline, ask=self._ask)
+        return locate.topology(
+            engine.nb,
+            engine.places,
+            engine.subnets,
+            rows,
+            balancer,
+            subnet_ids(members),
+            deadline,
+            ask=self._ask,
+        )
 
-    def with_current_routes(self, planned: plan.Plan) -> Facts | None:
+    def with_current_routes(self, planned: planner.Plan) -> Facts | None:
         """The facts with the subnets' routes read afresh, or None if the plan stands.
 
         No event announces a new gateway or host route, so no row moves on remembered ones.
         """
-        facts, after, known = planned.facts, planned.after, planned.facts.around.topology
+        facts, after, known = planned.facts, planned.after, planned.facts.environment.topology
         thorough = self._mode.ask_neutron is Recheck.ALL
         if not (after and known and known.routed_networks and (planned.moves or thorough)):
             return None
@@ -161,15 +172,15 @@ class Gatherer:
             views = facts.graph, planned.stored.balancer, planned.before, after
             members = [member for view in views if view for member in view.members()]
             current = self._topology(planned.stored.rows, after, members)
-        return replace(facts, around=replace(facts.around, topology=current))
+        return replace(facts, environment=replace(facts.environment, topology=current))
 
     def _with_vip_ports(self, facts: Facts, after: Balancer) -> Facts:
         """Neutron is asked in a thorough mode, or if the agent's replica leaves a doubt."""
-        engine, deadline, topology = self._engine, self._deadline, facts.around.topology
+        engine, deadline, topology = self._engine, self._deadline, facts.environment.topology
         if not topology:
             return facts
         if self._mode.read_probes:
-            seen = vip_ports.seen(engine.nb, after, topology.vips)
+            seen = vip_holders.seen(engine.nb, after, topology.vips)
             doubt = seen.differs or after.has_free_vip
             facts = replace(facts, unusual_vips=seen.unusual, vips_in_doubt=doubt)
         if not (self._ask and (facts.vips_in_doubt or self._mode.ask_neutron is Recheck.ALL)):
@@ -190,8 +201,8 @@ class Gatherer:
         lookup = self._engine.ports
         members = [member for member in after.members() if member.id in ids]
         facts = replace(facts, looked_up=ids, ports=member_ports(lookup, members, self._deadline))
-        sourceless = probes.probing(after, facts).sourceless
-        found = probe.find(lookup, facts.project_id, sourceless, self._deadline)
+        sourceless = probing.resolve(after, facts).sourceless
+        found = probe_ports.find(lookup, facts.project_id, sourceless, self._deadline)
         return replace(facts, probe_ports=found)
 
 
@@ -201,7 +212,7 @@ def subnet_ids(members: Iterable[Member]) -> set[str]:
 
 def _probed(
     sb: Southbound | None, balancer: Balancer | None
-) -> tuple[health.Verdicts | None, health.Stranded]:
+) -> tuple[health.ProbeResults | None, health.DownHosts]:
     """OVN's probe results, and the ports whose results are stale because their host is gone.
 
     Without a connection neither is known, and the agent looks again when it has reconnected.
@@ -211,7 +222,7 @@ def _probed(
     port_ids = {member.probe.port_id for member in balancer.members() if member.probe}
     try:
         with sb.reading():
-            return sb.verdicts(port_ids), sb.stranded(port_ids)
+            return sb.probe_results(port_ids), sb.down_hosts(port_ids)
     except Outage:
         if sb.connected:
             raise
@@ -219,7 +230,7 @@ def _probed(
 
 
 def member_ports(
-    lookup: Ports, members: list[Member], deadline: Deadline
+    lookup: PortLookup, members: list[Member], deadline: Deadline
 ) -> dict[tuple[str, str], Port]:
     """The ports that have the members' addresses or their probes', by subnet and address."""
     subnets = lookup.subnets.by_id(subnet_ids(members), deadline)

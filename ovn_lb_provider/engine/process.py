@@ -4,23 +4,26 @@ import threading
 
 from oslo_config import cfg
 
-from ovn_lb_provider import options
+from ovn_lb_provider import options, settings
+from ovn_lb_provider.clients.ineffective import Ineffective
 from ovn_lb_provider.clients.neutron import Neutron
 from ovn_lb_provider.clients.octavia import Octavia
 from ovn_lb_provider.clients.sockets import Sockets
 from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.engine.graphs import Graphs
 from ovn_lb_provider.engine.queue import Queue
-from ovn_lb_provider.engine.statuses import StatusSender
+from ovn_lb_provider.engine.release import VipSweeper
+from ovn_lb_provider.engine.status_sender import StatusSender
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
-from ovn_lb_provider.ports.lookup import Ports
-from ovn_lb_provider.ports.places import Places
-from ovn_lb_provider.ports.subnets import Subnets
+from ovn_lb_provider.ports.lookup import PortLookup
+from ovn_lb_provider.ports.places import VipPlaces
+from ovn_lb_provider.ports.subnets import SubnetCache
 
 # The agent may have every load balancer to look at, and a slow Neutron must not hold up health.
 # Driver calls have no limit: Octavia paces them, and each has a deadline.
-_AT_ONCE = {"glance": 8, "recovery": 12} | dict.fromkeys(
-    ["inquiry", "repair", "settle", "release", "remap", "statuses", "network"], 4
+_AT_ONCE = {"cached": 8, "recovery": 12} | dict.fromkeys(
+    ["full", "repair", "settle", "release", "remap", "statuses", "network"], 4
 )
 
 
@@ -29,21 +32,25 @@ class Engine:
         """Checks the options, and connects to nothing. Only an agent is ``watching``."""
         options.register(conf)
         self.conf = conf
-        self.timing = options.timing(conf)
-        self.features = options.features(conf)
-        self.listener_timeouts = options.listener_timeouts(conf)
-        self.probes_other_projects = bool(options.value(conf, "probe_other_projects"))
-        self.nb = Northbound(options.database(conf, "nb"), watching=watching)
+        self.timing = settings.timing(conf)
+        self.features = settings.features(conf)
+        self.probes_other_projects = bool(settings.value(conf, "probe_other_projects"))
+        self.nb = Northbound(settings.database(conf, "nb"), watching=watching)
+        self.ineffective = Ineffective(settings.listener_timeouts(conf), self.nb.lacks_ipv6_hash)
         self.sb = _southbound(conf) if watching else None
         self.neutron = Neutron(conf, self.timing.request)
-        self.subnets = Subnets(self.neutron, self.nb)
-        self.ports = Ports(self.neutron, self.nb, self.subnets)
-        self.places = Places(self.ports)
+        self.subnets = SubnetCache(self.neutron, self.nb)
+        self.ports = PortLookup(self.neutron, self.nb, self.subnets)
+        self.places = VipPlaces(self.ports)
         self.octavia = Octavia(conf, self.timing.request)
         self.sockets = Sockets(conf)
-        self.statuses = StatusSender(self.sockets, self.nb, self.timing)
+        self.sender = StatusSender(self.sockets, self.nb, self.timing)
         self.queue = Queue(_AT_ONCE)
         self.closed = threading.Event()
+        self.graphs = Graphs(
+            self.sockets, self.nb, self.places, self.subnets, self.request_deadline
+        )
+        self.vip_sweeper = VipSweeper(self.ports, self.queue, self.deadline)
 
     def start(self) -> "Engine":
         self.queue.start()
@@ -66,8 +73,12 @@ class Engine:
         """By default, an operation's. It also ends when the engine closes."""
         return Deadline(seconds or self.timing.work, self.closed)
 
+    def request_deadline(self) -> Deadline:
+        """The deadline for one request to another service."""
+        return self.deadline(self.timing.request)
+
 
 def _southbound(conf: cfg.ConfigOpts) -> Southbound:
-    detecting = options.is_on(conf, "detect_dead_hosts")
-    timeout = options.value(conf, "dead_host_timeout") if detecting else None
-    return Southbound(options.database(conf, "sb"), host_timeout=timeout)
+    detecting = settings.is_on(conf, "detect_dead_hosts")
+    timeout = settings.value(conf, "dead_host_timeout") if detecting else None
+    return Southbound(settings.database(conf, "sb"), host_timeout=timeout)

@@ -23,23 +23,23 @@ from typing import TypeVar
 
 from ovn_lb_provider.clients import rest
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import graphs, modes, unlock
+from ovn_lb_provider.engine import modes, unlock
 from ovn_lb_provider.engine.gather import Gatherer
 from ovn_lb_provider.engine.modes import Mode
 from ovn_lb_provider.engine.process import Engine
-from ovn_lb_provider.engine.release import SWEEPS, Releaser, sweep_vip_ports
+from ovn_lb_provider.engine.release import SWEEPS, Releaser
 from ovn_lb_provider.errors import Outage, ProviderError
-from ovn_lb_provider.layout import spread
-from ovn_lb_provider.layout.decode import Decoded, decode
-from ovn_lb_provider.layout.facts import Facts
-from ovn_lb_provider.layout.plan import Loans, Plan, plan
-from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
 from ovn_lb_provider.model.calls import Action
 from ovn_lb_provider.model.changes import Change
-from ovn_lb_provider.ports import probe, vip
+from ovn_lb_provider.nbformat import spread
+from ovn_lb_provider.nbformat.decode import Decoded, decode
+from ovn_lb_provider.nbformat.rows import Rows
+from ovn_lb_provider.plan.facts import Facts
+from ovn_lb_provider.plan.planner import Plan, Resources, plan
+from ovn_lb_provider.ports import probe_ports, vip_ports
 from ovn_lb_provider.retry import retry
 
 T = TypeVar("T")
@@ -105,7 +105,7 @@ class _Reconcile:
         self._stored: Decoded | None = None
         self._rows_gone = False
         self._unanswered: Plan | None = None
-        self._reserved = Loans()
+        self._reserved = Resources()
 
     def run(self) -> Plan:
         try:
@@ -114,7 +114,9 @@ class _Reconcile:
                 self._rows_gone = not done.after
                 # The write may have used up the deadline, and has succeeded all the same.
                 if ports := done.disown:
-                    self._waiting(partial(vip.disown, self._engine.ports, ports, self._deadline))
+                    self._waiting(
+                        partial(vip_ports.disown, self._engine.ports, ports, self._deadline)
+                    )
                 self._release(done)
         except Exception as error:
             self._sweep()
@@ -136,7 +138,7 @@ class _Reconcile:
                 if planned.ends_handover:
                     self._logger.warning("its rows are no longer kept for ovn-octavia-provider")
                 earlier, self._unanswered = self._unanswered, None
-                return planned.following(earlier) if earlier else planned
+                return planned.merged_with(earlier) if earlier else planned
             if self._snapshot is not None:
                 raise Overtaken("the rows have changed")
         raise Outage("the rows keep changing")
@@ -149,7 +151,7 @@ class _Reconcile:
             raise Damaged("; ".join(stored.damage))
         facts = self._gatherer.facts(stored)
         if change.call.revives and facts.graph:
-            vip.require(engine.ports, facts.graph, self._deadline)
+            vip_ports.require(engine.ports, facts.graph, self._deadline)
         planned = plan(stored, change, facts)
         if current := self._gatherer.with_current_routes(planned):
             planned = plan(stored, change, current)
@@ -164,14 +166,14 @@ class _Reconcile:
             return replace(planned.facts, refusals=dict.fromkeys(planned.reserve, why))
         ports, refusals = dict(planned.facts.probe_ports), {}
         for subnet_id, neighbour in planned.reserve.items():
-            self._reserved |= Loans(frozenset({subnet_id}))  # first: the answer may be lost
+            self._reserved |= Resources(frozenset({subnet_id}))  # first: the answer may be lost
             project_id = planned.facts.project_id or neighbour.project_id
             try:
-                ports[subnet_id] = probe.create(
+                ports[subnet_id] = probe_ports.create(
                     self._engine.ports, project_id, neighbour.network_id, subnet_id, self._deadline
                 )
             except rest.Refused as refusal:
-                self._reserved -= Loans(frozenset({subnet_id}))
+                self._reserved -= Resources(frozenset({subnet_id}))
                 refusals[subnet_id] = f"subnet {subnet_id} can get no probe port: {refusal}"
         return replace(planned.facts, probe_ports=ports, refusals=refusals)
 
@@ -186,26 +188,26 @@ class _Reconcile:
 
     def _release(self, done: Plan) -> None:
         engine, id = self._engine, self._id
-        loans = done.release | (self._reserved - done.loans)
+        resources = done.release | (self._reserved - done.resources)
         relied_on = [port.id for port in done.facts.probe_ports.values()]
         if (gone := done.before) and not done.after:
             # Once it is DELETED nobody can ask again, so a deletion fails with its ports.
-            probe_ports = Loans(loans.probe_subnets)
-            self._waiting(partial(releaser(engine).now, id, probe_ports, self._deadline))
-            if nats := loans - probe_ports:
+            ports = Resources(resources.probe_subnets)
+            self._waiting(partial(releaser(engine).now, id, ports, self._deadline))
+            if nats := resources - ports:
                 releaser(engine).soon(id, nats, ())
-            if not self._waiting(partial(vip.delete, engine.ports, gone, self._deadline)):
-                sweep_vip_ports(engine, id, len(gone.vips), self._logger)
+            if not self._waiting(partial(vip_ports.delete, engine.ports, gone, self._deadline)):
+                engine.vip_sweeper.later(id, len(gone.vips), self._logger)
         elif self._mode.wait_for_release:
-            self._waiting(partial(releaser(engine).now, id, loans, self._deadline, relied_on))
-        elif loans or relied_on:
-            releaser(engine).soon(id, loans, relied_on)
+            self._waiting(partial(releaser(engine).now, id, resources, self._deadline, relied_on))
+        elif resources or relied_on:
+            releaser(engine).soon(id, resources, relied_on)
 
     def _sweep(self) -> None:
         """A write without an answer may have ended a probe port's use. One in use is kept."""
         doubtful = self._unanswered.release.probe_subnets if self._unanswered else frozenset()
         for delay in SWEEPS:
-            releaser(self._engine).later(self._id, self._reserved | Loans(doubtful), delay)
+            releaser(self._engine).later(self._id, self._reserved | Resources(doubtful), delay)
 
     def _report_failure(self, error: Exception) -> None:
         """ERROR must not be shown for what may be serving, so some failures are the agent's."""
@@ -221,9 +223,9 @@ class _Reconcile:
             # The rows may be out of reach, so Octavia is asked what it has marked pending.
             unlisted = change.call.marks_pool and change.listener_ids is None
             if unlisted or (view and change.fits(view) and change.needs_graph(view)):
-                fetch = partial(graphs.fetch, self._engine, self._id, find_subnets=False)
+                fetch = partial(self._engine.graphs.fetch, self._id, find_subnets=False)
                 graph = retry(fetch, self._report_deadline, self._logger)
-                change = change.knowing(graph) if graph else change
+                change = change.with_graph(graph) if graph else change
             deleting = Ref(Kind.BALANCER, self._id) in change.removes()
             gone = deleting and (self._rows_gone or not view)
             self._report(
@@ -247,7 +249,7 @@ class _Reconcile:
             self._engine, self._id, change, report, view, self._report_deadline, self._logger
         )
         if after and after.monitored:
-            self._engine.statuses.correct(self._id, report, self._logger)
+            self._engine.sender.correct(self._id, report, self._logger)
 
     @property
     def _report_deadline(self) -> Deadline:
@@ -258,8 +260,8 @@ class _Reconcile:
 
 
 def releaser(engine: Engine) -> Releaser:
-    return Releaser(engine, partial(_remap, engine))
+    return Releaser(engine.ports, engine.queue, engine.request_deadline, partial(_remap, engine))
 
 
 def _remap(engine: Engine, id: str) -> None:
-    reconcile(engine, id, Change(), modes.REMAP, engine.deadline(engine.timing.request))
+    reconcile(engine, id, Change(), modes.REMAP, engine.request_deadline())

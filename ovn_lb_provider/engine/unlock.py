@@ -8,9 +8,10 @@ on is followed up.
 
 from functools import partial
 
+from ovn_lb_provider.backoff import Backoff
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine.process import Engine
-from ovn_lb_provider.engine.statuses import Abandoned, Delivery
+from ovn_lb_provider.engine.status_sender import Abandoned, Delivery
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import status
@@ -19,7 +20,7 @@ from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.status import Provisioning, Report, Status
 from ovn_lb_provider.retry import retry
 
-_FOLLOW_UPS = (0, 2, 4, 8)  # times the age at which the agent takes over
+_FOLLOW_UPS = (0, *Backoff(2, 8).pauses())  # times the age at which the agent takes over
 
 
 class Unfinished(ProviderError):
@@ -54,7 +55,7 @@ def report(
     )
     unanswered = False
     try:
-        engine.statuses.deliver(delivery, deadline, logger)
+        engine.sender.deliver(delivery, deadline, logger)
     except ProviderError as error:
         unanswered = isinstance(error, Abandoned) and error.__cause__ is not None
         raise Unfinished(error) from error
@@ -67,7 +68,7 @@ def report(
 
 def _undo_revival(engine: Engine, balancer: Balancer, logger: Logger) -> None:
     """A deletion leaves no row, no child and no port of ours. Only the record can come back."""
-    deadline, id = engine.deadline(engine.timing.request), balancer.id
+    deadline, id = engine.request_deadline(), balancer.id
 
     def check() -> None:
         engine.nb.catch_up(deadline)
@@ -78,7 +79,7 @@ def _undo_revival(engine: Engine, balancer: Balancer, logger: Logger) -> None:
             return
         logger.warning("a late status has revived it after its deletion; deleting it again")
         gone = {balancer.ref: Status(Provisioning.DELETED, Operating.OFFLINE)}
-        engine.statuses.send(gone, logger.warning)
+        engine.sender.send(gone, logger.warning)
 
     try:
         retry(check, deadline, logger)

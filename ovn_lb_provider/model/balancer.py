@@ -54,7 +54,7 @@ class Operating(StrEnum):
     DRAINING = "DRAINING"
 
 
-class Loss(StrEnum):
+class VipLoss(StrEnum):
     """What has become of a VIP's address, now that the VIP's port no longer has it."""
 
     FREE = "free"
@@ -84,7 +84,7 @@ class Probe:
     source: str
 
 
-class Rank(NamedTuple):
+class Weighting(NamedTuple):
     """What decides a member's share of its pool's connections."""
 
     weight: int
@@ -108,7 +108,9 @@ class Member:
     # Known to OVN only, so they outlive whatever Octavia says about the member.
     health: Operating = Operating.NO_MONITOR
     probe: Probe | None = None
-    silent: bool = False  # parked until it answers a probe, since OVN would not leave it out
+    awaiting_probe: bool = (
+        False  # parked until it answers a probe, since OVN would not leave it out
+    )
     # Its port is another project's, which probes the same target. We then only read the results.
     owner_probes: bool = False
 
@@ -137,7 +139,7 @@ class Member:
             return self.health
         return Operating.DRAINING if self.enabled else Operating.OFFLINE
 
-    def succeeding(self, old: "Member | None") -> "Member":
+    def with_ovn_state(self, old: "Member | None") -> "Member":
         if old is None or (old.ip, old.subnet_id) != (self.ip, self.subnet_after(old)):
             return self
         return replace(
@@ -145,7 +147,7 @@ class Member:
             subnet_id=old.subnet_id,
             health=old.health,
             probe=old.probe,
-            silent=old.silent,
+            awaiting_probe=old.awaiting_probe,
             owner_probes=old.owner_probes,
         )
 
@@ -211,14 +213,14 @@ class Pool:
         return Protocol.TCP if self.monitor and self.monitor.tcp else self.protocol
 
     @property
-    def probed_apart(self) -> bool:
+    def has_custom_probes(self) -> bool:
         """Whether the pool's probes differ from its backends, so that we act on the verdicts."""
         if not self.monitored or self.probe_protocol is Protocol.SCTP:
             return False
-        apart = (
+        custom = (
             m.monitor_address or m.monitor_port or m.owner_probes for m in self.members.values()
         )
-        return self.probe_protocol is not self.protocol or any(apart)
+        return self.probe_protocol is not self.protocol or any(custom)
 
     @property
     def shares(self) -> dict[str, int]:
@@ -232,8 +234,8 @@ class Pool:
         return frozenset(id for id, member in self.members.items() if member.backup)
 
     @property
-    def ranks(self) -> dict[str, Rank]:
-        return {id: Rank(member.weight, member.backup) for id, member in self.members.items()}
+    def weightings(self) -> dict[str, Weighting]:
+        return {id: Weighting(member.weight, member.backup) for id, member in self.members.items()}
 
     @property
     def tries_tcp(self) -> bool:
@@ -272,20 +274,20 @@ class Pool:
         )
         yield from (Ref(Kind.MEMBER, id) for id in both if old[id] == new[id])
 
-    def with_ranks(self, ranks: Mapping[str, Rank]) -> "Pool":
+    def with_weightings(self, weightings: Mapping[str, Weighting]) -> "Pool":
         """With these weights and backup flags, by member id. Other ids are ignored."""
-        ranked = {
-            id: replace(member, weight=rank.weight, backup=rank.backup)
+        weighted = {
+            id: replace(member, weight=weighting.weight, backup=weighting.backup)
             for id, member in self.members.items()
-            if (rank := ranks.get(id)) and rank != (member.weight, member.backup)
+            if (weighting := weightings.get(id)) and weighting != (member.weight, member.backup)
         }
-        return replace(self, members={**self.members, **ranked})
+        return replace(self, members={**self.members, **weighted})
 
     def with_members(self, members: Mapping[str, Member]) -> "Pool":
         """Members that stay keep their place, because OVN's hash picks a position."""
         order = [id for id in self.members if id in members] + list(members)
         return replace(
-            self, members={id: members[id].succeeding(self.members.get(id)) for id in order}
+            self, members={id: members[id].with_ovn_state(self.members.get(id)) for id in order}
         )
 
     def refs(self) -> Iterator[Ref]:
@@ -314,19 +316,19 @@ class Balancer:
     flavor: Mapping[str, bool] = field(default_factory=dict)
     # Known to Octavia only: the features without which its objects would have been refused.
     needs: frozenset[str] = field(default=frozenset(), compare=False)
-    lost_vips: Mapping[str, Loss] = field(default_factory=dict)  # by address. Known to OVN only
+    lost_vips: Mapping[str, VipLoss] = field(default_factory=dict)  # by address. Known to OVN only
     # Its rows are kept as ovn-octavia-provider would write them. Known to OVN only.
     for_reference: bool = False
 
     @property
     def addresses(self) -> list[str]:
         """The VIP addresses at which it answers: all but those that another port has taken."""
-        return [x.address for x in self.vips if self.lost_vips.get(x.address) is not Loss.TAKEN]
+        return [x.address for x in self.vips if self.lost_vips.get(x.address) is not VipLoss.TAKEN]
 
     @property
     def has_free_vip(self) -> bool:
         """Whether it answers at an address that Neutron may give away at any time."""
-        return Loss.FREE in self.lost_vips.values()
+        return VipLoss.FREE in self.lost_vips.values()
 
     @property
     def ref(self) -> Ref:
@@ -439,7 +441,7 @@ class Balancer:
         }
         return replace(self, listeners=listeners, pools=pools)
 
-    def succeeding(self, stored: "Balancer | None") -> "Balancer":
+    def with_ovn_state(self, stored: "Balancer | None") -> "Balancer":
         """Octavia's graph, with what only OVN knows: members' order and health, and lost VIPs."""
         old, lost = (stored.pools, stored.lost_vips) if stored else ({}, {})
         lost = {vip.address: lost[vip.address] for vip in self.vips if vip.address in lost}
@@ -466,7 +468,7 @@ class Balancer:
             *(
                 replace(
                     pool, members={id: correct(m) for id, m in pool.members.items()}
-                ).with_ranks(graph.pools[pool.id].ranks if pool.id in graph.pools else {})
+                ).with_weightings(graph.pools[pool.id].weightings if pool.id in graph.pools else {})
                 for pool in self.pools.values()
                 if not pool.members.keys().isdisjoint(member_ids)
             )

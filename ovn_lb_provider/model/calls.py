@@ -5,6 +5,7 @@ Every driver call locks its load balancer, and marks the objects that it is abou
 
 # ruff: noqa: PIE796
 import enum
+from dataclasses import dataclass
 
 from ovn_lb_provider.model.balancer import Operating
 from ovn_lb_provider.model.enums import StrEnum
@@ -17,60 +18,49 @@ class Action(StrEnum):
     RECOVER = "recover"
 
 
-_ON, _OFF = Operating.ONLINE, Operating.OFFLINE
+@dataclass(frozen=True, eq=False)  # or calls with equal traits would be one member of ``Call``
+class _Traits:
+    action: Action
+    # Octavia also marks the pool and its listeners pending.
+    marks_pool: bool = False
+    # The status that clients expect of a pending pool without members. None: as it is.
+    empty_pool: Operating | None = Operating.OFFLINE
+    # Every setting of ``model.inherited`` takes effect, which can move clients.
+    adopts: bool = False
+    # All objects are put into OVN and reported ACTIVE, those in ERROR too.
+    revives: bool = False
 
 
 class Call(enum.Enum):
-    # fmt: off
-    #                          action         marks  empty  adopts   revives
-    #                                         pool   pool
-    BALANCER_CREATE         = (Action.CREATE, False, _OFF,  True,    False)
-    BALANCER_UPDATE         = (Action.UPDATE, False, _OFF,  False,   False)
-    BALANCER_DELETE         = (Action.DELETE, False, _OFF,  False,   False)
-    FAILOVER                = (Action.UPDATE, False, None,  True,    True)
-    LISTENER_CREATE         = (Action.CREATE, False, _OFF,  False,   False)
-    LISTENER_UPDATE         = (Action.UPDATE, False, _OFF,  False,   False)
-    LISTENER_DELETE         = (Action.DELETE, False, _OFF,  False,   False)
-    POOL_CREATE             = (Action.CREATE, True,  _OFF,  False,   False)
-    POOL_CREATE_ON_LISTENER = (Action.CREATE, True,  _ON,   False,   False)
-    POOL_UPDATE             = (Action.UPDATE, True,  None,  False,   False)
-    POOL_UPDATE_OF_STATE    = (Action.UPDATE, True,  _ON,   False,   False)
-    POOL_DELETE             = (Action.DELETE, True,  _OFF,  False,   False)
-    MEMBER_CREATE           = (Action.CREATE, True,  _OFF,  False,   False)
-    MEMBER_UPDATE           = (Action.UPDATE, True,  _OFF,  False,   False)
-    MEMBER_DELETE           = (Action.DELETE, True,  _OFF,  False,   False)
-    MEMBER_BATCH            = (Action.UPDATE, True,  _OFF,  False,   False)
-    MONITOR_CREATE          = (Action.CREATE, True,  _OFF,  False,   False)
-    MONITOR_UPDATE          = (Action.UPDATE, True,  None,  False,   False)
-    MONITOR_DELETE          = (Action.DELETE, True,  _OFF,  False,   False)
+    BALANCER_CREATE = _Traits(Action.CREATE, adopts=True)
+    BALANCER_UPDATE = _Traits(Action.UPDATE)
+    BALANCER_DELETE = _Traits(Action.DELETE)
+    FAILOVER = _Traits(Action.UPDATE, empty_pool=None, adopts=True, revives=True)
+    LISTENER_CREATE = _Traits(Action.CREATE)
+    LISTENER_UPDATE = _Traits(Action.UPDATE)
+    LISTENER_DELETE = _Traits(Action.DELETE)
+    POOL_CREATE = _Traits(Action.CREATE, marks_pool=True)
+    POOL_CREATE_ON_LISTENER = _Traits(Action.CREATE, marks_pool=True, empty_pool=Operating.ONLINE)
+    POOL_UPDATE = _Traits(Action.UPDATE, marks_pool=True, empty_pool=None)
+    POOL_UPDATE_OF_STATE = _Traits(Action.UPDATE, marks_pool=True, empty_pool=Operating.ONLINE)
+    POOL_DELETE = _Traits(Action.DELETE, marks_pool=True)
+    MEMBER_CREATE = _Traits(Action.CREATE, marks_pool=True)
+    MEMBER_UPDATE = _Traits(Action.UPDATE, marks_pool=True)
+    MEMBER_DELETE = _Traits(Action.DELETE, marks_pool=True)
+    MEMBER_BATCH = _Traits(Action.UPDATE, marks_pool=True)
+    MONITOR_CREATE = _Traits(Action.CREATE, marks_pool=True)
+    MONITOR_UPDATE = _Traits(Action.UPDATE, marks_pool=True, empty_pool=None)
+    MONITOR_DELETE = _Traits(Action.DELETE, marks_pool=True)
     # Not made by Octavia.
-    REFRESH                 = (Action.UPDATE, False, _OFF,  False,   False)
-    RECOVERY                = (Action.RECOVER, False, _OFF, False,   False)  # of an unfinished call
-    REPAIR                  = (Action.RECOVER, False, _OFF, False,   False)  # that nobody asked for
-    SYNC                    = (Action.RECOVER, False, _OFF, True,    False)
-    HANDOVER                = (Action.RECOVER, False, _OFF, False,   False)  # --for-reference
-    # fmt: on
+    REFRESH = _Traits(Action.UPDATE)
+    RECOVERY = _Traits(Action.RECOVER)  # of an unfinished call
+    REPAIR = _Traits(Action.RECOVER)  # that nobody asked for
+    SYNC = _Traits(Action.RECOVER, adopts=True)
+    HANDOVER = _Traits(Action.RECOVER)  # --for-reference
 
-    def __new__(cls, *_row: object) -> "Call":
-        """Numbered, or calls with equal rows would be one member."""
-        call = object.__new__(cls)
-        call._value_ = len(cls.__members__)
-        return call
-
-    def __init__(
-        self,
-        action: Action,
-        marks_pool: bool,
-        empty_pool: Operating | None,
-        adopts: bool,
-        revives: bool,
-    ) -> None:
-        self.action = action
-        # Octavia also marks the pool and its listeners pending.
-        self.marks_pool = marks_pool
-        # The status that clients expect of a pending pool without members. None: as it is.
-        self.empty_pool = empty_pool
-        # Every setting of ``model.inherited`` takes effect, which can move clients.
-        self.adopts = adopts
-        # All objects are put into OVN and reported ACTIVE, those in ERROR too.
-        self.revives = revives
+    def __init__(self, traits: _Traits) -> None:
+        self.action = traits.action
+        self.marks_pool = traits.marks_pool
+        self.empty_pool = traits.empty_pool
+        self.adopts = traits.adopts
+        self.revives = traits.revives

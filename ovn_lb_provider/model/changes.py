@@ -26,8 +26,8 @@ from ovn_lb_provider.model.balancer import (
     Member,
     Monitor,
     Pool,
-    Rank,
     Ref,
+    Weighting,
 )
 from ovn_lb_provider.model.calls import Action, Call
 
@@ -40,7 +40,7 @@ class Change:
     listener_ids: frozenset[str] | None = None
     # The weights and backup flags of the pool's members in Octavia, if the driver could find out.
     # The rows hold only the ratio of the weights, and neither if another provider wrote them.
-    ranks: Mapping[str, Rank] | None = None
+    weightings: Mapping[str, Weighting] | None = None
     # The members whose weight this very call sets to 0.
     drained: frozenset[str] = frozenset()
     # It is an update that leaves the subject's weight, algorithm and the like as Octavia has them.
@@ -73,10 +73,6 @@ class Change:
         ids = listed if self.listener_ids is None else self.listener_ids
         return {Ref(Kind.POOL, self.pool_id), *(Ref(Kind.LISTENER, id) for id in ids)}
 
-    def evidence(self, id: str) -> set[Ref]:
-        """What is surely pending, once Octavia has committed the call."""
-        return {Ref(Kind.BALANCER, id), *self.subjects()}
-
     def untouched(self, balancer: Balancer | None) -> set[Ref]:
         """The subjects that are already as the change wants them, and that its failure spares."""
         if not (balancer and self.call.action is Action.UPDATE and self.fits(balancer)):
@@ -99,15 +95,15 @@ class Change:
         """Whether the change depends on something that rows do not record."""
         if not (pool := balancer.pools.get(self.pool_id or "")):
             return False
-        if self.ranks is None or pool.members.keys() - self.ranks.keys():
+        if self.weightings is None or pool.members.keys() - self.weightings.keys():
             return True
-        # If the rows say otherwise, ``ranks`` may be older than they are.
-        ranked = pool.with_ranks(self.ranks)
-        return (ranked.shares, ranked.backups) != (pool.shares, pool.backups)
+        # If the rows say otherwise, ``weightings`` may be older than they are.
+        weighted = pool.with_weightings(self.weightings)
+        return (weighted.shares, weighted.backups) != (pool.shares, pool.backups)
 
-    def knowing(self, graph: Balancer) -> "Change":
+    def with_graph(self, graph: Balancer) -> "Change":
         pool = graph.pools.get(self.pool_id or "")
-        return replace(self, ranks=pool.ranks) if pool else self
+        return replace(self, weightings=pool.weightings) if pool else self
 
     def asks_beyond_reference(self) -> bool:
         """Whether the call itself may ask for something that ovn-octavia-provider cannot hold."""
@@ -116,10 +112,14 @@ class Change:
     def apply(self, balancer: Balancer) -> Balancer | None:
         return balancer
 
-    def _ranked(self, balancer: Balancer) -> Balancer:
+    def _weighted(self, balancer: Balancer) -> Balancer:
         """The load balancer, with Octavia's weights and backup flags in the change's pool."""
         pool = balancer.pools.get(self.pool_id or "")
-        return balancer.with_pools(pool.with_ranks(self.ranks)) if pool and self.ranks else balancer
+        return (
+            balancer.with_pools(pool.with_weightings(self.weightings))
+            if pool and self.weightings
+            else balancer
+        )
 
     def __str__(self) -> str:
         return f"{self.call.action} {', '.join(map(str, self.subjects()))}"
@@ -134,7 +134,9 @@ class Replace(Change):
     pending: frozenset[Ref] = frozenset()
     removing: frozenset[Ref] = frozenset()
     bystanders: frozenset[Ref] = frozenset()  # pending only for the sake of a child
-    doubted: frozenset[Ref] = frozenset()  # the subjects of a call that may have written wrongly
+    suspect_refs: frozenset[Ref] = (
+        frozenset()
+    )  # the subjects of a call that may have written wrongly
 
     @property
     def origin(self) -> Balancer:
@@ -144,7 +146,7 @@ class Replace(Change):
         return sorted(self.pending - self.bystanders)
 
     def concerns(self) -> frozenset[Ref]:
-        return super().concerns() if self.call is Call.RECOVERY else self.doubted
+        return super().concerns() if self.call is Call.RECOVERY else self.suspect_refs
 
     def parents(self, *views: Balancer | None) -> set[Ref]:
         return set(self.bystanders)
@@ -233,16 +235,18 @@ class PutPool(Change):
     def needs_graph(self, balancer: Balancer) -> bool:
         return self.pool.affinity is None or super().needs_graph(balancer)
 
-    def knowing(self, graph: Balancer) -> Change:
-        known, true = super().knowing(graph), graph.pools.get(self.pool.id)
+    def with_graph(self, graph: Balancer) -> Change:
+        known, true = super().with_graph(graph), graph.pools.get(self.pool.id)
         if not (true and self.pool.affinity is None):
             return known
-        return replace(self, ranks=known.ranks, pool=replace(self.pool, affinity=true.affinity))
+        return replace(
+            self, weightings=known.weightings, pool=replace(self.pool, affinity=true.affinity)
+        )
 
     def apply(self, balancer: Balancer) -> Balancer:
         pool = self.pool
         if self.call.action is Action.UPDATE:
-            old = self._ranked(balancer).pools[pool.id]
+            old = self._weighted(balancer).pools[pool.id]
             pool = replace(
                 pool, members=old.members, monitor=old.monitor, before_surge=old.before_surge
             )
@@ -258,7 +262,7 @@ class _InPool(Change):
     surges: bool = False  # the driver has let the pool grow although it is past a limit
 
     def _pool(self, balancer: Balancer) -> Pool:
-        pool = self._ranked(balancer).pools[self.pool_id]
+        pool = self._weighted(balancer).pools[self.pool_id]
         return pool.surging() if self.surges else pool
 
 
@@ -284,27 +288,21 @@ class SetMembers(_InPool):
 
     call: Call = Call.MEMBER_BATCH
     members: Mapping[str, Member]
-    dropped: frozenset[str] | None = None  # None: not known yet
+    dropped: frozenset[str] = frozenset()
 
     def subjects(self) -> list[Ref]:
-        return [Ref(Kind.MEMBER, id) for id in (*self.members, *sorted(self.dropped or ()))]
-
-    def evidence(self, id: str) -> set[Ref]:
-        """An additive batch names members that it does not mark."""
-        return {Ref(Kind.BALANCER, id), Ref(Kind.POOL, self.pool_id)}
+        return [Ref(Kind.MEMBER, id) for id in (*self.members, *sorted(self.dropped))]
 
     def removes(self) -> frozenset[Ref]:
-        return frozenset(Ref(Kind.MEMBER, id) for id in self.dropped or ())
+        return frozenset(Ref(Kind.MEMBER, id) for id in self.dropped)
 
     def needs_graph(self, balancer: Balancer) -> bool:
         stored = balancer.pools[self.pool_id].members.keys()
-        return self.dropped is None or bool(stored - self.members.keys() - self.dropped)
+        return bool(stored - self.members.keys() - self.dropped)
 
-    def knowing(self, graph: Balancer) -> "SetMembers":
+    def with_graph(self, graph: Balancer) -> "SetMembers":
         """A member that came just before the batch is neither listed nor dropped, and stays."""
         listed = graph.pools[self.pool_id].members if self.pool_id in graph.pools else {}
-        if self.dropped is None:
-            return replace(self, dropped=frozenset(listed.keys() - self.members.keys()))
         kept = {id: member for id, member in listed.items() if id not in self.dropped}
         return replace(self, members={**self.members, **kept, **self.members})
 
@@ -354,4 +352,4 @@ class Remove(Change):
         return bool(gone) or (self.ref.kind is not Kind.POOL and super().needs_graph(balancer))
 
     def apply(self, balancer: Balancer) -> Balancer | None:
-        return None if self.ref == balancer.ref else self._ranked(balancer).without({self.ref})
+        return None if self.ref == balancer.ref else self._weighted(balancer).without({self.ref})

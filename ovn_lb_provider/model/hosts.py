@@ -24,7 +24,7 @@ class Answer(NamedTuple):
     at: float  # by its host's clock
 
 
-class RollCall(NamedTuple):
+class Heartbeat(NamedTuple):
     number: int  # the last that has reached the Southbound database
     answers: Mapping[str, Answer]  # by chassis
 
@@ -92,13 +92,13 @@ class RollCall(NamedTuple):
         return (1 + 2 * passes) * one_pass / _NORTHD_SHARE
 
 
-class Verdict(NamedTuple):
+class Liveness(NamedTuple):
     dead: frozenset[str]
     cut_off: frozenset[str]  # have lately fallen silent together
     may_call: bool  # false also while so many are late that they may turn out to be cut off
 
 
-class Silences:
+class MissedHeartbeats:
     """How long each chassis has been seen to owe an answer."""
 
     def __init__(self, timeout: float) -> None:
@@ -107,7 +107,7 @@ class Silences:
         self._excused_at: dict[str, float] = {}
         self._old: set[str] = set()
 
-    def judge(self, call: RollCall, already: Set[str], now: float, gone: Set[str]) -> Verdict:
+    def judge(self, call: Heartbeat, already: Set[str], now: float, gone: Set[str]) -> Liveness:
         """``already`` has the chassis that are dead so far, and ``gone`` those gone long ago."""
         timeout, missing = self._timeout, call.missing
         owing = [(chassis, call.answers[chassis]) for chassis in missing]
@@ -132,7 +132,7 @@ class Silences:
             if min(age, now - self._excused_at.get(chassis, -math.inf)) >= timeout
         }
         dead = (missing & already) | (set() if cut_off else overdue)
-        return Verdict(dead, cut_off, may_call=not late - self._old - already)
+        return Liveness(dead, cut_off, may_call=not late - self._old - already)
 
     def excuse(self, now: float, chassis: Iterable[str] | None = None) -> None:
         """Give these chassis, or all that owe an answer, their full time again from now."""

@@ -25,8 +25,8 @@ from ovn_lb_provider.model.balancer import (
     Member,
     Operating,
     Pool,
-    Rank,
     Ref,
+    Weighting,
     family,
 )
 
@@ -43,7 +43,7 @@ def in_effect(
 
 def _in_effect(pool: Pool, old: Pool, concerned: Set[Ref]) -> Pool:
     if concerned.isdisjoint(pool.refs()):
-        pool = pool.with_ranks(_ranks_in_effect(pool, old))
+        pool = pool.with_weightings(_weightings_in_effect(pool, old))
     if Ref(Kind.POOL, pool.id) not in concerned:
         pool = replace(pool, algorithm=None, affinity=None)
     new, was = pool.monitor, old.monitor
@@ -57,7 +57,7 @@ def _in_effect(pool: Pool, old: Pool, concerned: Set[Ref]) -> Pool:
     return replace(pool, members={**pool.members, **members})
 
 
-def _ranks_in_effect(pool: Pool, old: Pool) -> dict[str, Rank]:
+def _weightings_in_effect(pool: Pool, old: Pool) -> dict[str, Weighting]:
     """Weights are inherited if the stored members have some in Octavia, and none in the rows.
 
     The same goes for backup flags. Once the rows have any, the pool follows Octavia.
@@ -67,7 +67,7 @@ def _ranks_in_effect(pool: Pool, old: Pool) -> dict[str, Rank]:
     # A weight of 0 that the rows lack may have been held back.
     held = {id for id, m in both.members.items() if not m.weight and old.members[id].weight}
     return {
-        id: Rank(m.weight if weights and id not in held else 1, m.backup if backups else False)
+        id: Weighting(m.weight if weights and id not in held else 1, m.backup if backups else False)
         for id, m in pool.members.items()
     }
 
@@ -95,7 +95,7 @@ def holding_back(stored: Balancer | None, after: Balancer, drained: Set[str]) ->
         new, was = pool.monitor, old.monitor
         turns_tcp = new and was and new.id == was.id and new.tcp and not was.tcp and old.members
         if (held or turns_tcp) and stored.serves(old):
-            pool = pool.with_ranks({m: Rank(1, pool.members[m].backup) for m in held})
+            pool = pool.with_weightings({m: Weighting(1, pool.members[m].backup) for m in held})
             if new and turns_tcp:  # only probes can tell whether the members listen on TCP
                 pool = replace(pool, monitor=replace(new, tcp=False, trying_tcp=True))
             pools.append(pool)
@@ -113,7 +113,7 @@ def _last_with_weight_zero(old: Pool, new: Pool) -> set[str]:
 
 def held_back(graph: Balancer, stored: Balancer) -> Iterator[tuple[Ref, str]]:
     """Each object with a setting that not even a sync would put into effect, and why not."""
-    for id, pool in graph.succeeding(stored).pools.items():
+    for id, pool in graph.with_ovn_state(stored).pools.items():
         if not (old := stored.pools.get(id)) or not stored.serves(old):
             continue
         if held := ", ".join(sorted(_last_with_weight_zero(old, pool))):

@@ -5,40 +5,28 @@ cannot make a write depend on rows that it does not touch.
 """
 
 import contextlib
-from collections.abc import Hashable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
 from uuid import UUID
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.layout import keys, spread
-from ovn_lb_provider.layout.rows import Check, Row, Rows
-from ovn_lb_provider.layout.surroundings import Nat
 from ovn_lb_provider.model.balancer import Member, Protocol, Vip
-from ovn_lb_provider.options import Database
+from ovn_lb_provider.nbformat import keys, spread
+from ovn_lb_provider.nbformat.rows import Check, Row, Rows
+from ovn_lb_provider.network.topology import Nat
 from ovn_lb_provider.ovsdb import operations, tables
 from ovn_lb_provider.ovsdb.localnets import Localnets
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Replica
 from ovn_lb_provider.ovsdb.session import Operation, Session
 from ovn_lb_provider.ovsdb.tables import GLOBAL, INTERFACES, NATS, PORTS
+from ovn_lb_provider.settings import Database
 
 # ovn-octavia-provider's, so that its agents and ours keep out of each other's way in an upgrade.
 LOCK = "neutron_ovn_octavia_event_lock"
 PROTOCOLS = {each.value: each for each in Protocol}  # a newer OVN may have others
 _OVN_23_09 = (7, 1, 0)  # its schema
-
-
-class Abilities(NamedTuple):
-    health_checks: bool
-    ipv6_hashing: bool
-
-    @classmethod
-    def of(cls, schema: Mapping[str, Any]) -> "Abilities":
-        columns = schema["tables"][BALANCERS]["columns"]
-        fields = columns.get("selection_fields")
-        hashable = set(fields["type"]["key"]["enum"][1]) if fields else set()
-        return cls("health_check" in columns, hashable >= spread.IPV6_FIELDS)
 
 
 class Northbound(Replica):
@@ -107,27 +95,17 @@ class Northbound(Replica):
                 or any(map(self.is_provider, self.find(SWITCHES, "name", name)))
             )
 
-    @property
-    def _columns(self) -> Mapping[str, Any]:
-        return self.schema["tables"][BALANCERS]["columns"]  # type: ignore[no-any-return]
-
-    def lacks_health_checks(self) -> bool:
-        """False while the schema is unknown: OVN has had them since 2.12."""
-        return self._has_schema() and not Abilities.of(self.schema).health_checks
-
     def lacks_ipv6_hash(self) -> bool:
         """False while the schema is unknown."""
-        return self._has_schema() and not self.hashes_ipv6
-
-    def _has_schema(self) -> bool:
         if not self.schema:
             with contextlib.suppress(Outage):
                 self.wait(0.5, stale=True)
-        return bool(self.schema)
+        return bool(self.schema) and not self.hashes_ipv6
 
     @property
     def hashes_ipv6(self) -> bool:
-        return Abilities.of(self.schema).ipv6_hashing
+        allowed = self.schema["tables"][BALANCERS]["columns"]["selection_fields"]["type"]["key"]
+        return set(allowed["enum"][1]) >= spread.IPV6_FIELDS
 
     @property
     def replies_by_gateway(self) -> bool:
@@ -183,7 +161,7 @@ class Northbound(Replica):
     def read(self, id: str, *, stale: bool = False) -> Rows:
         with self.reading(stale=stale):
             found = map(self._row, self.find(BALANCERS, "name", id))
-            return tuple(sorted(found, key=lambda row: (row.annex, row.uuid)))
+            return tuple(sorted(found, key=lambda row: (row.auxiliary, row.uuid)))
 
     def _row(self, row: Any) -> Row:
         checks = self.rows(CHECKS)
@@ -192,16 +170,16 @@ class Northbound(Replica):
             protocol=next(map(PROTOCOLS.get, row.protocol), None),
             external_ids=row.external_ids,
             vips=row.vips,
-            options=getattr(row, "options", {}),
-            selection_fields=frozenset(getattr(row, "selection_fields", ())),
-            ip_port_mappings=getattr(row, "ip_port_mappings", {}),
+            options=row.options,
+            selection_fields=frozenset(row.selection_fields),
+            ip_port_mappings=row.ip_port_mappings,
             checks=tuple(
                 Check(str(uuid), checks[uuid].vip, checks[uuid].options, checks[uuid].external_ids)
-                for uuid in sorted(getattr(row, "health_check", ()), key=str)
+                for uuid in sorted(row.health_check, key=str)
             ),
             switches=frozenset(each.name for each in self.find(SWITCHES, "balancers", row.uuid)),
             routers=frozenset(each.name for each in self.find(ROUTERS, "balancers", row.uuid)),
-            annex=row.name.startswith(keys.ANNEX_PREFIX),
+            auxiliary=row.name.startswith(keys.AUXILIARY_PREFIX),
         )
 
     def routers_on(self, subnet_id: str) -> list[Any]:
@@ -249,7 +227,7 @@ class Northbound(Replica):
                         )
         return found
 
-    def is_centralised_in_vain(self, nat: Nat) -> bool:
+    def is_needlessly_centralised(self, nat: Nat) -> bool:
         """Whether a floating IP is centralised although no load balancer has its server.
 
         Neutron writes a new row whenever it refreshes a floating IP.
@@ -263,16 +241,14 @@ class Northbound(Replica):
 
     def write(self, id: str, old: Rows, new: Rows, nats: Sequence[Nat], deadline: Deadline) -> bool:
         """Returns False, with nothing written, if the rows are no longer ``old``."""
-        guarded = set(self._columns)
         with self.reading():
-            if any(
-                set(row.protocol) - PROTOCOLS.keys() for row in self.find(BALANCERS, "name", id)
-            ):
-                guarded.remove("protocol")  # it was read as none, and would never compare equal
+            # A protocol of a newer OVN was read as none, and would never compare equal.
+            rows = self.find(BALANCERS, "name", id)
+            known = all(set(row.protocol) <= PROTOCOLS.keys() for row in rows)
         return self.transact(
             [
-                *operations.guard(id, old, guarded),
-                *operations.writes(id, old, new, self._columns),
+                *operations.guard(id, old, with_protocol=known),
+                *operations.writes(id, old, new),
                 *map(operations.centralise, nats),
             ],
             deadline,

@@ -6,12 +6,12 @@ what was read. It so fails on any change by another writer, a twin row included.
 """
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ovn_lb_provider.layout import keys
-from ovn_lb_provider.layout.rows import Check, Row, Rows
-from ovn_lb_provider.layout.surroundings import Nat
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat.rows import Check, Row, Rows
+from ovn_lb_provider.network.topology import Nat
 from ovn_lb_provider.ovsdb.session import Operation
 
 BALANCERS = "Load_Balancer"
@@ -22,11 +22,13 @@ ROUTERS = "Logical_Router"
 _Reference = list[str]
 
 
-def guard(id: str, rows: Rows, columns: Collection[str]) -> Iterator[Operation]:
+def guard(id: str, rows: Rows, *, with_protocol: bool) -> Iterator[Operation]:
     # A twin annex is harmless, and goes with the next plan, so its absence is not worth a scan.
     named: dict[str, list[dict[str, Any]]] = {id: []}
     for row in rows:
-        stored = _balancer(row, [_uuid(check.uuid) for check in row.checks], columns)
+        stored = _balancer(row, [_uuid(check.uuid) for check in row.checks])
+        if not with_protocol:
+            del stored["protocol"]
         named.setdefault(_name(id, row), []).append(stored | {"_uuid": _uuid(row.uuid)})
     for name, expected in named.items():
         yield wait(BALANCERS, [["name", "==", name]], expected)
@@ -47,7 +49,7 @@ def wait(table: str, where: list[Any], rows: list[dict[str, Any]]) -> Operation:
     }
 
 
-def writes(id: str, old: Rows, new: Rows, columns: Collection[str]) -> Iterator[Operation]:
+def writes(id: str, old: Rows, new: Rows) -> Iterator[Operation]:
     """OVSDB itself drops unreferenced checks, and the attachments of a deleted row."""
     names = (f"new{n}" for n in itertools.count())
     before = {row.uuid: row for row in old}
@@ -64,8 +66,8 @@ def writes(id: str, old: Rows, new: Rows, columns: Collection[str]) -> Iterator[
             checks.append(reference)
             yield from write
         name = {"name": _name(id, row)}
-        stored = _balancer(was, [_uuid(uuid) for uuid in old_checks], columns) | name
-        wanted = _balancer(row, checks, columns) | name
+        stored = _balancer(was, [_uuid(uuid) for uuid in old_checks]) | name
+        wanted = _balancer(row, checks) | name
         reference, write = _put(BALANCERS, row.uuid, stored, wanted, names)
         yield from write
         yield from _attach(SWITCHES, was.switches, row.switches, reference)
@@ -109,11 +111,11 @@ def _attach(
 
 
 def _name(id: str, row: Row) -> str:
-    return keys.ANNEX_PREFIX + id if row.annex else id
+    return keys.AUXILIARY_PREFIX + id if row.auxiliary else id
 
 
-def _balancer(row: Row, checks: list[_Reference], columns: Collection[str]) -> dict[str, Any]:
-    values = {
+def _balancer(row: Row, checks: list[_Reference]) -> dict[str, Any]:
+    return {
         "protocol": _set([row.protocol] if row.protocol else []),
         "external_ids": _map(row.external_ids),
         "vips": _map(row.vips),
@@ -122,7 +124,6 @@ def _balancer(row: Row, checks: list[_Reference], columns: Collection[str]) -> d
         "ip_port_mappings": _map(row.ip_port_mappings),
         "health_check": _set(checks),
     }
-    return {column: value for column, value in values.items() if column in columns}
 
 
 def _check(check: Check) -> dict[str, Any]:

@@ -17,8 +17,8 @@ from ovs import jsonrpc, poller, socket_util, stream
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.options import Database, Tls
 from ovn_lb_provider.ovsdb.reader import Reader
+from ovn_lb_provider.settings import Database, Tls
 
 _SCHEMA_TIMEOUT = 3
 _TCP_TIMEOUT = 4  # the kernel would try for two minutes, ever more rarely

@@ -17,12 +17,13 @@ from oslo_log import log
 from ovsdbapp import exceptions
 from ovsdbapp.backend.ovs_idl import connection
 
+from ovn_lb_provider.backoff import Backoff
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage, ProviderError, Unknown
-from ovn_lb_provider.options import Database
 from ovn_lb_provider.ovsdb import remotes
 from ovn_lb_provider.ovsdb.index import Index, Keys
 from ovn_lb_provider.ovsdb.session import Attempt, Operation, Session
+from ovn_lb_provider.settings import Database
 
 LOG = log.getLogger(__name__)
 
@@ -207,9 +208,7 @@ class Replica:
 
     def _open(self) -> None:
         retrying = tenacity.Retrying(
-            wait=tenacity.wait_exponential(
-                0.1, max=max(0.1, min(_LONGEST_RETRY, self._database.retry_max_interval))
-            ),
+            wait=Backoff(0.1, min(_LONGEST_RETRY, self._database.retry_max_interval)),
             stop=tenacity.stop_when_event_set(self._closed),
             sleep=tenacity.sleep_using_event(self._closed),
             before_sleep=self._note_failure,

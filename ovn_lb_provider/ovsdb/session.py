@@ -7,11 +7,10 @@ from typing import Any
 from ovs.db import idl
 from ovsdbapp.backend.ovs_idl import transaction
 
-from ovn_lb_provider import compat
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.options import Database
-from ovn_lb_provider.ovsdb import remotes
+from ovn_lb_provider.ovsdb import internals, remotes
 from ovn_lb_provider.ovsdb.reader import Reader
+from ovn_lb_provider.settings import Database
 
 Operation = dict[str, Any]
 
@@ -23,7 +22,7 @@ _TRANSACTION = 15
 _GREETINGS = (idl.Idl.IDL_S_SERVER_SCHEMA_REQUESTED, idl.Idl.IDL_S_SERVER_MONITOR_REQUESTED)
 
 
-class Session(compat.Idl):
+class Session(internals.Idl):
     """Serves one schema: the IDL cannot change its columns."""
 
     def __init__(

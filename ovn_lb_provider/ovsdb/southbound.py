@@ -10,14 +10,14 @@ from typing import Any
 from uuid import UUID
 
 from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.layout import keys
 from ovn_lb_provider.model.balancer import Operating, Protocol, canonical
-from ovn_lb_provider.model.health import Stranded, Target, Verdicts
-from ovn_lb_provider.model.hosts import Answer, RollCall
-from ovn_lb_provider.options import Database
+from ovn_lb_provider.model.health import DownHosts, ProbeResults, Target
+from ovn_lb_provider.model.hosts import Answer, Heartbeat
+from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.ovsdb.northbound import PROTOCOLS
 from ovn_lb_provider.ovsdb.replica import Replica, Table
 from ovn_lb_provider.ovsdb.session import Session
+from ovn_lb_provider.settings import Database
 
 _MONITORS = "Service_Monitor"
 _BINDINGS = "Port_Binding"
@@ -68,7 +68,7 @@ class Southbound(Replica):
         while self._listeners:
             session.ask("transact", [], self._listeners.pop())
         if not self._loaded:
-            self.dead = self._roll_call().long_missing(time.time(), self.host_timeout)
+            self.dead = self._heartbeat().long_missing(time.time(), self.host_timeout)
         dead: list[Any] = [["chassis", "==", ["uuid", uuid]] for uuid in sorted(self.dead)]
         return session.follow(_BINDINGS, self._only or [_UNBOUND, *dead])
 
@@ -80,17 +80,17 @@ class Southbound(Replica):
         if not heard.wait(timeout):
             raise Outage("the Southbound database does not answer")
 
-    def roll_call(self) -> RollCall:
+    def heartbeat(self) -> Heartbeat:
         with self.reading():
-            return self._roll_call()
+            return self._heartbeat()
 
-    def _roll_call(self) -> RollCall:
+    def _heartbeat(self) -> Heartbeat:
         answers = {
             str(chassis): Answer(row.nb_cfg, row.nb_cfg_timestamp / 1000)
             for row in self.rows(_ANSWERS).values()
             for chassis in row.chassis
         }
-        return RollCall(next((row.nb_cfg for row in self.rows(_GLOBAL).values()), 0), answers)
+        return Heartbeat(next((row.nb_cfg for row in self.rows(_GLOBAL).values()), 0), answers)
 
     def has_probes(self) -> bool:
         with self.reading():
@@ -107,7 +107,7 @@ class Southbound(Replica):
             rows = filter(None, (self.rows(_CHASSIS).get(UUID(uuid)) for uuid in chassis))
             return [row.hostname or row.name for row in rows]
 
-    def stranded(self, port_ids: Iterable[str]) -> Stranded:
+    def down_hosts(self, port_ids: Iterable[str]) -> DownHosts:
         with self.reading():
             return {
                 id: next(iter(self.hosts(chassis)), None)
@@ -130,7 +130,7 @@ class Southbound(Replica):
                 if (any(row.chassis for row in rows) if rows else not self._only)
             )
 
-    def verdicts(self, port_ids: Iterable[str]) -> Verdicts:
+    def probe_results(self, port_ids: Iterable[str]) -> ProbeResults:
         with self.reading():
             return {
                 Target(id, canonical(row.ip), row.port, protocol): self._verdict(row)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.layout import keys
+from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.ovsdb import tables
 from ovn_lb_provider.ovsdb.northbound import Northbound
 

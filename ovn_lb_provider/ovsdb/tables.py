@@ -8,8 +8,9 @@ floating IPs, and Neutron the few other ports needed.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ovn_lb_provider.layout import keys, ports
 from ovn_lb_provider.model.balancer import canonical
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.network import neutron_ports
 from ovn_lb_provider.ovsdb.index import Keys
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Table
@@ -37,7 +38,7 @@ def on_switch(name: str) -> list[Any]:
     return ["external_ids", "includes", ["map", [[SWITCH_NAME, name]]]]
 
 
-WATCHED_PORTS = [_LOCALNET, *map(owned_by, (ports.PROBE_OWNER, *ports.VIP_OWNERS))]
+WATCHED_PORTS = [_LOCALNET, *map(owned_by, (neutron_ports.PROBE_OWNER, *neutron_ports.VIP_OWNERS))]
 
 
 def northbound(*, watching: bool) -> dict[str, Table]:
@@ -104,7 +105,7 @@ def northbound(*, watching: bool) -> dict[str, Table]:
 
 
 def is_pinned(interface: Any) -> bool:
-    return bool(interface.gateway_chassis or getattr(interface, "ha_chassis_group", None))
+    return bool(interface.gateway_chassis or interface.ha_chassis_group)
 
 
 def is_gateway(interface: Any) -> bool:
@@ -126,7 +127,7 @@ def _name(row: Any) -> list[str]:
 
 
 def _balancer_id(row: Any) -> list[str]:
-    return [row.name.removeprefix(keys.ANNEX_PREFIX)]
+    return [row.name.removeprefix(keys.AUXILIARY_PREFIX)]
 
 
 def fixed_ips(external_ids: Mapping[str, str]) -> list[str]:
@@ -138,7 +139,9 @@ def fixed_ips(external_ids: Mapping[str, str]) -> list[str]:
 def _sources(port: Any) -> list[tuple[str, str]]:
     """A probe port's addresses, each after the id of its subnet."""
     ids = port.external_ids
-    subnet_id = ids.get(OWNER) == ports.PROBE_OWNER and ports.probed_subnet(ids.get(PORT_NAME, ""))
+    subnet_id = ids.get(OWNER) == neutron_ports.PROBE_OWNER and neutron_ports.probed_subnet(
+        ids.get(PORT_NAME, "")
+    )
     return [(subnet_id, ip) for ip in fixed_ips(ids)] if subnet_id else []
 
 
@@ -164,12 +167,12 @@ def floating_port(nat: Any) -> list[str]:
 
 
 def _probed_ports(row: Any) -> Iterator[str]:
-    return (value.partition(":")[0] for value in getattr(row, "ip_port_mappings", {}).values())
+    return (value.partition(":")[0] for value in row.ip_port_mappings.values())
 
 
 def _probed_backends(row: Any) -> set[tuple[str, int]]:
     """The id of the Neutron port and the port number, of each backend that may be probed."""
-    if not (probes := keys.parse_mappings(getattr(row, "ip_port_mappings", {}))):
+    if not (probes := keys.parse_mappings(row.ip_port_mappings)):
         return set()
     backends = {each for text in set(row.vips.values()) for each in keys.split(text)}
     return {

@@ -15,18 +15,18 @@ from ovn_lb_provider.clients import rest
 from ovn_lb_provider.clients.neutron import Neutron
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Unknown
-from ovn_lb_provider.layout import ports
-from ovn_lb_provider.layout.ports import Port
+from ovn_lb_provider.network import neutron_ports
+from ovn_lb_provider.network.neutron_ports import Port
 from ovn_lb_provider.ovsdb import switch_ports
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.switch_ports import SwitchPort
-from ovn_lb_provider.ports.subnets import Subnets
+from ovn_lb_provider.ports.subnets import SubnetCache
 
 _SAMPLE = 20
 
 
-class Ports:
-    def __init__(self, neutron: Neutron, nb: Northbound, subnets: Subnets) -> None:
+class PortLookup:
+    def __init__(self, neutron: Neutron, nb: Northbound, subnets: SubnetCache) -> None:
         self.neutron = neutron
         self.nb = nb
         self.subnets = subnets
@@ -53,14 +53,14 @@ class Ports:
         def is_wanted(port: Port, among: Collection[str]) -> bool:
             return bool(port.probes and port.probes in among and port.address_on(port.probes))
 
-        on, owners = [f"subnet_id={id}" for id in subnet_ids], list(ports.PROBE_OWNERS)
+        on, owners = [f"subnet_id={id}" for id in subnet_ids], list(neutron_ports.PROBE_OWNERS)
         listed = self.neutron.ports_by("fixed_ips", on, deadline, device_owner=owners)
         found = [port for port in listed if is_wanted(port, subnet_ids)]
         missing = {id for id in subnet_ids if all(port.probes != id for port in found)}
         networks = {each.network_id for each in self.subnets.by_id(missing, deadline).values()}
         for network_id in networks:
             every = switch_ports.owned_by(self.nb, owners, network_id, deadline)
-            in_ovn = [port for port in every if ports.probed_subnet(port.name) in missing]
+            in_ovn = [port for port in every if neutron_ports.probed_subnet(port.name) in missing]
             self._require_absent(in_ovn, lambda port: is_wanted(port, missing), deadline)
         return sorted(found, key=lambda port: (port.created_at, port.id))
 

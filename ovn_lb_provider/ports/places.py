@@ -7,15 +7,15 @@ Neutron's ports. None means "not known", and is no reason to change anything.
 from collections.abc import Collection, Mapping
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.layout import keys
-from ovn_lb_provider.layout.surroundings import Place
 from ovn_lb_provider.model.balancer import Balancer, Vip, canonical
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.network.topology import Place
 from ovn_lb_provider.ports.cache import Cache
-from ovn_lb_provider.ports.lookup import Ports
+from ovn_lb_provider.ports.lookup import PortLookup
 
 
-class Places:
-    def __init__(self, ports: Ports) -> None:
+class VipPlaces:
+    def __init__(self, ports: PortLookup) -> None:
         self._ports = ports
         self._places: Cache[Vip, Place] = Cache()
         self._projects: Cache[tuple[str, Vip], str] = Cache()

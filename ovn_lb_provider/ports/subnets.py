@@ -13,14 +13,14 @@ from collections.abc import Callable, Collection
 from ovn_lb_provider.clients.neutron import Neutron, Subnet
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Unknown
-from ovn_lb_provider.ovsdb import topology
+from ovn_lb_provider.ovsdb import routers
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ports.cache import Cache
 
 _SAMPLE = 20
 
 
-class Subnets:
+class SubnetCache:
     def __init__(self, neutron: Neutron, nb: Northbound) -> None:
         # Given the ids of networks whose subnets or routes turn out to have changed.
         self.on_change: Callable[[set[str]], None] = lambda network_ids: None
@@ -72,15 +72,15 @@ class Subnets:
         if not ids:
             return
         asked = set(sorted(ids)[:_SAMPLE])
-        controls = topology.routed_subnets(self._nb, _SAMPLE).keys() - ids
+        controls = routers.routed_subnets(self._nb, _SAMPLE).keys() - ids
         shown = self._neutron.subnets(asked | controls, deadline)
-        unproven = not controls and topology.subnets_beside(self._nb, ids)
+        unproven = not controls and routers.subnets_beside(self._nb, ids)
         if shown.keys() & ids or unproven or not _sees_all(shown, controls):
             raise Unknown(f"Neutron did not show subnet {min(ids)}, which may still exist")
 
     def _require_none_on(self, network_ids: set[str], deadline: Deadline) -> None:
         asked = set(sorted(network_ids)[:_SAMPLE])
-        controls = topology.routed_subnets(self._nb, _SAMPLE)
+        controls = routers.routed_subnets(self._nb, _SAMPLE)
         shown = self._neutron.subnets(asked.union(controls.values()), deadline, by="network_id")
         if network_ids & {x.network_id for x in shown.values()} or not _sees_all(shown, controls):
             raise Unknown(f"Neutron did not show the subnets of network {min(network_ids)}")

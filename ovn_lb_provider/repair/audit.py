@@ -7,7 +7,7 @@ from functools import partial
 
 from oslo_log import log
 
-from ovn_lb_provider import options
+from ovn_lb_provider import settings
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.errors import Outage, ProviderError
@@ -21,10 +21,10 @@ class Audit:
     def __init__(self, engine: Engine, meter: Meter) -> None:
         self._meter = meter
         self._engine = engine
-        setting = options.value(engine.conf, "audit")
+        setting = settings.value(engine.conf, "audit")
         self._policy = balancer.AUDIT if setting == "repair" else balancer.AUDIT.dry
         self.enabled = setting != "off"
-        self.interval = options.value(engine.conf, "audit_interval")
+        self.interval = settings.value(engine.conf, "audit_interval")
 
     def run(self, longest_pause: float = 2) -> set[str]:
         """Compare every load balancer. Returns those that an outage kept from being compared."""

@@ -19,14 +19,10 @@ from functools import partial
 from typing import NamedTuple, TypeVar
 
 from ovn_lb_provider.clients.octavia import StatusTree
-from ovn_lb_provider.engine import Engine, graphs, modes
+from ovn_lb_provider.engine import Engine, modes
 from ovn_lb_provider.engine.reconcile import Overtaken, reconcile
-from ovn_lb_provider.engine.statuses import Abandoned, Delivery
+from ovn_lb_provider.engine.status_sender import Abandoned, Delivery
 from ovn_lb_provider.errors import ProviderError
-from ovn_lb_provider.layout import handover
-from ovn_lb_provider.layout.decode import decode
-from ovn_lb_provider.layout.plan import Plan
-from ovn_lb_provider.layout.rows import Rows
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import inherited, status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Ref
@@ -34,7 +30,11 @@ from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Change, Replace
 from ovn_lb_provider.model.features import RETIRED
 from ovn_lb_provider.model.status import Provisioning, Report, Status
-from ovn_lb_provider.ports import vip
+from ovn_lb_provider.nbformat.decode import decode
+from ovn_lb_provider.nbformat.rows import Rows
+from ovn_lb_provider.plan import handover
+from ovn_lb_provider.plan.planner import Plan
+from ovn_lb_provider.ports import vip_ports
 from ovn_lb_provider.repair.findings import Finding, Result
 from ovn_lb_provider.repair.replacement import Revive, never_existed, replacement
 from ovn_lb_provider.retry import retry
@@ -50,11 +50,11 @@ class Policy(NamedTuple):
     mode: modes.Mode
     call: Call
     revive: Revive = Revive.NONE
-    doubted: frozenset[Ref] = frozenset()
+    suspect_refs: frozenset[Ref] = frozenset()
 
     def after(self, change: Change) -> "Policy":
         """For the repair that follows a call which may have written what Octavia does not hold."""
-        return self._replace(doubted=change.concerns())
+        return self._replace(suspect_refs=change.concerns())
 
     @property
     def dry(self) -> "Policy":
@@ -65,7 +65,7 @@ class Policy(NamedTuple):
 SYNC = Policy(modes.SYNC, Call.SYNC, Revive.WHOLE)
 HANDOVER = Policy(modes.AUDIT, Call.HANDOVER)
 AUDIT = Policy(modes.AUDIT, Call.REPAIR)
-MEND = Policy(modes.MEND, Call.REPAIR)
+REPAIR = Policy(modes.REPAIR, Call.REPAIR)
 
 
 @dataclass(frozen=True)
@@ -166,26 +166,26 @@ class Repair:
     def _compare(self, rows: Rows) -> _Comparison:
         engine, id, policy = self._engine, self._id, self._policy
         tree = self._retry(partial(engine.octavia.status_tree, id, self._deadline))
-        if tree and (now := tree.stamp.provisioning).pending:
+        if tree and (now := tree.revision.provisioning).pending:
             raise _Skip(f"it is {now}", leaving=now is Provisioning.PENDING_DELETE)
         stored = decode(id, rows)
         if tree and now is Provisioning.ERROR and not stored.balancer:
             new = policy.revive is Revive.WHOLE and never_existed(tree, stored)
             if not (new or policy.revive is Revive.ALL):
                 raise _Skip("it is in ERROR, perhaps from a deletion", leaving=False)
-        if not (tree and (graph := self._retry(partial(graphs.fetch, engine, id)))):
+        if not (tree and (graph := self._retry(partial(engine.graphs.fetch, id)))):
             raise _Skip("Octavia has no such load balancer of this provider", leaving=True)
         change = replacement(
             tree, graph, stored, policy.call, revive=policy.revive, delete=policy.mode.requested
         )
-        change = replace(change, doubted=policy.doubted)
+        change = replace(change, suspect_refs=policy.suspect_refs)
         plan = reconcile(engine, id, change, policy.mode.dry, self._deadline, snapshot=rows)
         stuck = [
             f"{r} is {tree.statuses[r].provisioning} in Octavia"
             for r in sorted(change.pending | change.abandoned)
         ]
         if graph.ref in change.pending:
-            self._retry(partial(vip.require, engine.ports, graph, self._deadline))
+            self._retry(partial(vip_ports.require, engine.ports, graph, self._deadline))
         self._last = _Comparison(tree, graph, change, plan, (*plan.differences(), *stuck))
         self._first = self._first or self._last
         return self._last
@@ -195,8 +195,8 @@ class Repair:
             return self._deadline.sleep(_SETTLE)
         ref = Ref(Kind.BALANCER, self._id)
         shown = tree.statuses[ref].operating or Operating.ONLINE
-        self._retry(partial(self._engine.statuses.barrier, self._id, shown))
-        return self._engine.statuses.correct(self._id, {ref: Status(None, shown)}, self._logger)
+        self._retry(partial(self._engine.sender.wait_for_commit, self._id, shown))
+        return self._engine.sender.correct(self._id, {ref: Status(None, shown)}, self._logger)
 
     def _mend(self, seen: _Comparison, rows: Rows) -> None:
         engine, id, change = self._engine, self._id, seen.change
@@ -211,7 +211,7 @@ class Repair:
         report |= {ref: each for ref, each in plan.statuses.items() if ref in stuck}
 
         def is_due() -> bool:
-            return not stuck or engine.octavia.stamp(id, self._deadline) == seen.tree.stamp
+            return not stuck or engine.octavia.revision(id, self._deadline) == seen.tree.revision
 
         self._deadline = self._deadline.renewed()
         with contextlib.suppress(Abandoned):
@@ -235,7 +235,7 @@ class Repair:
 
     def _deliver(self, report: Report, is_due: Callable[[], bool] = lambda: True) -> None:
         if report:
-            statuses = self._engine.statuses
+            statuses = self._engine.sender
             statuses.deliver(
                 Delivery(self._id, report, is_due=is_due), self._deadline, self._logger
             )

@@ -12,7 +12,7 @@ from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Kind, Ref
 from ovn_lb_provider.model.changes import Change, Remove
-from ovn_lb_provider.repair.balancer import MEND, Repair
+from ovn_lb_provider.repair.balancer import REPAIR, Repair
 from ovn_lb_provider.retry import retry
 
 
@@ -22,8 +22,8 @@ def undo(engine: Engine, id: str, change: Change, logger: Logger) -> None:
     try:
         retry(partial(engine.nb.catch_up, deadline), deadline, logger)
         if retry(partial(engine.sockets.balancer, id), deadline, logger):
-            Repair(engine, id, MEND.after(change)).run().log()
+            Repair(engine, id, REPAIR.after(change)).run().log()
         elif retry(partial(engine.nb.read, id), deadline, logger):
-            reconcile(engine, id, Remove(ref=Ref(Kind.BALANCER, id)), modes.MEND, deadline)
+            reconcile(engine, id, Remove(ref=Ref(Kind.BALANCER, id)), modes.REPAIR, deadline)
     except ProviderError as error:
         logger.warning("could not check the effect of a late operation; run a sync: %s", error)

@@ -11,19 +11,23 @@ from dataclasses import dataclass, field
 from functools import partial
 
 from ovn_lb_provider.clients.rest import LISTING
+from ovn_lb_provider.clients.sockets import Sockets
 from ovn_lb_provider.engine import Engine, modes
 from ovn_lb_provider.engine.reconcile import reconcile, releaser
-from ovn_lb_provider.layout import keys, ports
-from ovn_lb_provider.layout.ports import Port
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Kind, Operating, Ref
 from ovn_lb_provider.model.changes import Remove
 from ovn_lb_provider.model.enums import StrEnum
-from ovn_lb_provider.ports import probe
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.network import neutron_ports
+from ovn_lb_provider.network.neutron_ports import Port
+from ovn_lb_provider.ovsdb.northbound import Northbound
+from ovn_lb_provider.ports import probe_ports
 from ovn_lb_provider.retry import retry, until_known
+from ovn_lb_provider.settings import Timing
 
 
-class Sort(StrEnum):
+class OrphanKind(StrEnum):
     ROWS = "rows"
     VIP_PORT = "vip_port"
     PROBE_PORT = "probe_port"
@@ -31,15 +35,15 @@ class Sort(StrEnum):
 
 @dataclass(frozen=True)
 class Orphan:
-    sort: Sort
+    sort: OrphanKind
     id: str
     balancer_id: str | None = None
     port: Port | None = field(default=None, compare=False)  # it, or its load balancer's VIP port
 
     def __str__(self) -> str:
-        if self.sort is Sort.ROWS:
+        if self.sort is OrphanKind.ROWS:
             return f"the rows of load balancer {self.id}"
-        if self.sort is Sort.VIP_PORT:
+        if self.sort is OrphanKind.VIP_PORT:
             return f"VIP port {self.id} of load balancer {self.balancer_id}"
         return f"probe port {self.id}"
 
@@ -57,7 +61,7 @@ def _find(
     neutron, deadline = engine.neutron, engine.deadline(LISTING)
     row_ids = set(engine.nb.balancer_ids()) - owned
     if only is None:
-        owners = [ports.VIP_OWNER, ports.PROBE_OWNER, ""]
+        owners = [neutron_ports.VIP_OWNER, neutron_ports.PROBE_OWNER, ""]
         listed = (
             neutron.ports(deadline, device_owner=owners, project_id=project_id)
             if project_id
@@ -67,15 +71,17 @@ def _find(
             port
             for port in listed
             if port.device_owner
-            or port.device_id == ports.vip_identity(port.vip_of or "")["device_id"]
+            or port.device_id == neutron_ports.vip_identity(port.vip_of or "")["device_id"]
         ]
     else:
         row_ids &= only
         found = neutron.ports_by(
-            "device_id", [ports.vip_identity(id)["device_id"] for id in only - owned], deadline
+            "device_id",
+            [neutron_ports.vip_identity(id)["device_id"] for id in only - owned],
+            deadline,
         )
     # Older releases set no device id, so their ports are found through the rows.
-    row_ports = {id: _vip_port_ids(engine, id) for id in row_ids}
+    row_ports = {id: _vip_port_ids(engine.nb, id) for id in row_ids}
     unlisted = {port_id for ids in row_ports.values() for port_id in ids} - {
         port.id for port in found
     }
@@ -85,13 +91,13 @@ def _find(
     by_id = {port.id: port for port in found}
 
     candidates = [
-        Orphan(Sort.ROWS, id, id, port)
+        Orphan(OrphanKind.ROWS, id, id, port)
         for id, port_ids in sorted(row_ports.items())
         if (port := next((by_id[each] for each in port_ids if each in by_id), None))
         or not project_id
     ]
     candidates += [
-        Orphan(Sort.VIP_PORT, p.id, p.vip_of, p)
+        Orphan(OrphanKind.VIP_PORT, p.id, p.vip_of, p)
         for p in found
         if p.vip_of and p.vip_of not in owned
     ]
@@ -100,35 +106,39 @@ def _find(
         for id in {each.balancer_id for each in candidates}
         if id and not engine.sockets.balancer(id)
     }
-    return [x for x in candidates if x.balancer_id in gone and not _has_heir(engine, x)] + [
-        Orphan(Sort.PROBE_PORT, port.id, None, port)
+    return [
+        x
+        for x in candidates
+        if x.balancer_id in gone and not _is_reused(engine.nb, engine.sockets, x)
+    ] + [
+        Orphan(OrphanKind.PROBE_PORT, port.id, None, port)
         for port in found
-        if port.probes and set(probe.users(engine.nb, port)) <= gone
+        if port.probes and set(probe_ports.users(engine.nb, port)) <= gone
     ]
 
 
-def _has_heir(engine: Engine, orphan: Orphan) -> bool:
+def _is_reused(nb: Northbound, sockets: Sockets, orphan: Orphan) -> bool:
     """A user can give a port that was left behind to another load balancer."""
-    users = engine.nb.mentioning(orphan.id) if orphan.sort is Sort.VIP_PORT else []
-    return any(engine.sockets.balancer(id) for id in users if id != orphan.balancer_id)
+    users = nb.mentioning(orphan.id) if orphan.sort is OrphanKind.VIP_PORT else []
+    return any(sockets.balancer(id) for id in users if id != orphan.balancer_id)
 
 
-def _vip_port_ids(engine: Engine, id: str) -> list[str]:
-    return [each for row in engine.nb.read(id) for each in keys.vip_port_ids(row.external_ids)]
+def _vip_port_ids(nb: Northbound, id: str) -> list[str]:
+    return [each for row in nb.read(id) for each in keys.vip_port_ids(row.external_ids)]
 
 
-def too_young_for(engine: Engine, orphan: Orphan) -> float:
+def too_young_for(orphan: Orphan, timing: Timing) -> float:
     """For how many more seconds the orphan could be a creation in flight."""
-    if orphan.sort is Sort.PROBE_PORT or not (orphan.port and orphan.port.created_at):
+    if orphan.sort is OrphanKind.PROBE_PORT or not (orphan.port and orphan.port.created_at):
         return 0
     created = datetime.datetime.fromisoformat(orphan.port.created_at.removesuffix("Z") + "+00:00")
     age = (datetime.datetime.now(datetime.timezone.utc) - created).total_seconds()
-    return max(0, engine.timing.takeover - max(0, age))
+    return max(0, timing.takeover - max(0, age))
 
 
 def delete(engine: Engine, orphan: Orphan) -> bool:
     """Returns False if it turns out to have an owner after all."""
-    engine.closed.wait(too_young_for(engine, orphan))
+    engine.closed.wait(too_young_for(orphan, engine.timing))
     deadline, logger = engine.deadline(), Logger(orphan.balancer_id or "none")
     if not (id := orphan.balancer_id):
         release = releaser(engine).probe_port
@@ -138,12 +148,12 @@ def delete(engine: Engine, orphan: Orphan) -> bool:
 
     def is_owned() -> bool:
         if not engine.sockets.balancer(id):
-            engine.statuses.barrier(id, Operating.ONLINE)
-        return bool(engine.sockets.balancer(id)) or _has_heir(engine, orphan)
+            engine.sender.wait_for_commit(id, Operating.ONLINE)
+        return bool(engine.sockets.balancer(id)) or _is_reused(engine.nb, engine.sockets, orphan)
 
     if retry(is_owned, deadline, logger):
         return False
-    if orphan.sort is Sort.VIP_PORT:
+    if orphan.sort is OrphanKind.VIP_PORT:
         retry(partial(engine.ports.delete, orphan.id, deadline), deadline, logger)
     else:
         reconcile(engine, id, Remove(ref=Ref(Kind.BALANCER, id)), modes.SYNC, deadline)

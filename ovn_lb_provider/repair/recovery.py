@@ -14,32 +14,32 @@ agent that has just taken the lock holds back the load balancers' own statuses u
 """
 
 import contextlib
+import threading
 import time
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 
 from oslo_log import log
 
-from ovn_lb_provider import options
-from ovn_lb_provider.clients.octavia import Stamp
+from ovn_lb_provider import settings
+from ovn_lb_provider.clients.octavia import Revision
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import Engine, graphs, modes
+from ovn_lb_provider.engine import Engine, modes
 from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.engine.reconcile import operate
 from ovn_lb_provider.errors import Outage, ProviderError
-from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
+from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.repair import sync
-from ovn_lb_provider.repair.balancer import MEND, Repair
+from ovn_lb_provider.repair.balancer import REPAIR, Repair
 from ovn_lb_provider.repair.leftovers import Leftovers
 from ovn_lb_provider.repair.replacement import replacement
 from ovn_lb_provider.retry import retry
 
 LOG = log.getLogger(__name__)
 
-RECOVERY = "recovery"  # the key of its polls in the queue
 _RECENT = 15 * 60  # seconds; time enough for the host of both a worker and the agent to reboot
 
 
@@ -64,16 +64,17 @@ class _Clocks:
 
 class Recovery:
     def __init__(self, engine: Engine, meter: Meter) -> None:
-        self.enabled = bool(options.value(engine.conf, "recovery"))
+        self.enabled = bool(settings.value(engine.conf, "recovery"))
         self._meter = meter
         self._engine = engine
         self._balancers = _Clocks()
         self._children = _Clocks()
         self._members = _Clocks()
-        self._leftovers = Leftovers(engine)
+        self._leftovers = Leftovers(engine.octavia, engine.deadline)
         self._pending: set[str] = set()
         self._lingering: set[str] = set()
         self._due_at: dict[str, float] = {}  # the age, for those that were found to be large
+        self._polling = threading.Lock()
         self._busy: set[str] = set()
         self._credentials_checked = False
         self._times_contended = 0
@@ -97,43 +98,52 @@ class Recovery:
             self._has_polled, self._first_poll, self._pending = False, None, set()
         if not self._has_polled:
             self._first_poll = self._first_poll or engine.deadline(engine.timing.takeover)
-            engine.queue.submit(RECOVERY, self._poll_at_once, tag="first poll")
+            engine.queue.submit("recovery", self._poll_at_once, tag="first poll")
 
     def _poll_at_once(self) -> None:
         with contextlib.suppress(ProviderError):  # the periodic poll tries again, and logs
             self.poll()
 
     def poll(self) -> None:
+        with self._polling:  # the first poll runs outside the schedule
+            self._poll()
+
+    def _poll(self) -> None:
         engine, deadline = self._engine, self._engine.deadline()
         try:
             self._check_credentials(deadline)
-            stamps = engine.octavia.pending(deadline)
+            revisions = engine.octavia.pending(deadline)
             if not self._has_polled:  # nothing can confirm these lists, and much depends on them
-                stamps |= engine.octavia.pending(deadline)
+                revisions |= engine.octavia.pending(deadline)
         except Exception as error:
             self._lingering = set()  # a failed poll must withhold nothing
             if not isinstance(error, Outage):
                 self._first_poll = Deadline(0)
             raise
-        self._old &= self._pending | stamps.keys()  # one empty list is not believed
-        self._old.update(id for id in stamps.keys() - self._pending if self._is_old(id, stamps[id]))
-        self._lingering, self._pending = (self._pending | self._old) & stamps.keys(), set(stamps)
+        self._old &= self._pending | revisions.keys()  # one empty list is not believed
+        self._old.update(
+            id for id in revisions.keys() - self._pending if self._is_old(id, revisions[id])
+        )
+        self._lingering, self._pending = (
+            (self._pending | self._old) & revisions.keys(),
+            set(revisions),
+        )
         self._has_polled = True
-        ages = self._balancers.observe({id: (stamps[id], self._objects(id)) for id in stamps})
+        ages = self._balancers.observe({id: (revisions[id], self._objects(id)) for id in revisions})
         self._meter.oldest_pending = max(ages.values(), default=0)
         takeover = engine.timing.takeover
         self._due_at = {k: v for k, v in self._due_at.copy().items() if ages.get(k, 0) >= takeover}
         for id, age in ages.items():
             if age >= self._due_at.get(id, takeover):
-                self._start(id, "recovery", partial(self._recover, id, stamps[id], age))
+                self._start(id, "recovery", partial(self._recover, id, revisions[id], age))
 
-    def _is_old(self, id: str, stamp: Stamp) -> bool:
+    def _is_old(self, id: str, revision: Revision) -> bool:
         """Also true if its age is unknown, because our own reports may have moved its clock."""
         if not self._has_polled and not self.is_timing(id):
             stored = decode(id, self._engine.nb.read(id)).balancer
             if stored and (stored.monitored or stored.lost_vips):
                 return True
-        return stamp.age > _RECENT
+        return revision.age > _RECENT
 
     def poll_children(self) -> None:
         """A lost report can leave a listener or a pool pending under an unlocked load balancer."""
@@ -160,17 +170,17 @@ class Recovery:
         stored = decode(id, self._engine.nb.read(id)).balancer
         return stored and frozenset(stored.refs())
 
-    def _recover(self, id: str, stamp: Stamp, age: float) -> None:
+    def _recover(self, id: str, revision: Revision, age: float) -> None:
         """Nobody else can start a call on it, so this is an ordinary operation."""
         engine, logger = self._engine, Logger(id)
         deadline = engine.deadline()  # started before the question, in case we are frozen after it
-        if not (change := retry(partial(self._unfinished, id, stamp), deadline, logger)):
+        if not (change := retry(partial(self._unfinished, id, revision), deadline, logger)):
             return
         members = sum(1 for _ in change.graph.members())
         if age < (due_at := engine.timing.takeover + members * engine.timing.per_member):
             self._due_at[id] = due_at
             return
-        logger.warning("taking over an operation that was left %s", stamp.provisioning)
+        logger.warning("taking over an operation that was left %s", revision.provisioning)
         for ref in sorted(change.abandoned):
             logger.warning("the deletion of %s is too old to finish, so it stays, in ERROR", ref)
         with self._meter.work("recovery") as work:
@@ -180,18 +190,18 @@ class Recovery:
             self._meter.recoveries[work.outcome] += 1
             self._balancers.restart(id)  # an unlock that went unanswered may yet arrive
 
-    def _unfinished(self, id: str, stamp: Stamp) -> Replace | None:
+    def _unfinished(self, id: str, revision: Revision) -> Replace | None:
         engine = self._engine
         tree = engine.octavia.status_tree(id, engine.deadline())
-        if not tree or tree.stamp != stamp:
+        if not tree or tree.revision != revision:
             return None
-        graph = graphs.fetch(engine, id)
+        graph = engine.graphs.fetch(id)
         stored = decode(id, engine.nb.read(id))
         delete = id not in self._old
         return replacement(tree, graph, stored, Call.RECOVERY, delete=delete) if graph else None
 
     def _settle_children(self, id: str) -> None:
-        finding = Repair(self._engine, id, MEND, self._engine.timing.look).run()
+        finding = Repair(self._engine, id, REPAIR, self._engine.timing.look).run()
         if finding.differences:
             finding.log()
 

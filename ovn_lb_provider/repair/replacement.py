@@ -11,12 +11,12 @@ Two things must not happen unasked:
 import enum
 
 from ovn_lb_provider.clients.octavia import StatusTree
-from ovn_lb_provider.layout.decode import Decoded
 from ovn_lb_provider.model import status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Ref
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
 from ovn_lb_provider.model.status import Provisioning
+from ovn_lb_provider.nbformat.decode import Decoded
 
 
 class Revive(enum.Enum):
@@ -49,7 +49,7 @@ def replacement(
     pending = (tree.pending | _revived(tree, graph, held, revive)) & set(graph.refs())
     # A call is about the deepest objects that it marks. Without a call, no listener is its subject.
     deepest = next((kind for kind in Kind if any(ref.kind is kind for ref in pending)), None)
-    if deepest is Kind.LISTENER and not tree.stamp.provisioning.pending:
+    if deepest is Kind.LISTENER and not tree.revision.provisioning.pending:
         deepest = None
     updating = tree.having(Provisioning.PENDING_UPDATE) & pending
     bystanders = frozenset(ref for ref in updating if ref.kind is not deepest)

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 from oslo_config import cfg
 from oslo_log import log
 
+from ovn_lb_provider.clients.octavia import Octavia
 from ovn_lb_provider.clients.rest import LISTING
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine
@@ -22,6 +23,7 @@ from ovn_lb_provider.repair.findings import Finding, Result, failed, tally
 from ovn_lb_provider.repair.orphans import Orphan
 from ovn_lb_provider.repair.replacement import Revive
 from ovn_lb_provider.retry import until_known
+from ovn_lb_provider.settings import Timing
 
 LOG = log.getLogger(__name__)
 
@@ -105,7 +107,7 @@ class Sync:
 
     def _ids(self) -> list[str]:
         scope, octavia = self._scope, self._engine.octavia
-        wide = _ask(self._engine, "Octavia", octavia.sees_all_projects)
+        wide = _ask(self._engine.timing, "Octavia", octavia.sees_all_projects)
         if scope.ids and not scope.filters:
             return list(dict.fromkeys(scope.ids))
         if not wide and "project_id" not in scope.filters:
@@ -128,7 +130,7 @@ class Sync:
                 if isinstance(error := done.exception(), Outage):
                     # Do not let each of thousands wait out the same outage.
                     require_services(self._engine)
-                    _ask(self._engine, "Octavia", self._engine.octavia.sees_all_projects)
+                    _ask(self._engine.timing, "Octavia", self._engine.octavia.sees_all_projects)
                 yield failed(id, error) if isinstance(error, Exception) else done.result()
 
     def _orphans(self, ids: list[str]) -> None:
@@ -142,10 +144,12 @@ class Sync:
         found = orphans.find(engine, set(ids) - unknown, only, scope.filters.get("project_id"))
         self.summary.orphans = dict.fromkeys(found, "listed")
         for id in sorted((only or set()) & unknown - {orphan.balancer_id for orphan in found}):
-            if not _is_ours(engine, id):
+            if not _is_ours(engine.octavia, id, engine.deadline()):
                 self.summary.errors.append(f"Octavia has no load balancer {id} of this provider")
         if scope.delete_orphans and not scope.dry_run:
-            if wait := max((orphans.too_young_for(engine, each) for each in found), default=0):
+            if wait := max(
+                (orphans.too_young_for(each, engine.timing) for each in found), default=0
+            ):
                 self.on_wait(wait)
             for orphan in found:  # rows first: they are what keeps probe ports in use
                 self._delete(orphan)
@@ -164,13 +168,13 @@ class Sync:
 def require_services(engine: Engine) -> None:
     """Raises if the Northbound database, Neutron or the driver agent is out of reach."""
     engine.nb.wait_for_dump(engine.timing.request)
-    _ask(engine, "Neutron", engine.neutron.ping)
-    _ask(engine, "the driver agent", lambda _: engine.sockets.balancer("none"))
+    _ask(engine.timing, "Neutron", engine.neutron.ping)
+    _ask(engine.timing, "the driver agent", lambda _: engine.sockets.balancer("none"))
 
 
-def _ask(engine: Engine, service: str, question: Callable[[Deadline], T]) -> T:
+def _ask(timing: Timing, service: str, question: Callable[[Deadline], T]) -> T:
     """A service that is down fails the sync at once. An answer that proves nothing does not."""
-    briefly = Deadline(engine.timing.request)
+    briefly = Deadline(timing.request)
     return until_known(partial(briefly.enforce, service, question), briefly)
 
 
@@ -178,7 +182,9 @@ def every_id(engine: Engine) -> list[str]:
     """The load balancers that Octavia lists, and those in OVN that it has but did not list."""
     listed = _listed(engine, {})
     unlisted = set(until_known(engine.nb.balancer_ids, engine.deadline())).difference(listed)
-    return listed + [id for id in sorted(unlisted) if _is_ours(engine, id)]
+    return listed + [
+        id for id in sorted(unlisted) if _is_ours(engine.octavia, id, engine.deadline())
+    ]
 
 
 def _listed(engine: Engine, filters: Mapping[str, Any]) -> list[str]:
@@ -187,9 +193,8 @@ def _listed(engine: Engine, filters: Mapping[str, Any]) -> list[str]:
     return list(until_known(lambda: ask() or ask(), engine.deadline()))
 
 
-def _is_ours(engine: Engine, id: str) -> bool:
-    deadline = engine.deadline()
-    return bool(until_known(partial(engine.octavia.stamp, id, deadline), deadline))
+def _is_ours(octavia: Octavia, id: str, deadline: Deadline) -> bool:
+    return bool(until_known(partial(octavia.revision, id, deadline), deadline))
 
 
 def run_logged(conf: cfg.ConfigOpts, scope: Scope) -> Summary:

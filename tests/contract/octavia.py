@@ -198,9 +198,9 @@ class TestSockets:
 
         sockets.send({ref: _ACTIVE})
         try:
-            assert _client(site).stamp(lb.id, _soon()).provisioning == "ACTIVE"
+            assert _client(site).revision(lb.id, _soon()).provisioning == "ACTIVE"
         finally:
             sockets.send({ref: _DELETED})
 
         sockets.send({ref: _DELETED})
-        assert _client(site).stamp(lb.id, _soon()) is None
+        assert _client(site).revision(lb.id, _soon()) is None

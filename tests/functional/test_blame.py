@@ -94,9 +94,7 @@ def test_a_worker_that_is_frozen_at_the_commit_brings_nothing_back(
     lb, server = api.create_lb(front, service(neutron.server(front))), neutron.server(front)
     worker = cloud.start_worker(operation_timeout=1)
     cloud.start_agent(operation_timeout=1)
-    frozen = api.but(
-        driver=worker.driver, wait=False, before_commit=lambda: os.kill(worker.pid, signal.SIGSTOP)
-    )
+    frozen = api.but(driver=worker.driver, wait=False, before_commit=worker.freeze)
     creations = {
         "member": lambda: frozen.create_member(lb.pools[0], server),
         "load balancer": lambda: frozen.create_lb(front, service(server)),
@@ -123,7 +121,7 @@ def test_a_write_that_a_frozen_worker_had_under_way_is_undone(cloud, api, ovn, n
         worker = cloud.start_worker(operation_timeout=1, ovn_nb_connection=proxy.remote)
         api.but(driver=worker.driver).create_lb(front)
         thawed = threading.Event()
-        proxy.before_write = lambda: (os.kill(worker.pid, signal.SIGSTOP), thawed.wait())
+        proxy.before_write = lambda: (worker.freeze(), thawed.wait())
         lb = api.but(driver=worker.driver).create_lb(front)  # finished by the agent
         api.delete(lb)
 

@@ -12,8 +12,8 @@ from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Unknown
 from ovn_lb_provider.model.balancer import Vip
 from ovn_lb_provider.ports import cache
-from ovn_lb_provider.ports.places import Places
-from ovn_lb_provider.ports.subnets import Subnets
+from ovn_lb_provider.ports.places import VipPlaces
+from ovn_lb_provider.ports.subnets import SubnetCache
 
 from .harness import config, wait
 from .harness.neutron import PROJECT, names
@@ -89,7 +89,7 @@ def test_a_miss_is_known_for_a_while_and_then_forgotten(cloud, neutron, front, b
     running.nb.wait(wait.PATIENCE)
 
     def fresh():
-        return Places(running.ports), Subnets(running.neutron, running.nb)
+        return VipPlaces(running.ports), SubnetCache(running.neutron, running.nb)
 
     patient = fresh()
     monkeypatch.setattr(cache, "_MISS_REMEMBERED", 0.05)

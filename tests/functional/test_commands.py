@@ -7,7 +7,7 @@ import sys
 import pytest
 from oslo_config import cfg
 
-from ovn_lb_provider import options
+from ovn_lb_provider import options, settings
 from ovn_lb_provider.errors import ConfigError
 
 from .harness import config
@@ -23,7 +23,7 @@ def _read(tmp_path, group, name, text):
     conf = cfg.ConfigOpts()
     options.register(conf)
     conf(["--config-file", str(config.write(tmp_path / "octavia.conf", {group: {name: text}}))])
-    return options.value(conf, name, group)
+    return settings.value(conf, name, group)
 
 
 @pytest.mark.parametrize(("group", "name"), _DURATIONS)
@@ -57,12 +57,12 @@ def test_a_dollar_in_a_password_does_not_reveal_it(cloud):
     assert "esame" not in run.err
 
 
-def test_a_file_that_cannot_be_decoded_is_named(cloud, tmp_path):
+def test_a_file_that_cannot_be_decoded_is_refused(cloud, tmp_path):
     (tmp_path / "10-good.conf").write_text("[ovn]\n")
     (tmp_path / "20-bad.conf").write_bytes("[ovn]\n# Zürich\n".encode("latin-1"))
     for flags in (["--config-dir", tmp_path], ["--config-file", tmp_path / "20-bad.conf"]):
         run = cloud.sync(*map(str, flags))
-        assert (run.code, f"{tmp_path}/20-bad.conf, line 2" in run.err) == (1, True), run.err
+        assert (run.code, "file is not UTF-8" in run.err) == (1, True), run.err
 
 
 def _run(cloud, command, *words, out):

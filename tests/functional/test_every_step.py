@@ -9,6 +9,7 @@ no moment on the way may a port in use go, or a backend that the call keeps stop
 import contextlib
 import itertools
 import logging
+import math
 import multiprocessing
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -19,6 +20,7 @@ from types import SimpleNamespace
 import pytest
 from octavia_lib.api.drivers import driver_lib, exceptions
 
+from ovn_lb_provider.backoff import Backoff
 from ovn_lb_provider.engine import release
 
 from .harness import traffic, wait
@@ -181,11 +183,16 @@ def _spoil_every_step(cloud, faults, call):
     return steps
 
 
+class _Impatient(Backoff):
+    def after(self, previous):
+        return min(super().after(previous), 4)
+
+
 def _in_a_cloud_of_its_own(call, log):
     # octavia-lib waits 30 s even for a socket that has hung up.
     driver_lib.DRIVER_AGENT_TIMEOUT = driver_lib.SOCKET_TIMEOUT = REQUEST
     # A release that is tried again meets the next faults, and would back off for minutes.
-    release.PAUSES = (1, 2, *[4] * 100)
+    release.RETRIES = _Impatient(1, math.inf)
     with contextlib.ExitStack() as stack:
         stream = stack.enter_context(log.open("w"))
         stack.enter_context(contextlib.redirect_stdout(stream))

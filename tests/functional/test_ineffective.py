@@ -5,7 +5,7 @@ import inspect
 import pytest
 from octavia_lib.api.drivers import data_models, exceptions
 
-from ovn_lb_provider.clients import graph
+from ovn_lb_provider.clients import convert
 
 from .harness.octavia_models import member, persistence, service
 
@@ -166,9 +166,9 @@ def test_no_field_is_silently_ignored(api, neutron, front):
         lb.vip_port_id = port.id
         if field in CARRIED_OUT.get(kind, {}):
             made["Pool"].protocol = "SCTP" if field == "type" else "TCP"
-            before = graph.balancer(graph.fields(lb))
+            before = convert.balancer(convert.fields(lb))
             setattr(made[kind], field, CARRIED_OUT[kind][field])
-            assert graph.balancer(graph.fields(lb)) != before, (kind, field)
+            assert convert.balancer(convert.fields(lb)) != before, (kind, field)
         elif field in REFUSED.get(kind, {}):
             setattr(made[kind], field, REFUSED[kind][field])
             with pytest.raises((Refused, exceptions.NotImplementedError)):

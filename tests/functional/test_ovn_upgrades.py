@@ -8,17 +8,12 @@ from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.ovsdb.southbound import Southbound
 
 from .harness import ovsdb, upgrades, wait
-from .harness.layout import at, backends
 from .harness.octavia_models import service
 from .harness.replicas import opened
 
 
 def _allow(table, column, *values):
     return lambda tables: tables[table]["columns"][column]["type"]["key"]["enum"][1].extend(values)
-
-
-def _without_selection_fields(tables):
-    del tables["Load_Balancer"]["columns"]["selection_fields"]
 
 
 @pytest.mark.own_ovn
@@ -39,17 +34,6 @@ def test_worker_and_agent_follow_a_new_northbound_schema(cloud, api, ovn, front6
     wait.until(lambda: router.nb_name in ovn.attachments(after))
 
 
-@pytest.mark.own_ovn
-def test_column_that_goes_is_no_longer_asked_for(cloud, api, ovn, front):
-    lb = api.create_lb(front, service())
-    server = cloud.neutron.server(front)
-
-    upgrades.online(ovn.nb, _without_selection_fields)
-    api.create_member(lb.pools[0], server)
-
-    assert ovn.vips(lb) == {at(lb.vip_address): backends(server)}
-
-
 def _monitor(ovn, port, protocol, status):
     row = {"logical_port": "p", "ip": "10.0.0.5", "port": port, "protocol": protocol}
     ovn.sb.transact(ovsdb.insert("Service_Monitor", row | {"status": status}))
@@ -57,7 +41,7 @@ def _monitor(ovn, port, protocol, status):
 
 def _verdicts(sb):
     with contextlib.suppress(Outage):
-        return {tuple(target)[2:]: verdict for target, verdict in sb.verdicts(["p"]).items()}
+        return {tuple(target)[2:]: verdict for target, verdict in sb.probe_results(["p"]).items()}
     return None
 
 

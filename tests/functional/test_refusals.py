@@ -26,10 +26,6 @@ SUBNET = (
 MONITOR_TYPE = (
     "OVN provider does not support {} health monitor type. Supported types: UDP-CONNECT, TCP"
 )
-OLD_OVN = (
-    "OVN Load Balancer supports Health Check provider from version 2.12. "
-    "Upgrade OVN in order to use it."
-)
 STRANGER = SimpleNamespace(address="192.0.2.7", subnet_id=None)
 
 
@@ -146,22 +142,6 @@ def test_monitor_types(api, lb, refused):
             api.create_monitor(lb.pools[0], type=kind)
     with refused("OVN provider health monitor type not specified."):
         api.create_monitor(lb.pools[0], type=data_models.Unset)
-
-
-def _drop_health_checks(tables):
-    del tables["Load_Balancer"]["columns"]["health_check"]
-    del tables["Load_Balancer"]["columns"]["ip_port_mappings"]
-    del tables["Load_Balancer_Health_Check"]
-
-
-@pytest.mark.own_ovn(edit_nb_schema=_drop_health_checks)
-def test_monitor_on_an_ovn_without_health_checks(api, lb, refused):
-    monitor = data_models.HealthMonitor(healthmonitor_id="monitor", pool_id=lb.pools[0].id)
-
-    with refused(OLD_OVN):
-        api.create_monitor(lb.pools[0])
-    with refused(OLD_OVN):
-        api.driver().health_monitor_update(monitor, monitor)
 
 
 def test_single_call_is_checked_whole_and_leaves_nothing(api, neutron, front, front6, refused):

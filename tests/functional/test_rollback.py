@@ -26,17 +26,6 @@ def fail_to_commit(*_arguments):
     raise CommitError
 
 
-@pytest.fixture(params=[True, False], ids=["session", "no session"])
-def session(request):
-    """Whether the driver can find the request's database session."""
-    return request.param
-
-
-@pytest.fixture
-def api(cloud, session):
-    return cloud.api if session else cloud.api.but(session=False)
-
-
 def _rows(ovn, name):
     """Without the order of members, which a repair need not restore."""
     return {
@@ -70,7 +59,7 @@ def state(cloud):
 
 
 @pytest.mark.parametrize("call", CALLS)
-def test_a_rolled_back_call_leaves_no_effect(cloud, api, ovn, session, call):
+def test_a_rolled_back_call_leaves_no_effect(cloud, api, ovn, call):
     made = scene(cloud)
     before, writes, messages = state(cloud), ovn.writes(), len(cloud.sockets.messages)
 
@@ -80,9 +69,7 @@ def test_a_rolled_back_call_leaves_no_effect(cloud, api, ovn, session, call):
     wait.quiet(lambda: state(cloud), MOMENT)
     wait.becomes(lambda: state(cloud), before, timeout=15)
     reported = {record.get("provisioning_status") for record in cloud.sockets.records(messages)}
-    assert "DELETED" not in reported
-    if session:
-        assert (ovn.writes(), reported) == (writes, set())
+    assert (ovn.writes(), reported) == (writes, set())
 
     # The user tries again, and this time it works.
     CALLS[call](api, made)
@@ -113,6 +100,18 @@ def test_a_rolled_back_create_gives_back_its_vip_ports(
 
     wait.becomes(remains, (ports, []), timeout=15)
     wait.stays(remains, (ports, []), MOMENT)
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_call_outside_a_transaction_is_refused(cloud, api, call):
+    made = scene(cloud)
+    before = state(cloud)
+
+    with pytest.raises(exceptions.DriverError) as raised:
+        CALLS[call](api.but(session=False), made)
+
+    assert "outside a database transaction" in raised.value.operator_fault_string
+    wait.stays(lambda: state(cloud), before, 0.1)
 
 
 def test_a_commit_that_only_seems_to_fail_keeps_its_vip_port(cloud, front):

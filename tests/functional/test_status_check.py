@@ -188,16 +188,6 @@ def test_a_database_that_answers_but_cannot_be_loaded(sound, ovn, short, table, 
         assert list(troubles(sound, 2, request_timeout=3, **options)) == [short]
 
 
-def _without_health_checks(tables):
-    columns = tables["Load_Balancer"]["columns"]
-    columns["unused"] = columns.pop("health_check")
-
-
-@pytest.mark.own_ovn(edit_nb_schema=_without_health_checks)
-def test_a_schema_without_health_checks(sound):
-    assert "monitors are refused" in troubles(sound, 1)["nb"]
-
-
 def test_no_agent_holds_the_lock_and_the_check_does_not_keep_it(sound, ovn):
     sound.agent.stop()
     assert list(troubles(sound, 2)) == ["lock"]

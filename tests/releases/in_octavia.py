@@ -1,13 +1,27 @@
-"""Load the driver as octavia-api does, and make each call that comes down the connection."""
+"""Load the driver as octavia-api does, and make each call that comes down the connection.
+
+Each call runs in a transaction of Octavia's own request context, on Octavia's own tables.
+"""
 
 import sys
 from multiprocessing.connection import Connection
 
 from octavia.api.drivers import driver_factory
-from octavia.common import service
+from octavia.common import context, service
+from octavia.db import api, models
 
 service.prepare_service(["octavia-api", "--config-file", sys.argv[2]])
+models.LoadBalancer.metadata.create_all(api.get_engine())
 connection = Connection(int(sys.argv[1]))
+request = None
 while True:
     method, arguments = connection.recv()
-    connection.send(getattr(driver_factory.get_driver("ovn"), method)(*arguments))
+    if method == "end":
+        (request.session.commit if arguments[0] else request.session.rollback)()
+        request = result = None
+    else:
+        if not request:
+            request = context.RequestContext()
+            request.session.begin()
+        result = getattr(driver_factory.get_driver("ovn"), method)(*arguments)
+    connection.send(result)

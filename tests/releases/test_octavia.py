@@ -1,6 +1,7 @@
 """Octavia's own configuration and loader, its libraries, and a real Northbound database."""
 
 import contextlib
+import functools
 import multiprocessing
 import subprocess
 import sys
@@ -15,7 +16,7 @@ from ovn_lb_provider import options
 from ovn_lb_provider.clients.neutron import Neutron
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage
-from tests.functional.harness import ovsdb, wait
+from tests.functional.harness import octavia_session, ovsdb, wait
 from tests.functional.harness.layout import at, backends
 from tests.functional.harness.octavia_models import service
 
@@ -28,10 +29,14 @@ class Remote:
 
     def __getattr__(self, method):
         def call(*arguments):
-            self._connection.send((method, arguments))
-            return self._connection.recv()
+            octavia_session.current().followers = [functools.partial(self._send, "end")]
+            return self._send(method, *arguments)
 
         return call
+
+    def _send(self, method, *arguments):
+        self._connection.send((method, arguments))
+        return self._connection.recv()
 
 
 @contextlib.contextmanager
@@ -54,6 +59,7 @@ def enabled(cloud):
         "default_provider_driver": "ovn",
     }
     cloud.sections["driver_agent"]["enabled_provider_agents"] = "ovn"
+    cloud.sections["database"] = {"connection": f"sqlite:///{cloud.directory}/octavia.db"}
     cloud.sections["quotas"] = {"default_load_balancer_quota": 100_000}
 
 
@@ -89,6 +95,15 @@ def test_a_new_worker_creates_a_load_balancer_among_a_thousand(cloud, ovn, front
     assert ovn.vips(lb) == {at(lb.vip_address): backends(server)}
     assert cloud.octavia.statuses(lb, *lb.members) == ["ACTIVE/ONLINE", "ACTIVE/NO_MONITOR"]
     assert len(ovn.rows()) == CROWD + 1
+
+
+def test_a_member_call_can_read_octavias_own_tables(cloud, ovn, front):
+    first, second = cloud.neutron.servers(front, 2)
+
+    with api_worker(cloud) as api:
+        lb = api.create_lb(front, service(first))
+        api.but(wait=False).create_member(lb.pools[0], second)
+        wait.becomes(lambda: ovn.vips(lb), {at(lb.vip_address): backends(first, second)})
 
 
 @pytest.mark.usefixtures("agent")

@@ -2,11 +2,6 @@
 
 from dataclasses import replace
 
-from ovn_lb_provider.layout.decode import decode
-from ovn_lb_provider.layout.facts import Facts
-from ovn_lb_provider.layout.plan import intent, plan
-from ovn_lb_provider.layout.ports import PROBE_OWNER, Port
-from ovn_lb_provider.layout.surroundings import Interface, Place, Surroundings, Topology
 from ovn_lb_provider.model.balancer import (
     Algorithm,
     Balancer,
@@ -18,6 +13,11 @@ from ovn_lb_provider.model.balancer import (
     Vip,
 )
 from ovn_lb_provider.model.changes import Change, Replace
+from ovn_lb_provider.nbformat.decode import decode
+from ovn_lb_provider.network.neutron_ports import PROBE_OWNER, Port
+from ovn_lb_provider.network.topology import Interface, Place, Topology
+from ovn_lb_provider.plan.facts import Environment, Facts
+from ovn_lb_provider.plan.planner import intent, plan
 
 VIP4, VIP6 = Vip("10.0.0.100", "vip4"), Vip("fd00::100", "vip6")
 SUBNETS = {
@@ -47,7 +47,7 @@ def cloud(*interfaces, vip="a", **facts):
         routers=frozenset({"neutron-R1", "neutron-R2"}),
         interfaces=interfaces,
     )
-    return Surroundings(topology, **facts)
+    return Environment(topology, **facts)
 
 
 def member(id, address="10.0.0.11", subnet="a", port=8080, **fields):
@@ -93,22 +93,22 @@ def neutron(*members):
     return Facts(project_id="project", looked_up=ids, ports=ports, probe_ports=probe_ports)
 
 
-def planned(rows, change=None, around=None, **facts):
+def planned(rows, change=None, environment=None, **facts):
     """The planner's answer in that cloud. Further keywords replace its facts."""
     stored, change = decode("lb", rows), change or Change()
     after = intent(stored, change, Facts(**facts)).after
     known = neutron(*after.members()) if after else Facts()
-    return plan(stored, change, replace(known, around=around or cloud(), **facts))
+    return plan(stored, change, replace(known, environment=environment or cloud(), **facts))
 
 
-def step(rows, change=None, around=None, **facts):
+def step(rows, change=None, environment=None, **facts):
     """The rows after a change, as the database would return them."""
     assert not decode("lb", rows).damage
-    return written(planned(rows, change, around, **facts).rows)
+    return written(planned(rows, change, environment, **facts).rows)
 
 
-def build(graph, around=None):
-    return step((), Replace(graph=graph), around)
+def build(graph, environment=None):
+    return step((), Replace(graph=graph), environment)
 
 
 _uuids = (f"{n:09}" for n in range(10**9))

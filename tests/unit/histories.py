@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from ovn_lb_provider.clients import graph
+from ovn_lb_provider.clients import convert
 from ovn_lb_provider.model import changes
-from ovn_lb_provider.model.balancer import Kind, Rank, Ref, canonical
+from ovn_lb_provider.model.balancer import Kind, Ref, Weighting, canonical
 from ovn_lb_provider.model.calls import Call
 
 from . import oracle
@@ -30,9 +30,9 @@ def histories(draw, *, failures=False):
     """
     vips = draw(st.sampled_from([(VIP4,), (VIP4, VIP6)]))
     lb = start = oracle.new([(each.address, each.port_id) for each in vips])
-    calls, weighted, apart = [], draw(st.booleans()), draw(st.booleans())
+    calls, weighted, custom = [], draw(st.booleans()), draw(st.booleans())
     for n in range(draw(st.integers(1, 25)) + 8 * failures):
-        found = _admissible(draw, lb, n, weighted, apart)
+        found = _admissible(draw, lb, n, weighted, custom)
         if failures:
             found = _towards_probes(lb, found)
         call, fields = draw(st.sampled_from(found))
@@ -61,7 +61,7 @@ def _towards_probes(lb, admissible):
     return admissible + [("server toggle", m) for x in lb["pools"] for m in x["members"]] * 2
 
 
-def _admissible(draw, lb, n, weighted, apart):
+def _admissible(draw, lb, n, weighted, custom):
     state = {"admin_state_up": draw(st.integers(0, 3)) > 0}
     protocol = draw(st.sampled_from(["TCP", "UDP", "HTTPS"]))
     timeout = draw(st.sampled_from([0, 30, None]))
@@ -78,22 +78,22 @@ def _admissible(draw, lb, n, weighted, apart):
             "allowed_cidrs": draw(st.sampled_from([None, ["0.0.0.0/0", "::/0"]])),
         }
 
-    def rank():
+    def weighting():
         weight = draw(st.sampled_from([2, 0, 4, 6])) if weighted else 1
         return {"weight": weight, "backup": draw(st.integers(0, 4)) == 4}
 
     def new_member(pool_id):
         address, subnet = draw(st.sampled_from(HOSTS))
-        second = address[:-1] + "7" if apart and draw(st.booleans()) else None
+        second = address[:-1] + "7" if custom and draw(st.booleans()) else None
         return state | {
             "monitor_address": second,
-            "monitor_port": draw(st.sampled_from([None, 9000, 1000 + n])) if apart else None,
+            "monitor_port": draw(st.sampled_from([None, 9000, 1000 + n])) if custom else None,
             "member_id": f"m{n}",
             "pool_id": pool_id,
             "address": address,
             "subnet_id": draw(st.sampled_from([subnet, None])),
             "protocol_port": 1000 + n,
-            **rank(),
+            **weighting(),
         }
 
     listener = {"listener_id": f"l{n}", "protocol": protocol, "protocol_port": 80 + n}
@@ -116,7 +116,7 @@ def _admissible(draw, lb, n, weighted, apart):
             ("member batch", own | {"members": [*kept, new_member(pool["pool_id"])]}),
             ("monitor put", monitor | state | {"delay": n + 1}),
             *([("monitor delete", old)] if old else []),
-            *(("member update", each | state | rank()) for each in kept),
+            *(("member update", each | state | weighting()) for each in kept),
             *(("member delete", each) for each in pool["members"]),
         ]
     return found
@@ -125,20 +125,20 @@ def _admissible(draw, lb, n, weighted, apart):
 def fetched(lb):
     """Octavia's graph, as the engine completes it."""
     holders = {canonical(address): [subnet] for address, subnet in HOSTS}
-    return graph.balancer(lb).with_subnets(holders)
+    return convert.balancer(lb).with_subnets(holders)
 
 
 def _admitted(member):
-    return graph.member(member, dict(HOSTS)[member["address"]])
+    return convert.member(member, dict(HOSTS)[member["address"]])
 
 
 def change_for(before, call, fields):
     """The change, with what the driver reads in Octavia's open transaction."""
     members = (oracle.find(before, fields.get("pool_id")) or {"members": []})["members"]
-    ranks = {each["member_id"]: Rank(each["weight"], each["backup"]) for each in members}
+    weightings = {each["member_id"]: Weighting(each["weight"], each["backup"]) for each in members}
     drains = call == "member update" and not fields["weight"]
     drained = frozenset([fields["member_id"]] if drains else [])
-    return replace(_change(before, call, fields), ranks=ranks, drained=drained)
+    return replace(_change(before, call, fields), weightings=weightings, drained=drained)
 
 
 def _change(before, call, fields):
@@ -148,7 +148,7 @@ def _change(before, call, fields):
         case ["lb", _]:
             return changes.SetEnabled(id="lb", enabled=fields["admin_state_up"])
         case ["pool", "delete"]:
-            children = graph.pool_refs(oracle.find(before, pool_id))
+            children = convert.pool_refs(oracle.find(before, pool_id))
             ref = Ref(Kind.POOL, pool_id)
             return changes.Remove(call=named, ref=ref, pool_id=pool_id, children=children)
         case [kind, "delete"]:
@@ -156,9 +156,9 @@ def _change(before, call, fields):
             ref = Ref(Kind[kind.upper()], fields[key])
             return changes.Remove(call=named, ref=ref, pool_id=pool_id)
         case ["listener", _]:
-            return changes.PutListener(call=named, listener=graph.listener(fields))
+            return changes.PutListener(call=named, listener=convert.listener(fields))
         case ["pool", _]:
-            pool = graph.pool(fields, "a")
+            pool = convert.pool(fields, "a")
             return changes.PutPool(call=named, pool=pool, pool_id=pool_id)
         case ["member", "batch"]:
             members = {each["member_id"]: _admitted(each) for each in fields["members"]}
@@ -166,4 +166,4 @@ def _change(before, call, fields):
         case ["member", _]:
             member = _admitted(fields)
             return changes.PutMember(call=named, pool_id=pool_id, member=member)
-    return changes.PutMonitor(pool_id=pool_id, monitor=graph.monitor(fields))
+    return changes.PutMonitor(pool_id=pool_id, monitor=convert.monitor(fields))

@@ -30,7 +30,7 @@ def with_history(rows, *names):
 
 
 @pytest.mark.parametrize(
-    ("graph", "around", "expected"),
+    ("graph", "environment", "expected"),
     [
         (balancer(), cloud(), "A"),
         (balancer(), cloud(plug("R1", "a"), plug("R1", "b"), GATEWAY), "A B R1"),
@@ -42,8 +42,8 @@ def with_history(rows, *names):
         (ON_B, cloud(plug("R2", "b")), "A B R2"),
     ],
 )
-def test_a_new_row_is_attached_to(graph, around, expected):
-    assert attached(build(graph, around)) == expected
+def test_a_new_row_is_attached_to(graph, environment, expected):
+    assert attached(build(graph, environment)) == expected
 
 
 @pytest.mark.parametrize(
@@ -57,26 +57,28 @@ def test_a_new_row_is_attached_to(graph, around, expected):
     ],
 )
 def test_a_look_catches_up_with_interfaces_that_nobody_saw_change(graph, before, after, expected):
-    assert attached(step(build(graph, before), around=after)) == expected
+    assert attached(step(build(graph, before), environment=after)) == expected
 
 
 def test_a_router_reached_only_through_another_stays_until_it_is_seen_to_be_unplugged():
     rest = plug("R1", "a"), plug("R1", "c"), plug("R2", "c"), plug("R2", "b")
     rows = build(balancer(), cloud(*rest, plug("R2", "a")))
-    assert step(rows, around=cloud(*rest)) == rows
+    assert step(rows, environment=cloud(*rest)) == rows
     rows = step(rows, Change(unplugged={("neutron-R2", "neutron-A")}), cloud(*rest))
     assert (attached(rows), rows[0].external_ids["lr_ref"]) == ("A C R1", "neutron-R1")
 
 
 def test_a_router_left_by_a_deleted_member_is_adopted_unchanged():
-    around = cloud(plug("R1", "b"), GATEWAY, vip="p")
-    rows = with_history(build(balancer(), around), "R1", "B")
-    assert step(rows, around=around) == rows
+    environment = cloud(plug("R1", "b"), GATEWAY, vip="p")
+    rows = with_history(build(balancer(), environment), "R1", "B")
+    assert step(rows, environment=environment) == rows
 
 
 def test_a_router_goes_with_the_member_that_justified_it():
-    around = cloud(plug("R2", "b"), plug("R2", "c"))
-    rows = step(build(ON_B, around), Remove(ref=Ref(Kind.MEMBER, "m"), pool_id="p"), around)
+    environment = cloud(plug("R2", "b"), plug("R2", "c"))
+    rows = step(
+        build(ON_B, environment), Remove(ref=Ref(Kind.MEMBER, "m"), pool_id="p"), environment
+    )
     assert attached(rows) == "A"
     assert "lr_ref" not in rows[0].external_ids
 

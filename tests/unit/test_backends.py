@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ovn_lb_provider.layout import backends, parking
-from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.model.balancer import Operating, Protocol
+from ovn_lb_provider.nbformat import backends, parking
+from ovn_lb_provider.nbformat.decode import decode
 
 from .builders import balancer, build, listener, member, pool
 
@@ -75,9 +75,9 @@ def test_a_backup_is_listed_only_while_no_other_member_of_its_version_is_up(prim
 
 def test_weights_that_the_backends_contradict_are_doubted():
     (row,) = build(balancer(listener("l", "p"), weighted(2, 1)))
-    assert not decode("lb", (row,)).doubts
+    assert not decode("lb", (row,)).ambiguous_members
     flattened = replace(row, vips={"10.0.0.100:80": "10.0.0.11:1,10.0.0.11:2"})
-    assert decode("lb", (flattened,)).doubts == {"m1", "m2"}
+    assert decode("lb", (flattened,)).ambiguous_members == {"m1", "m2"}
 
 
 def wide(count, *others):
@@ -97,7 +97,7 @@ def test_weights_get_coarser_as_listeners_share_the_budget(count, entries):
     assert count > 5 or set(lengths(rows)) == {entries}
     assert 2 * sum(length - 2 for length in lengths(rows)) <= backends.REPEATS
     assert min(lengths(rows)) > 2
-    assert not decode("lb", rows).doubts
+    assert not decode("lb", rows).ambiguous_members
 
 
 def test_the_rows_of_all_protocols_share_one_budget():
@@ -105,12 +105,12 @@ def test_the_rows_of_all_protocols_share_one_budget():
     ports = [listener(f"u{n}", "u", port=n + 1, protocol=Protocol.UDP) for n in range(250)]
     rows = build(wide(250, pool("u", *members, protocol=Protocol.UDP), *ports))
     assert set(lengths(rows)) == {7}
-    assert not decode("lb", rows).doubts
+    assert not decode("lb", rows).ambiguous_members
 
 
 def test_rows_from_before_the_budget_decode_whole():
     (row,) = build(wide(50))
     fine = ",".join(["10.0.0.11:1"] * 256 + ["10.0.0.11:2"] * 127)
     decoded = decode("lb", (replace(row, vips=dict.fromkeys(row.vips, fine)),))
-    assert (decoded.damage, decoded.doubts) == ((), set())
+    assert (decoded.damage, decoded.ambiguous_members) == ((), set())
     assert decoded.balancer == decode("lb", (row,)).balancer

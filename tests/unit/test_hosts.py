@@ -2,24 +2,24 @@
 
 import pytest
 
-from ovn_lb_provider.model.hosts import Answer, RollCall, Silences
+from ovn_lb_provider.model.hosts import Answer, Heartbeat, MissedHeartbeats
 
 NOBODY = frozenset()
 
 
 def call(number, *answers):
-    return RollCall(
+    return Heartbeat(
         number, {f"hv{n}": Answer(each, at=each * 25) for n, each in enumerate(answers)}
     )
 
 
 def watched(roll, seconds, silences=None):
     """The verdict after the agent has seen these answers for so long."""
-    silences, dead = silences or Silences(75), NOBODY
+    silences, dead = silences or MissedHeartbeats(75), NOBODY
     for now in range(0, seconds + 1, 5):
-        verdict = silences.judge(roll, dead, now, roll.gone_long_ago(roll.number * 25 + now, 75))
-        dead = verdict.dead
-    return verdict
+        liveness = silences.judge(roll, dead, now, roll.gone_long_ago(roll.number * 25 + now, 75))
+        dead = liveness.dead
+    return liveness
 
 
 def hosts(*numbers):
@@ -38,13 +38,13 @@ def hosts(*numbers):
     ],
 )
 def test_hosts_that_fall_silent_together_are_not_dead(silent, dead, cut_off):
-    verdict = watched(call(1000, *silent, *[1000] * 20), 100)
-    assert verdict == (hosts(*dead), hosts(*cut_off), not cut_off)
+    liveness = watched(call(1000, *silent, *[1000] * 20), 100)
+    assert liveness == (hosts(*dead), hosts(*cut_off), not cut_off)
 
 
 def test_hosts_that_missed_the_same_call_are_together_whatever_their_clocks_say():
     answers = {f"hv{n}": Answer(8 if n < 4 else 9, at=n * 3600) for n in range(20)}
-    assert watched(RollCall(9, answers), 100).dead == NOBODY
+    assert watched(Heartbeat(9, answers), 100).dead == NOBODY
 
 
 def test_hosts_that_stay_cut_off_are_never_dead_and_stop_the_calls_for_an_hour():
@@ -58,14 +58,14 @@ def noticed_after(delays, crashes_at):
 
     ``delays`` says how late some others answer.
     """
-    silences, dead, called = Silences(75), NOBODY, [0]
+    silences, dead, called = MissedHeartbeats(75), NOBODY, [0]
     for now in range(0, 9000, 5):
         answers = {}
         for n in range(20):
             delay, until = delays.get(n, 0), min(now, crashes_at) if n == 0 else now
             number = max(sum(at + delay <= until for at in called), 1)
             answers[f"hv{n}"] = Answer(number, called[number - 1])
-        roll = RollCall(len(called), answers)
+        roll = Heartbeat(len(called), answers)
         dead, _, may_call = silences.judge(roll, dead, now, roll.gone_long_ago(now, 75))
         if dead:
             return dead, now - crashes_at
@@ -85,7 +85,7 @@ def test_a_crash_while_no_roll_is_called_is_noticed_when_the_calls_resume():
 
 
 def test_when_the_control_plane_recovers_the_slowest_hosts_get_their_full_time():
-    silences = Silences(75)
+    silences = MissedHeartbeats(75)
     assert watched(call(9, 9, 1, 1, 1), 300, silences).dead == NOBODY
 
     assert silences.judge(call(9, 9, 9, 9, 1), NOBODY, 370, NOBODY).dead == NOBODY
@@ -93,14 +93,14 @@ def test_when_the_control_plane_recovers_the_slowest_hosts_get_their_full_time()
 
 
 def test_a_call_that_is_still_on_its_way_excuses_nobody():
-    silences = Silences(75)
+    silences = MissedHeartbeats(75)
     silences.judge(call(2, 2, 2, 1), NOBODY, 0, NOBODY)
 
     assert silences.judge(call(3, 2, 2, 1), NOBODY, 75, NOBODY).dead == {"hv2"}
 
 
 def test_the_dead_stay_dead_while_most_are_silent():
-    silences = Silences(75)
+    silences = MissedHeartbeats(75)
     for now in 0, 100:
         assert silences.judge(call(9, 8, 8, 1), {"hv2"}, now, NOBODY).dead == {"hv2"}
 
@@ -129,5 +129,5 @@ def test_at_first_sight(answers, now, dead):
     ],
 )
 def test_calls_are_paced_to_a_twentieth_of_northd_s_time(one_pass, times, passes):
-    roll = RollCall(9, {"silent": Answer(8, 0), **{str(at): Answer(9, at) for at in times}})
+    roll = Heartbeat(9, {"silent": Answer(8, 0), **{str(at): Answer(9, at) for at in times}})
     assert (1 + 2 * passes) * one_pass / roll.pause(one_pass) == pytest.approx(0.05)

@@ -72,12 +72,13 @@ def test_a_monitor_fails_only_if_it_could_probe_nobody():
 def test_a_repair_starts_no_monitor_that_would_stop_its_pool(repair):
     rows = build(balancer(listener("l", "p"), pool("p", WEB3)))
     graph = balancer(listener("l", "p"), pool("p", WEB3, monitor=monitor()))
-    change = Failover(id="lb") if repair == "failover" else Replace(graph=graph)
+    refs = frozenset(graph.refs())
+    change = Failover(id="lb") if repair == "failover" else Replace(graph=graph, pending=refs)
 
     plan = planned(rows, change, graph=graph, rebuild=True, **FULL)
 
     assert not plan.writes
-    assert "hm" not in provisioning(plan)
+    assert provisioning(plan).get("hm") == {"failover": None, "sync": "ERROR"}[repair]
 
 
 def test_a_failed_pool_fails_no_call_on_its_listener():
@@ -131,7 +132,7 @@ def test_a_write_without_an_answer_still_gives_back_and_reports_what_it_changed(
     remove = Remove(call=Call.MONITOR_DELETE, ref=Ref(Kind.MONITOR, "hm"), pool_id="p")
     first = planned(build(MONITORED), remove)
 
-    second = planned(step(build(MONITORED), remove), remove).following(first)
+    second = planned(step(build(MONITORED), remove), remove).merged_with(first)
 
     assert (second.writes, second.release.probe_subnets) == (False, {"a"})
     assert second.statuses[Ref(Kind.MEMBER, "web1")].operating is Operating.NO_MONITOR

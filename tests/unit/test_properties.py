@@ -10,18 +10,18 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from octavia_lib.api.drivers.exceptions import UnsupportedOptionError
 
-from ovn_lb_provider.clients import graph
+from ovn_lb_provider.clients import convert
 from ovn_lb_provider.driver import refusals
-from ovn_lb_provider.layout import keys
-from ovn_lb_provider.layout.decode import decode
-from ovn_lb_provider.layout.plan import needs_graph
-from ovn_lb_provider.layout.rows import Check, Row
 from ovn_lb_provider.model import inherited
 from ovn_lb_provider.model.balancer import Operating, Protocol
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
 from ovn_lb_provider.model.features import Features
 from ovn_lb_provider.model.health import Target
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat.decode import decode
+from ovn_lb_provider.nbformat.rows import Check, Row
+from ovn_lb_provider.plan.planner import needs_graph
 
 from . import datapath, oracle
 from .builders import VIP4, build, cloud, planned, plug, step, written
@@ -48,7 +48,7 @@ thorough = settings(
 
 def play(start, calls):
     """For each call: Octavia's records before and after it, the plan, and the rows."""
-    rows, before = build(graph.balancer(start), AROUND), start
+    rows, before = build(convert.balancer(start), AROUND), start
     for call, fields, after in calls:
         plan = carried_out(rows, before, call, fields, after)
         rows = written(plan.rows)
@@ -66,13 +66,13 @@ def carried_out(rows, before, call, fields, after):
 
 def looked_at(rows, down):
     """The agent's plan, once every probe that the rows ask for has its result."""
-    verdicts = {
+    probe_results = {
         Target(port_id, ip.strip("[]"), port, protocol): (
             Operating.ERROR if f"{ip}:{port}" in down else Operating.ONLINE
         )
         for protocol, port_id, ip, port in datapath.monitors(rows)
     }
-    return planned(rows, around=AROUND, verdicts=verdicts)
+    return planned(rows, environment=AROUND, probe_results=probe_results)
 
 
 def outcome(history):
@@ -88,7 +88,7 @@ def meaning(rows):
         keys.ROUTER_REFS: lambda v: set(v.split(",")),
     }
     return {
-        (row.protocol, row.annex, frozenset(keys.child_ids(row.external_ids, keys.POOL))): (
+        (row.protocol, row.auxiliary, frozenset(keys.child_ids(row.external_ids, keys.POOL))): (
             {
                 key: parsed.get(key, str)(value)
                 for key, value in row.external_ids.items()
@@ -111,7 +111,7 @@ def meaning(rows):
 @given(histories() | histories(failures=True))
 def test_after_every_call_and_probe_result_clients_get_what_octavia_promises(history):
     before, calls = history
-    rows, told = build(graph.balancer(before), AROUND), {}
+    rows, told = build(convert.balancer(before), AROUND), {}
     for call, fields, lb in calls:
         plans = [] if call == "server toggle" else [carried_out(rows, before, call, fields, lb)]
         rows, before = written(plans[0].rows) if plans else rows, lb
@@ -141,7 +141,9 @@ def test_pools_spread_as_they_ask_on_as_few_rows_as_can_be(history):
             for _, _, value in keys.children(row.external_ids, keys.LISTENER)
         }
         assert oracle.spreading(lb).items() <= found.items()
-        kinds = [(row.protocol, way) for row, way in zip(rows, ways, strict=True) if not row.annex]
+        kinds = [
+            (row.protocol, way) for row, way in zip(rows, ways, strict=True) if not row.auxiliary
+        ]
         assert len(set(kinds)) == len(kinds)
 
 
@@ -168,8 +170,8 @@ def test_any_history_ends_in_the_rows_of_its_final_graph(history):
 def test_neither_a_look_nor_a_sync_rewrites_rows_that_calls_made(history):
     rows, final = outcome(history)
     decoded = decode("lb", rows)
-    assert (decoded.damage, decoded.doubts) == ((), frozenset())
-    assert step(rows, around=AROUND) == rows
+    assert (decoded.damage, decoded.ambiguous_members) == ((), frozenset())
+    assert step(rows, environment=AROUND) == rows
     assert step(rows, Replace(graph=final), AROUND) == rows
 
 
@@ -177,7 +179,7 @@ def test_neither_a_look_nor_a_sync_rewrites_rows_that_calls_made(history):
 @given(histories())
 def test_found_subnets_stay_while_neutron_cannot_be_asked(history):
     rows, _ = outcome(history)
-    assert step(rows, Replace(graph=graph.balancer(history[1][-1][2])), AROUND) == rows
+    assert step(rows, Replace(graph=convert.balancer(history[1][-1][2])), AROUND) == rows
 
 
 @thorough
@@ -202,7 +204,7 @@ def test_rows_for_the_reference_stay_until_a_sync_brings_back_what_was(history):
     assert len({row.protocol for row in plain}) == len(plain)
     for row in plain:
         own = {key for key in row.external_ids if key.startswith("ovn-lb-provider:")}
-        assert (row.annex, own) == (False, {keys.FOR_REFERENCE})
+        assert (row.auxiliary, own) == (False, {keys.FOR_REFERENCE})
         assert not any(keys.is_parking(key) for key in row.vips)
         assert all(len(set(x)) == len(x) for x in map(keys.split, row.vips.values()))
     assert step(plain, Replace(call=Call.REPAIR, graph=final), AROUND) == plain

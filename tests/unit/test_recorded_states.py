@@ -10,13 +10,6 @@ from pathlib import Path
 
 import pytest
 
-from ovn_lb_provider.layout import keys
-from ovn_lb_provider.layout.decode import decode
-from ovn_lb_provider.layout.facts import Facts
-from ovn_lb_provider.layout.plan import plan
-from ovn_lb_provider.layout.ports import PROBE_OWNER, Port, probe_name
-from ovn_lb_provider.layout.rows import Check, Row
-from ovn_lb_provider.layout.surroundings import Interface, Place, Surroundings, Topology
 from ovn_lb_provider.model.balancer import (
     Algorithm,
     Balancer,
@@ -29,6 +22,13 @@ from ovn_lb_provider.model.balancer import (
 )
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Change, Replace
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat.decode import decode
+from ovn_lb_provider.nbformat.rows import Check, Row
+from ovn_lb_provider.network.neutron_ports import PROBE_OWNER, Port, probe_name
+from ovn_lb_provider.network.topology import Interface, Place, Topology
+from ovn_lb_provider.plan.facts import Environment, Facts
+from ovn_lb_provider.plan.planner import plan
 from tests.unit.builders import written
 from tools.dropin import compare, manual, sequences
 from tools.dropin.world import PREFIXES
@@ -80,7 +80,7 @@ def surroundings_of(state):
         interfaces=(gateway, *interfaces),
     )
     floating = (state["floating_ip"],) if state["floating_ip"] else ()
-    return Surroundings(topology, {vip: floating for vip in vips.values() if ":" not in vip})
+    return Environment(topology, {vip: floating for vip in vips.values() if ":" not in vip})
 
 
 def rows_of(state):
@@ -112,7 +112,7 @@ def planned(rows, change, state):
     ids = frozenset(member.id for member in members)
     facts = Facts(
         project_id="ours",
-        around=surroundings_of(state),
+        environment=surroundings_of(state),
         looked_up=ids,
         ports=ports,
         probe_ports=probe_ports,

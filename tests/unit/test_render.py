@@ -2,10 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from ovn_lb_provider.layout.decode import decode
 from ovn_lb_provider.model.balancer import Algorithm, Kind, Ref
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import PutMonitor, PutPool, Remove, Replace, SetMembers
+from ovn_lb_provider.nbformat.decode import decode
 
 from .builders import (
     VIP4,
@@ -80,10 +80,10 @@ def test_ipv6_fields_need_an_ipv6_vip_and_a_schema_that_has_them(vips, able, ext
 
 @pytest.mark.parametrize("fields", [set(), ADDRESSES | {"tp_src", "tp_dst"}])
 def test_a_new_pool_does_not_rehash_an_inherited_one(fields):
-    around = cloud(hashes_ipv6=True)
-    (row,) = build(balancer(pool("p"), vips=(VIP4, VIP6)), around)
+    environment = cloud(hashes_ipv6=True)
+    (row,) = build(balancer(pool("p"), vips=(VIP4, VIP6)), environment)
     inherited = replace(row, selection_fields=frozenset(fields))
-    rows = step((inherited,), PutPool(call=Call.POOL_CREATE, pool=pool("q")), around)
+    rows = step((inherited,), PutPool(call=Call.POOL_CREATE, pool=pool("q")), environment)
     assert (rows[0], len(rows[1].selection_fields)) == (inherited, 6)
 
 
@@ -121,7 +121,7 @@ def test_contradictions_are_not_guessed_at(ids):
 
 def test_an_offline_member_that_is_still_a_backend_may_not_be_disabled():
     rows = edited(build(WEB), **{"neutron:member_status": '{"m": "OFFLINE"}'})
-    assert decode("lb", rows).doubts == {"m"}
+    assert decode("lb", rows).ambiguous_members == {"m"}
 
 
 @pytest.mark.parametrize(

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ovn_lb_provider.layout.reach import Reach
-from ovn_lb_provider.layout.routes import Fate
-from ovn_lb_provider.layout.surroundings import Interface, Place, Route, Topology
 from ovn_lb_provider.model.balancer import Member
+from ovn_lb_provider.network.reach import Reach
+from ovn_lb_provider.network.routes import RouteEnd
+from ovn_lb_provider.network.topology import Interface, Place, Route, Topology
 
 # By subnet: its switch and its range. Only "front" is ours. The VIP's range is "twin"'s too.
 SUBNETS = {
@@ -73,16 +73,16 @@ MEMBERS = [Member("m", "10.0.0.11", 80, "front")]
 @pytest.mark.parametrize(
     ("topology", "fate"),
     [
-        (town(OURS | {"A": "shared"}, routes=[TO_US]), Fate.ARRIVES),
-        (town(OURS | {"A": "shared"}), Fate.DROPPED),
-        (town(OURS | {"A": "shared public"}), Fate.ELSEWHERE),
-        (town(OURS | {"A": "shared twin"}, routes=[TO_US]), Fate.ELSEWHERE),
-        (town(OURS | {"A": "shared"}, routes=[("A", "a firewall", "shared")]), Fate.ELSEWHERE),
+        (town(OURS | {"A": "shared"}, routes=[TO_US]), RouteEnd.ARRIVES),
+        (town(OURS | {"A": "shared"}), RouteEnd.DROPPED),
+        (town(OURS | {"A": "shared public"}), RouteEnd.ELSEWHERE),
+        (town(OURS | {"A": "shared twin"}, routes=[TO_US]), RouteEnd.ELSEWHERE),
+        (town(OURS | {"A": "shared"}, routes=[("A", "a firewall", "shared")]), RouteEnd.ELSEWHERE),
         (
             town(
                 {"A": "shared", "B": "shared"}, routes=[("A", "B", "shared"), ("B", "A", "shared")]
             ),
-            Fate.DROPPED,
+            RouteEnd.DROPPED,
         ),
     ],
     ids=["a route", "none", "the default", "its own network first", "out of OVN", "a loop"],
@@ -91,7 +91,9 @@ def test_where_another_projects_router_sends_the_vip(topology, fate):
     assert Reach(topology).from_router("A", VIP, FRONT) is fate
 
 
-@pytest.mark.parametrize(("other", "fate"), [("twin", Fate.ELSEWHERE), ("theirs", Fate.ARRIVES)])
+@pytest.mark.parametrize(
+    ("other", "fate"), [("twin", RouteEnd.ELSEWHERE), ("theirs", RouteEnd.ARRIVES)]
+)
 def test_every_one_of_equal_routes_is_followed(other, fate):
     for routes in itertools.permutations([TO_US, ("A", "B", "shared")]):
         reach = Reach(town(OURS | {"A": "shared", "B": f"shared {other}"}, {"shared": "A"}, routes))
@@ -100,7 +102,7 @@ def test_every_one_of_equal_routes_is_followed(other, fate):
 
 
 @pytest.mark.parametrize(
-    ("plugs", "second", "routes", "barred"),
+    ("plugs", "second", "routes", "excluded"),
     [
         ({}, "ours", [], True),  # its gateway is no router's address
         ({"ours": "front shared second"}, "ours", [], False),
@@ -112,20 +114,20 @@ def test_every_one_of_equal_routes_is_followed(other, fate):
     ids=["on no router", "on ours", "led elsewhere", "led nowhere", "led to us", "no gateway"],
 )
 def test_a_switch_is_joined_only_if_each_of_its_subnets_leads_to_the_vip(
-    plugs, second, routes, barred
+    plugs, second, routes, excluded
 ):
     topology = town(OURS | plugs, {"shared": "ours", "second": second}, routes)
-    assert ("Shared" in Reach(topology).barred(MEMBERS)) == barred
+    assert ("Shared" in Reach(topology).excluded(MEMBERS)) == excluded
 
 
-@pytest.mark.parametrize(("switch", "barred"), [("Public", False), ("Twin", True)])
-def test_a_floating_ip_takes_nothing_from_the_shared_network_of_its_vip(switch, barred):
+@pytest.mark.parametrize(("switch", "excluded"), [("Public", False), ("Twin", True)])
+def test_a_floating_ip_takes_nothing_from_the_shared_network_of_its_vip(switch, excluded):
     topology = replace(
         town({"A": "shared public", "ours": "shared"}, {"shared": "A"}),
         vips={"10.5.0.100": Place("shared", "Shared")},
         floating_ips={"172.24.4.100": Place(switch.lower(), switch)},
     )
-    assert ("Shared" in Reach(topology).barred([])) == barred
+    assert ("Shared" in Reach(topology).excluded([])) == excluded
 
 
 @st.composite
@@ -146,7 +148,7 @@ def test_no_answer_depends_on_the_order_of_routes_or_of_questions(topology, chan
     def answers(topology):
         reach = Reach(topology)
         fates = {x: reach.from_router(x, VIP, FRONT) for x in shuffled(sorted(topology.routers))}
-        return fates, reach.passes("shared", VIP), reach.peers(), reach.barred(MEMBERS)
+        return fates, reach.passes("shared", VIP), reach.peers(), reach.excluded(MEMBERS)
 
     reordered = replace(
         topology,

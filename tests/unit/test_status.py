@@ -46,27 +46,31 @@ def test_the_worst_protocol_decides():
 
 
 @pytest.mark.parametrize(
-    ("stored", "findings", "expected"),
+    ("stored", "probe_facts", "expected"),
     [
-        ("NO_MONITOR", health.Findings(), "ONLINE"),
-        ("ERROR", health.Findings(verdicts={TARGET: None}), "ERROR"),
-        ("ERROR", health.Findings(verdicts={TARGET: Operating.ONLINE}), "ONLINE"),
-        ("ONLINE", health.Findings(verdicts={TARGET: Operating.ERROR}), "ERROR"),
+        ("NO_MONITOR", health.ProbeFacts(), "ONLINE"),
+        ("ERROR", health.ProbeFacts(probe_results={TARGET: None}), "ERROR"),
+        ("ERROR", health.ProbeFacts(probe_results={TARGET: Operating.ONLINE}), "ONLINE"),
+        ("ONLINE", health.ProbeFacts(probe_results={TARGET: Operating.ERROR}), "ERROR"),
         (
             "ONLINE",
-            health.Findings(verdicts={TARGET._replace(ip="10.0.0.1"): Operating.ERROR}),
+            health.ProbeFacts(probe_results={TARGET._replace(ip="10.0.0.1"): Operating.ERROR}),
             "ONLINE",
         ),
-        ("ONLINE", health.Findings(verdicts={TARGET._replace(port=80): Operating.ERROR}), "ONLINE"),
-        ("ONLINE", health.Findings(probes={"m": None}), "ERROR"),
-        ("ONLINE", health.Findings(disabled_ports=frozenset({"port"})), "ERROR"),
+        (
+            "ONLINE",
+            health.ProbeFacts(probe_results={TARGET._replace(port=80): Operating.ERROR}),
+            "ONLINE",
+        ),
+        ("ONLINE", health.ProbeFacts(probes={"m": None}), "ERROR"),
+        ("ONLINE", health.ProbeFacts(disabled_ports=frozenset({"port"})), "ERROR"),
     ],
 )
-def test_a_monitored_members_health(stored, findings, expected):
+def test_a_monitored_members_health(stored, probe_facts, expected):
     graph = balancer(
         pool("p", member("m", health=Operating(stored), probe=PROBE), monitor=monitor())
     )
-    assert health.assess(graph, findings).pools["p"].members["m"].status == expected
+    assert health.assess(graph, probe_facts).pools["p"].members["m"].status == expected
 
 
 def test_adding_a_member_to_a_large_pool_reports_only_it_and_its_parents():
@@ -85,7 +89,7 @@ def test_a_failed_batch_marks_only_the_members_that_it_would_have_changed():
     m0, m1, _ = stored.pools["p"].members.values()
     wanted = {"m0": m0, "m1": replace(m1, enabled=False), "new": member("new")}
     report = status.failure(
-        "lb", SetMembers(pool_id="p", members=wanted).knowing(stored), stored, None
+        "lb", SetMembers(pool_id="p", members=wanted).with_graph(stored), stored, None
     )
     assert told(report) == dict.fromkeys(["m0", "p", "l", "lb"], "ACTIVE") | dict.fromkeys(
         ["m1", "m2", "new"], "ERROR"

@@ -3,9 +3,11 @@
 import pickle
 import subprocess
 import sys
+from functools import partial
 
 from ovn_lb_provider.driver import OvnProviderDriver
 
+from . import octavia_session
 from .processes import start_like_octavia
 
 
@@ -18,19 +20,19 @@ class LastCall:
         )
 
     def __getattr__(self, method):
-        def call(*arguments):
+        def send(arguments, tables):
             with self.process.stdin, self.process.stdout:
-                pickle.dump((method, arguments), self.process.stdin)
+                pickle.dump((method, arguments, tables), self.process.stdin)
                 self.process.stdin.flush()
                 assert self.process.stdout.readline() == b"accepted\n"
 
-        return call
+        return lambda *arguments: octavia_session.after_commit(partial(send, arguments))
 
 
 def _main():
     start_like_octavia(sys.argv[1])
-    method, arguments = pickle.load(sys.stdin.buffer)
-    getattr(OvnProviderDriver(), method)(*arguments)
+    method, arguments, tables = pickle.load(sys.stdin.buffer)
+    octavia_session.call_and_commit(getattr(OvnProviderDriver(), method), arguments, tables)
     sys.stdout.write("accepted\n")
     sys.stdout.flush()
 

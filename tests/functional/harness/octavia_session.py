@@ -35,12 +35,11 @@ class Request(context.RequestContext):
 
     def fill(self, tables):
         self.tables = tables
-        if tables and hasattr(self, "session"):
+        if hasattr(self, "session"):
             run = self.session.connection().exec_driver_sql
-            for table, rows in tables.items():
-                columns = _COLUMNS[table]
+            for table, columns in _COLUMNS.items():
                 run(f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(columns)})")
-                if rows:
+                if rows := (tables or {}).get(table):
                     run(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", rows)
 
     def end(self, committed):
@@ -80,3 +79,18 @@ def current():
 def act_early():
     """Have the open call take effect before its commit, as another provider's does."""
     current().session.commit()
+
+
+def after_commit(send):
+    """Have ``send`` given the open request's tables, once that request has committed.
+
+    For a driver in a process that cannot be told to commit later, and so does at once.
+    """
+    opened = current()
+    opened.followers.append(lambda committed: committed and send(opened.tables))
+
+
+def call_and_commit(method, arguments, tables):
+    with request(True) as opened:
+        opened.fill(tables)
+        return method(*arguments)

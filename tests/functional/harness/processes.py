@@ -128,6 +128,11 @@ class Worker(_Child):
     def driver(self):
         return _RemoteDriver(self)
 
+    def freeze(self):
+        """Stop the process, once it has answered the request that it may be serving."""
+        with self._lock:
+            os.kill(self.pid, signal.SIGSTOP)
+
 
 class _RemoteDriver:
     def __init__(self, worker):

@@ -2,7 +2,7 @@
 
 import contextlib
 
-from ovn_lb_provider.options import Database, Tls
+from ovn_lb_provider.settings import Database, Tls
 
 from . import wait
 

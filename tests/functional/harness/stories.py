@@ -18,7 +18,7 @@ from types import SimpleNamespace
 from octavia_lib.api.drivers import exceptions
 from oslo_config import cfg
 
-from ovn_lb_provider import agent, options
+from ovn_lb_provider import agent, settings
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.errors import ProviderError
@@ -255,7 +255,7 @@ def _periodic(task):
     return attempt
 
 
-class _TakeOverAtOnce(options.Timing):
+class _TakeOverAtOnce(settings.Timing):
     takeover = per_member = 0
 
 

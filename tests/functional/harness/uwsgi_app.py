@@ -7,6 +7,7 @@ import uwsgi
 
 from ovn_lb_provider.driver import OvnProviderDriver
 
+from . import octavia_session
 from .processes import start_like_octavia
 
 start_like_octavia(os.environ["OCTAVIA_CONF"])
@@ -19,6 +20,6 @@ def application(environ, start_response):
     if method == "where":
         result = {"worker": uwsgi.worker_id(), "pid": os.getpid(), "loaded_by": LOADED_BY}
     else:
-        result = getattr(OvnProviderDriver(), method)(*arguments)
+        result = octavia_session.call_and_commit(getattr(OvnProviderDriver(), method), *arguments)
     start_response("200 OK", [])
     return [pickle.dumps(result)]

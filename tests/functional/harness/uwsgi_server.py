@@ -7,9 +7,10 @@ import signal
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
-from . import wait
+from . import octavia_session, wait
 
 PROCESSES, THREADS = 2, 4
 
@@ -79,4 +80,7 @@ class _Driver:
         self._server = server
 
     def __getattr__(self, method):
-        return lambda *arguments: self._server.call(method, *arguments)
+        send = partial(self._server.call, method)
+        if method == "create_vip_port":
+            return lambda *arguments: send(arguments, None)
+        return lambda *arguments: octavia_session.after_commit(partial(send, arguments))

@@ -1,0 +1,192 @@
+"""From Octavia's data models, or the dicts of its get socket, to the model.
+
+Octavia's ``Unset`` and untyped dicts go no further than this.
+"""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from octavia_lib.api.drivers import data_models
+
+from ovn_lb_provider.errors import BadRequest
+from ovn_lb_provider.model.balancer import (
+    Algorithm,
+    Balancer,
+    Kind,
+    Listener,
+    Member,
+    Monitor,
+    Pool,
+    Protocol,
+    Ref,
+    Vip,
+    canonical,
+)
+from ovn_lb_provider.nbformat import keys
+
+Fields = Mapping[str, Any]
+
+DEFAULT_AFFINITY = 360
+ROUND_ROBIN = "ROUND_ROBIN"
+HTTPS = "HTTPS"
+
+
+def fields(*objects: Any) -> dict[str, Any]:
+    """The fields that are set, a later object's over an earlier one's. None is a value."""
+    return {
+        name: value
+        for each in objects
+        for name, value in (each if isinstance(each, Mapping) else vars(each)).items()
+        if not isinstance(value, data_models.UnsetType)
+    }
+
+
+def objects(lb: Fields) -> Iterator[tuple[Ref, Fields]]:
+    """The load balancer and everything in it, each with its fields."""
+    yield Ref(Kind.BALANCER, lb["loadbalancer_id"]), lb
+    for each in children(lb, "listeners"):
+        yield Ref(Kind.LISTENER, each["listener_id"]), each
+    for each in children(lb, "pools"):
+        yield from pool_objects(each)
+
+
+def pool_objects(given: Fields) -> Iterator[tuple[Ref, Fields]]:
+    yield Ref(Kind.POOL, given["pool_id"]), given
+    for each in children(given, "members"):
+        yield Ref(Kind.MEMBER, each["member_id"]), each
+    if watch := fields(given.get("healthmonitor") or {}):
+        yield Ref(Kind.MONITOR, watch["healthmonitor_id"]), watch
+
+
+def children(parent: Fields, name: str) -> list[dict[str, Any]]:
+    return [fields(child) for child in parent.get(name) or () if child]
+
+
+def balancer(lb: Fields) -> Balancer:
+    pools = [pool(each, lb["vip_subnet_id"]) for each in children(lb, "pools")]
+    return Balancer(
+        id=lb["loadbalancer_id"],
+        vips=vips(lb),
+        enabled=enabled(lb),
+        listeners={each.id: each for each in map(listener, children(lb, "listeners"))},
+        pools={each.id: each for each in pools},
+        flavor=flavor(lb),
+        needs=_needs(lb),
+    )
+
+
+def flavor(lb: Fields) -> dict[str, bool]:
+    return keys.flavor(lb.get("flavor") or {})
+
+
+def _needs(lb: Fields) -> frozenset[str]:
+    listeners, pools = children(lb, "listeners"), children(lb, "pools")
+    used = {
+        "accept_round_robin": (each.get("lb_algorithm") == ROUND_ROBIN for each in pools),
+        "accept_https": (each["protocol"] == HTTPS for each in listeners + pools),
+        "accept_open_cidrs": (each.get("allowed_cidrs") for each in listeners),
+        "accept_monitor_port": (
+            has_monitor_options(member) for each in pools for member in children(each, "members")
+        ),
+    }
+    return frozenset(name for name, uses in used.items() if any(uses))
+
+
+def has_monitor_options(member: Fields) -> bool:
+    return bool(member.get("monitor_address") or member.get("monitor_port"))
+
+
+def _protocol(given: Fields) -> Protocol:
+    """In Octavia, HTTPS passes TLS through untouched."""
+    return Protocol.TCP if given["protocol"] == HTTPS else Protocol(given["protocol"].lower())
+
+
+def vips(lb: Fields) -> tuple[Vip, ...]:
+    additional = [Vip(v["ip_address"], v["port_id"]) for v in children(lb, "additional_vips")]
+    return Vip(lb["vip_address"], lb["vip_port_id"]), *additional
+
+
+def listener(given: Fields) -> Listener:
+    return Listener(
+        id=given["listener_id"],
+        protocol=_protocol(given),
+        port=given["protocol_port"],
+        pool_id=given.get("default_pool_id"),
+        enabled=enabled(given),
+    )
+
+
+def pool(given: Fields, default_subnet_id: str) -> Pool:
+    members = [member(each, default_subnet_id) for each in children(given, "members")]
+    watch = given.get("healthmonitor")
+    return Pool(
+        id=given["pool_id"],
+        protocol=_protocol(given),
+        enabled=enabled(given),
+        members={each.id: each for each in members},
+        monitor=monitor(fields(watch)) if watch else None,
+        algorithm=algorithm(given),
+        affinity=affinity(given),
+    )
+
+
+def pool_refs(given: Fields) -> frozenset[Ref]:
+    """A pool and its children, whatever their settings: deleting must not depend on those."""
+    return frozenset(ref for ref, _ in pool_objects(given))
+
+
+def algorithm(given: Fields) -> Algorithm | None:
+    """OVN has no rotation. Hashing each connection spreads them as evenly."""
+    if (name := given.get("lb_algorithm")) == ROUND_ROBIN:
+        return Algorithm.SOURCE_IP_PORT
+    return Algorithm(name) if name else None
+
+
+def affinity(given: Fields) -> int:
+    persistence = given.get("session_persistence")
+    return (
+        int(fields(persistence).get("persistence_timeout") or DEFAULT_AFFINITY)
+        if persistence
+        else 0
+    )
+
+
+def member(given: Fields, default_subnet_id: str) -> Member:
+    address, port = given.get("monitor_address"), given.get("monitor_port")
+    for each in filter(None, [given["address"], address]):
+        if not keys.is_address(each):
+            raise BadRequest(f"the member address {each!r} has a zone; give a plain IP address")
+    if address and canonical(address) == canonical(given["address"]):
+        address = None
+    return Member(
+        id=given["member_id"],
+        address=given["address"],
+        port=given["protocol_port"],
+        subnet_id=given.get("subnet_id") or default_subnet_id,
+        enabled=enabled(given),
+        weight=weight(given),
+        backup=bool(given.get("backup")),
+        monitor_address=address or None,
+        monitor_port=port if port and port != given["protocol_port"] else None,
+        subnet_implied=not given.get("subnet_id"),
+    )
+
+
+def weight(member: Fields) -> int:
+    return 1 if member.get("weight") is None else int(member["weight"])
+
+
+def monitor(given: Fields) -> Monitor:
+    return Monitor(
+        id=given["healthmonitor_id"],
+        interval=given["delay"],
+        timeout=given["timeout"],
+        successes=given["max_retries"],
+        failures=given.get("max_retries_down") or 3,
+        enabled=enabled(given),
+        tcp=given.get("type") == "TCP",
+    )
+
+
+def enabled(given: Fields) -> bool:
+    return bool(given.get("admin_state_up", True))

@@ -1,0 +1,1 @@
+"""What ``octavia-ovn-status check`` finds out."""

@@ -1,0 +1,99 @@
+"""The VIP ports of a creation: made while Octavia waits, and taken back if it does not commit."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.driver import transaction
+from ovn_lb_provider.engine import Engine
+from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.logger import Logger
+from ovn_lb_provider.model.balancer import Operating
+from ovn_lb_provider.ovsdb.northbound import Northbound
+from ovn_lb_provider.ports import vip_ports
+from ovn_lb_provider.retry import retry, until_known
+
+_PATIENCE = 0.5  # seconds
+
+
+class VipCreation:
+    def __init__(self, engine: Engine, id: str, count: int, logger: Logger) -> None:
+        """``id`` is the new load balancer's, and ``count`` the number of its VIPs."""
+        self._engine = engine
+        self._id = id
+        self._count = count
+        self._logger = logger
+
+    def create(
+        self, project_id: str, requests: Sequence[vip_ports.Request]
+    ) -> list[vip_ports.Grant]:
+        """All the ports, the main VIP's first, or none."""
+        engine, id = self._engine, self._id
+        transaction.open_session()  # raises before any port is made
+        owned = _owner_is_harmless(engine.nb, requests[0].network_id)
+        obtain = partial(vip_ports.obtain, engine.neutron, id, project_id)
+        try:
+            grants = [
+                Deadline(engine.timing.request).enforce(
+                    "Neutron", partial(obtain, position, replace(request, owned=owned))
+                )
+                for position, request in enumerate(requests)
+            ]
+        except Outage:
+            self._sweep()
+            raise
+        except ProviderError:
+            self.discard()
+            raise
+        transaction.when_over(
+            committed=lambda: None,
+            rolled_back=partial(engine.queue.submit, id, self._delete),
+            in_doubt=partial(engine.queue.submit, id, self._delete_if_rolled_back),
+        )
+        return grants
+
+    def discard(self) -> None:
+        """Delete the ports of a load balancer that will not exist, before its caller hears so."""
+        engine = self._engine
+        try:
+            delete = partial(vip_ports.delete_by_name, engine.ports, self._id, self._count)
+            if not Deadline(engine.timing.request).enforce("Neutron", delete):
+                engine.vip_sweeper.later(self._id, self._count, self._logger)
+        except ProviderError:
+            self._sweep()
+
+    def _delete_if_rolled_back(self) -> None:
+        engine = self._engine
+
+        def exists() -> bool:
+            engine.sender.wait_for_commit(self._id, Operating.OFFLINE)
+            return engine.sockets.balancer(self._id) is not None
+
+        try:
+            if not retry(exists, engine.deadline(), self._logger):
+                self._delete()
+        except ProviderError as error:
+            self._logger.warning(
+                "could not find out whether its creation was rolled back: %s", error
+            )
+
+    def _sweep(self) -> None:
+        sweeper, ports = self._engine.vip_sweeper, (self._id, self._count, self._logger)
+        self._engine.queue.submit(self._id, partial(sweeper.now, *ports))
+        sweeper.later(*ports)
+
+    def _delete(self) -> None:
+        sweeper, ports = self._engine.vip_sweeper, (self._id, self._count, self._logger)
+        if not sweeper.now(*ports):
+            sweeper.later(*ports)
+
+
+def _owner_is_harmless(nb: Northbound, network_id: str) -> bool:
+    """A port without an owner is never wrong, so a creation does not wait long for OVN."""
+    try:
+        nb.wait(_PATIENCE, stale=True)
+        ask = partial(nb.owner_is_harmless, network_id, stale=True)
+        return until_known(ask, Deadline(_PATIENCE))
+    except Outage:
+        return False

@@ -1,0 +1,74 @@
+"""The backends of one key of ``vips``.
+
+OVN has no weights, but gives each entry of a list the same share, and an entry may be repeated.
+Repeats cost OVN as members do, so their number is bounded, and weights beyond it are rounded.
+The bounds are not options: every process must render the same rows from one load balancer.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ovn_lb_provider.model import cost
+from ovn_lb_provider.model.balancer import Balancer, Listener, Member
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat.rows import Row
+
+# Repeats take no key past this many entries: ovs-vswitchd can abort when it dumps a large group.
+CROWDED = 500
+# The most repeats in all the keys of one load balancer.
+REPEATS = 5000
+
+
+def repeats_per_key(balancer: Balancer) -> int:
+    """Each weighted key's equal share of ``REPEATS``. Takes the whole load balancer, not a part.
+
+    Keys are counted as in ``model.cost``, so a floating IP or an admin state changes no ratio.
+    """
+    listeners = Counter(each.pool_id for each in balancer.listeners.values())
+    weighted = (id for id, pool in balancer.pools.items() if max([1, *pool.shares.values()]) > 1)
+    count = sum(listeners[id] for id in weighted) * cost.addresses(balancer).total()
+    return REPEATS // (count or 1)
+
+
+def of(members: Sequence[Member], most_repeats: int = CROWDED) -> list[str]:
+    """Each member once, then the repeats: OVN's hash picks a position, so those stay put."""
+    endpoints = [keys.endpoint(member.address, member.port) for member in members]
+    most = min(CROWDED, len(members) + most_repeats)
+    counts = repeats([member.weight for member in members], most)
+    again = (each for each, count in zip(endpoints, counts, strict=True) for _ in range(count - 1))
+    return [*endpoints, *again]
+
+
+def listed(rows: Iterable[Row], listeners: Iterable[Listener], *, parked: bool = False) -> set[str]:
+    ports = tuple(f":{listener.port}" for listener in listeners)
+    return {
+        each
+        for row in rows
+        for key, text in row.vips.items()
+        if key.endswith(ports) and keys.is_parking(key) == parked and not keys.is_probing(key)
+        for each in keys.split(text)
+    }
+
+
+def repeats(weights: Sequence[int], most: int = CROWDED) -> list[int]:
+    """The smallest numbers in the ratio of the weights, rounded if their sum exceeds ``most``."""
+    counts = _reduced(weights)
+    if sum(counts) <= most:
+        return counts
+    if len(counts) >= most:
+        return [1] * len(counts)
+    # Those whose share rounds to nothing get one entry, and the rest divide what is left.
+    room, total = most, sum(counts)
+    heavy = sorted(range(len(counts)), key=lambda index: -counts[index])
+    while counts[heavy[-1]] * room < total:
+        room, total = room - 1, total - counts[heavy.pop()]
+    shares = {index: divmod(counts[index] * room, total) for index in heavy}
+    spare = room - sum(whole for whole, _ in shares.values())
+    lucky = set(sorted(heavy, key=lambda index: -shares[index][1])[:spare])
+    return _reduced([shares[i][0] + (i in lucky) if i in shares else 1 for i in range(len(counts))])
+
+
+def _reduced(numbers: Sequence[int]) -> list[int]:
+    divisor = math.gcd(*numbers)
+    return [number // divisor for number in numbers]

@@ -1,0 +1,203 @@
+"""From rows to a load balancer. Nothing here raises: what cannot be read is listed as damage."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+
+from ovn_lb_provider.model.balancer import (
+    Balancer,
+    Listener,
+    Member,
+    Operating,
+    Pool,
+    Protocol,
+    Vip,
+    VipLoss,
+    family,
+)
+from ovn_lb_provider.nbformat import backends, health_checks, keys, parking
+from ovn_lb_provider.nbformat.rows import Row, Rows
+
+_HEALTH = {"ONLINE": Operating.ONLINE, "ERROR": Operating.ERROR}
+
+
+@dataclass(frozen=True)
+class Decoded:
+    id: str
+    rows: Rows
+    balancer: Balancer | None
+    # Why the rows cannot be trusted. Only Octavia's graph can say what they should hold.
+    damage: tuple[str, ...] = ()
+    # The members whose admin state, subnet or weight the rows leave open.
+    ambiguous_members: frozenset[str] = frozenset()
+
+
+def decode(id: str, rows: Rows) -> Decoded:
+    damage: list[str] = []
+    main = [row for row in rows if not row.auxiliary]
+    heads = [head for row in main if (head := _head(id, row, damage))]
+    if not heads:
+        return Decoded(id, rows, None, tuple(damage))
+    if any(head != heads[0] for head in heads):
+        damage.append("the rows disagree about the VIPs, the admin state or the flavor")
+    firsts = [row.protocol for row in main if keys.SPLIT not in row.external_ids]
+    if len(set(firsts)) < len(firsts):
+        damage.append("two rows have the same protocol")
+
+    marked = any(keys.FOR_REFERENCE in row.external_ids for row in main)
+    head = replace(heads[0], lost_vips=_lost_vips(heads[0], main), for_reference=marked)
+    listeners: dict[str, Listener] = {}
+    pools: dict[str, Pool] = {}
+    parts: list[tuple[Balancer, Row]] = []
+    for row in main:
+        if row.protocol is None:
+            if any(key.startswith((keys.LISTENER, keys.POOL)) for key in row.external_ids):
+                damage.append("a row without a protocol has listeners or pools")
+            continue
+        part = _part(head, row, row.protocol, damage)
+        if part.listeners.keys() & listeners.keys() or part.pools.keys() & pools.keys():
+            damage.append("a listener or a pool is on two rows")
+        listeners |= part.listeners
+        pools |= part.pools
+        parts.append((part, row))
+    if len({(each.protocol, each.port) for each in listeners.values()}) < len(listeners):
+        damage.append("two listeners have the same port")
+    balancer = replace(head, listeners=listeners, pools=pools)
+    ambiguous_members: set[str] = set()
+    repeats = backends.repeats_per_key(balancer)
+    for part, row in parts:
+        ambiguous_members.update(
+            _ambiguous_members(part, row, [x for x in rows if x.protocol == row.protocol], repeats)
+        )
+    return Decoded(id, rows, balancer, tuple(dict.fromkeys(damage)), frozenset(ambiguous_members))
+
+
+def _head(id: str, row: Row, damage: list[str]) -> Balancer | None:
+    ids = row.external_ids
+    addresses = [ids.get(keys.VIP, ""), *keys.split(ids.get(keys.ADDITIONAL_VIPS))]
+    ports = [ids.get(keys.VIP_PORT, ""), *keys.split(ids.get(keys.ADDITIONAL_VIP_PORTS))]
+    if len(addresses) != len(ports) or not all(ports) or not all(map(keys.is_address, addresses)):
+        damage.append("a row's VIPs are unreadable")
+        return None
+    vips, flavor = map(Vip, addresses, ports), keys.flavor(keys.json_object(ids.get(keys.FLAVOR)))
+    return Balancer(id, tuple(vips), ids.get(keys.ENABLED) != "False", flavor=flavor)
+
+
+def _lost_vips(head: Balancer, rows: list[Row]) -> dict[str, VipLoss]:
+    """One row's word is enough, since ovn-octavia-provider adds rows without the key."""
+    marks = [keys.json_object(row.external_ids.get(keys.LOST_VIPS)) for row in rows]
+    return {
+        vip.address: loss
+        for vip in head.vips
+        for loss in VipLoss
+        if any(each.get(vip.address) == loss for each in marks)
+    }
+
+
+def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Balancer:
+    pools: dict[str, Pool] = {}
+    surges = keys.json_object(row.external_ids.get(keys.SURGES))
+    for id, enabled, members in _pools(row, damage):
+        if id in pools:
+            damage.append(f"pool {id} is both enabled and disabled")
+        pools[id] = Pool(id, protocol, enabled, members, before_surge=_sizes(surges.get(id)))
+
+    listeners: dict[str, Listener] = {}
+    for id, enabled, value in keys.children(row.external_ids, keys.LISTENER):
+        try:
+            port, pool_id = keys.parse_listener(value)
+        except ValueError:
+            damage.append(f"listener {id} is unreadable")
+            continue
+        if id in listeners:
+            damage.append(f"listener {id} is both enabled and disabled")
+        if pool_id and pool_id not in pools:
+            damage.append(f"listener {id} names a pool that is not there")
+        listeners[id] = Listener(id, protocol, port, pool_id if pool_id in pools else None, enabled)
+
+    part = replace(head, listeners=listeners, pools=pools)
+    monitors = health_checks.read(part, row, damage)
+    return part.with_pools(*(replace(pools[id], monitor=each) for id, each in monitors.items()))
+
+
+def _sizes(stored: object) -> dict[int, int]:
+    items = stored.items() if isinstance(stored, dict) else ()
+    return {int(key): size for key, size in items if key in ("4", "6") and type(size) is int}
+
+
+def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str, Member]]]:
+    statuses = keys.json_object(row.external_ids.get(keys.MEMBER_STATUS))
+    probes = keys.parse_mappings(row.ip_port_mappings)
+    stored = keys.json_object(row.external_ids.get(keys.WEIGHTS))
+    weights = {id: weight for id, weight in stored.items() if type(weight) is int and weight >= 0}
+    backups = set(keys.json_list(row.external_ids.get(keys.BACKUPS)))
+    awaiting_probe = set(keys.json_list(row.external_ids.get(keys.AWAITING_PROBE)))
+    owner_probes = set(keys.json_list(row.external_ids.get(keys.OWNER_PROBES)))
+    stored = keys.json_object(row.external_ids.get(keys.MONITOR_ADDRESSES))
+    addresses = {id: x for id, x in stored.items() if type(x) is str and keys.is_address(x)}
+    stored = keys.json_object(row.external_ids.get(keys.MONITOR_PORTS))
+    ports = {id: port for id, port in stored.items() if type(port) is int and 0 < port < 2**16}
+    for id, enabled, value in keys.children(row.external_ids, keys.POOL):
+        members = {}
+        for member in map(keys.parse_member, keys.split(value)):
+            if member is None:
+                damage.append(f"a member of pool {id} is unreadable")
+                continue
+            status = str(statuses.get(member.id))
+            members[member.id] = replace(
+                member,
+                enabled=status != Operating.OFFLINE,
+                weight=weights.get(member.id, 1),
+                backup=member.id in backups,
+                monitor_address=addresses.get(member.id),
+                monitor_port=ports.get(member.id),
+                health=_HEALTH.get(status, Operating.NO_MONITOR),
+                probe=probes.get(member.ip),
+                # The mark lapses when somebody else has given the member another status.
+                awaiting_probe=member.id in awaiting_probe and status == Operating.ERROR,
+                owner_probes=member.id in owner_probes,
+            )
+        yield id, enabled, members
+
+
+def _ambiguous_members(
+    part: Balancer, row: Row, with_auxiliary: list[Row], repeats: int
+) -> Iterator[str]:
+    """ovn-octavia-provider can lose a disabled member's OFFLINE, and give one to an enabled member.
+
+    Either shows as a status that the backends or the mappings contradict.
+    """
+    mapped = {member.ip for _, member in part.monitored_members()}
+    families = set(map(family, part.addresses))
+    for pool in part.pools.values():
+        listeners, served = part.listeners_of(pool.id), part.serves(pool)
+        listed = backends.listed([row], listeners)
+        known = listed | backends.listed(with_auxiliary, listeners, parked=True)
+        carriers = {m.id for v in families for m in parking.placed(pool, v, sticky=False).serving}
+        if _has_lost_weightings(part, pool, row, repeats):
+            yield from pool.members
+        for member in pool.members.values():
+            backend = keys.endpoint(member.address, member.port)
+            if member.enabled:
+                contradicted = served and backend not in known and member.id in carriers
+            else:
+                contradicted = backend in listed or bool(member.probe and member.ip not in mapped)
+            if contradicted or not member.subnet_id:
+                yield member.id
+
+
+def _has_lost_weightings(part: Balancer, pool: Pool, row: Row, repeats: int) -> bool:
+    """ovn-octavia-provider rewrites the backends, and leaves our weights and backups to age.
+
+    Our releases before 2.0 had no bound on repeats but ``CROWDED``, and their lists are right too.
+    """
+    if not any(member.weight != 1 or member.backup for member in pool.members.values()):
+        return False
+    sticky = parking.is_sticky(part, row.options)
+    return any(
+        sorted(keys.split(row.vips[key])) not in right
+        for vip in part.vips
+        for serving in [parking.placed(pool, family(vip.address), sticky=sticky).serving]
+        for right in [[sorted(backends.of(serving, most)) for most in (repeats, backends.CROWDED)]]
+        for listener in part.listeners_of(pool.id)
+        if row.vips.get(key := keys.endpoint(vip.address, listener.port))
+    )

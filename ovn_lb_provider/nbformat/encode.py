@@ -1,0 +1,147 @@
+"""From a load balancer's listeners and pools to the columns of one ``Load_Balancer`` row.
+
+Encoding starts from the stored row. It keeps all that is foreign to us, and every value that
+already means the right thing in another spelling. So encoding twice changes nothing, and neither
+does encoding a healthy row of ovn-octavia-provider.
+"""
+
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ovn_lb_provider.model.balancer import Balancer, Operating, family
+from ovn_lb_provider.nbformat import backends, health_checks, keys, parking, spread
+from ovn_lb_provider.nbformat.rows import Row
+
+
+def row(
+    old: Row,
+    part: Balancer,
+    floating_ips: Mapping[str, tuple[str, ...]],
+    repeats: int,
+    *,
+    reject: bool | None,
+    flush: bool,
+    ipv6: bool,
+) -> Row:
+    """``old``, rewritten to hold ``part``: the load balancer with only this row's children."""
+    own = spread.own_options(old, reject=reject, flush=flush)
+    own = frozenset() if part.for_reference else own
+    ids = _external_ids(old.external_ids, part, floating_ips, own)
+    addresses = part.addresses + keys.floating_ips(ids)
+    options = spread.options(part, old, own)
+    sticky = parking.is_sticky(part, options)
+    parked_backends = [] if sticky else list(parking.parked_backends(part, sticky=False))
+    vips = _vips(old.vips, part, addresses, repeats, sticky=sticky, rejecting=spread.REJECT in own)
+    return replace(
+        old,
+        external_ids=ids,
+        vips=vips | {parked_group.key: parked_group.backends for parked_group in parked_backends},
+        options=options,
+        selection_fields=spread.selection_fields(part, old, ipv6=ipv6),
+        ip_port_mappings=dict(
+            keys.mapping_entry(member.ip, member.probe)
+            for member in reversed(list(part.members()))  # of two with one address, the first wins
+            if member.probe
+        ),
+        checks=health_checks.render(
+            part, addresses, {x.key: x.pool.id for x in parked_backends if x.probed}, old
+        ),
+    )
+
+
+def _external_ids(
+    old: Mapping[str, str],
+    part: Balancer,
+    floating_ips: Mapping[str, tuple[str, ...]],
+    own_options: frozenset[str],
+) -> dict[str, str]:
+    main, *additional = part.vips
+    ids = {k: v for k, v in old.items() if not k.startswith((keys.LISTENER, keys.POOL))}
+    ids |= {keys.VIP: main.address, keys.VIP_PORT: main.port_id, keys.ENABLED: str(part.enabled)}
+    ids.update(map(keys.listener_entry, part.listeners.values()))
+    ids.update(map(keys.pool_entry, part.pools.values()))
+
+    def put(key: str, value: str) -> None:
+        if value:
+            ids[key] = value
+        else:
+            ids.pop(key, None)
+
+    put(keys.ADDITIONAL_VIPS, ",".join(vip.address for vip in additional))
+    put(keys.ADDITIONAL_VIP_PORTS, ",".join(vip.port_id for vip in additional))
+
+    # The main VIP's key holds one address; any further ones join the additional VIPs'.
+    ours = floating_ips.get(main.address, ())
+    first = old[keys.FLOATING_IP] if old.get(keys.FLOATING_IP) in ours else min(ours, default="")
+    put(keys.FLOATING_IP, first)
+    others = {ip for vip in part.vips for ip in floating_ips.get(vip.address, ())} - {first}
+    listed = keys.split(old.get(keys.ADDITIONAL_FLOATING_IPS))
+    kept = [ip for ip in listed if ip in others]
+    put(keys.ADDITIONAL_FLOATING_IPS, ",".join(kept + sorted(others - set(kept))))
+
+    statuses = {member.id: member.status for member in part.members()}
+    stored = keys.json_object(old.get(keys.MEMBER_STATUS))
+    if dict.fromkeys(statuses, Operating.NO_MONITOR) | stored != statuses or _joined(old, ids):
+        statuses = {id: statuses[id] for id in [*stored, *statuses] if id in statuses}
+        put(keys.MEMBER_STATUS, json.dumps(statuses) if statuses else "")
+
+    monitors = [pool.monitor.id for pool in part.pools.values() if pool.monitor]
+    known = keys.json_list(old.get(keys.MONITORS))
+    if set(known) != set(monitors):
+        monitors = [id for id in dict.fromkeys(known + monitors) if id in monitors]
+        put(keys.MONITORS, json.dumps(monitors) if monitors else "")
+
+    weights = {id: share for pool in part.pools.values() for id, share in pool.shares.items()}
+    put(keys.WEIGHTS, json.dumps(weights, sort_keys=True) if weights else "")
+    backups = sorted(member.id for member in part.members() if member.backup)
+    put(keys.BACKUPS, json.dumps(backups) if backups else "")
+    awaiting_probe = sorted(member.id for member in part.members() if member.awaiting_probe)
+    put(keys.AWAITING_PROBE, json.dumps(awaiting_probe) if awaiting_probe else "")
+    addresses = {m.id: m.monitor_address for m in part.members() if m.monitor_address}
+    put(keys.MONITOR_ADDRESSES, json.dumps(addresses, sort_keys=True) if addresses else "")
+    ports = {m.id: m.monitor_port for m in part.members() if m.monitor_port}
+    put(keys.MONITOR_PORTS, json.dumps(ports, sort_keys=True) if ports else "")
+    with_owner_probes = sorted(member.id for member in part.members() if member.owner_probes)
+    put(keys.OWNER_PROBES, json.dumps(with_owner_probes) if with_owner_probes else "")
+    surges = {id: pool.before_surge for id, pool in part.pools.items() if pool.in_surge}
+    put(keys.SURGES, json.dumps(surges, sort_keys=True) if surges else "")
+    put(keys.LOST_VIPS, json.dumps(part.lost_vips, sort_keys=True) if part.lost_vips else "")
+    put(keys.FOR_REFERENCE, "True" if part.for_reference else "")
+    put(keys.FLAVOR, json.dumps(part.flavor, sort_keys=True) if part.flavor else "")
+    put(keys.OWN_OPTIONS, ",".join(sorted(own_options)))
+    return ids
+
+
+def _joined(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
+    """A member may go without a stored status, but only until its pool is written anyway."""
+    return any(old.get(key) != value for key, value in new.items() if key.startswith(keys.POOL))
+
+
+def _vips(
+    old: Mapping[str, str],
+    part: Balancer,
+    addresses: list[str],
+    repeats: int,
+    *,
+    sticky: bool,
+    rejecting: bool,
+) -> dict[str, str]:
+    vips = {}
+    for listener in part.listeners.values():
+        if not (listener.enabled and part.enabled):
+            continue
+        pool = part.pools.get(listener.pool_id or "")
+        for address in addresses:
+            serving, parked = (
+                parking.placed(pool, family(address), sticky=sticky)
+                if pool and pool.enabled
+                else ([], [])
+            )
+            wanted = backends.of(serving, repeats)
+            # OVN rejects, and tracks open connections, only for a key that is there.
+            if wanted or parked or rejecting:
+                key = keys.endpoint(address, listener.port)
+                same = key in old and sorted(keys.split(old[key])) == sorted(wanted)
+                vips[key] = old[key] if same else ",".join(wanted)
+    return vips

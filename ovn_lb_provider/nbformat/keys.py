@@ -1,0 +1,208 @@
+"""The keys of ``external_ids`` and the spelling of their values.
+
+Neutron reads ``neutron:vip_port_id`` and the ``pool_`` values, and ovn-octavia-provider reads
+all of them, so none may change. Parsers take every form that deployed databases hold.
+"""
+
+import ipaddress
+import json
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from ovn_lb_provider.model.balancer import Listener, Member, Pool, Probe, canonical, family
+
+VIP = "neutron:vip"
+VIP_PORT = "neutron:vip_port_id"
+ADDITIONAL_VIPS = "neutron:additional_vips"
+ADDITIONAL_VIP_PORTS = "neutron:additional_vip_port_ids"
+FLOATING_IP = "neutron:vip_fip"
+ADDITIONAL_FLOATING_IPS = "neutron:additional_vip_fips"
+ENABLED = "enabled"
+MEMBER_STATUS = "neutron:member_status"
+MONITORS = "octavia:healthmonitors"
+SWITCH_REFS = "ls_refs"
+ROUTER_REFS = "lr_ref"
+LISTENER = "listener_"
+POOL = "pool_"
+WEIGHTS = "ovn-lb-provider:weights"
+BACKUPS = "ovn-lb-provider:backups"
+AWAITING_PROBE = "ovn-lb-provider:silent"
+OWN_OPTIONS = "ovn-lb-provider:options"
+FLAVOR = "ovn-lb-provider:flavor"
+SPLIT = "ovn-lb-provider:split"
+MONITOR_ADDRESSES = "ovn-lb-provider:monitor_addresses"
+MONITOR_PORTS = "ovn-lb-provider:monitor_ports"
+OWNER_PROBES = "ovn-lb-provider:owner_probes"
+SURGES = "ovn-lb-provider:surges"
+LOST_VIPS = "ovn-lb-provider:lost_vips"
+FOR_REFERENCE = "ovn-lb-provider:for_reference"
+
+CHECK_MONITOR = "octavia:healthmonitor"
+CHECK_POOL = "octavia:pool_id"
+CHECK_ADDRESS = "octavia:vip"
+CHECK_DISABLED = "ovn-lb-provider:disabled"
+CHECK_TCP = "ovn-lb-provider:tcp"
+CHECK_TRYING_TCP = "ovn-lb-provider:trying_tcp"
+
+NEUTRON_PREFIX = "neutron-"
+AUXILIARY_PREFIX = "ovn-lb-parked-"
+# By IP version. None of these can be routed to (RFC 1122 and RFC 6666).
+PARKING = {4: "0.0.0.1", 6: "100::1"}
+PROBING = {4: "0.0.0.2", 6: "100::2"}
+
+_DISABLED = ":D"
+_MEMBER = re.compile(r"member_(?P<id>[^_]+)_(?P<address>[^_]+):(?P<port>\d+)(_(?P<subnet>[^_]*))?")
+
+
+def owner(name: str, external_ids: Mapping[str, str]) -> str | None:
+    """A row's load balancer. Neutron's port forwardings, among others, live in the same table."""
+    if name.startswith(AUXILIARY_PREFIX):
+        return name.removeprefix(AUXILIARY_PREFIX)
+    if external_ids.get("neutron:device_owner") == "port_forwarding_plugin":
+        return None
+    return name if VIP in external_ids or VIP_PORT in external_ids else None
+
+
+def split(value: str | None) -> list[str]:
+    return [item for item in map(str.strip, (value or "").split(",")) if item]
+
+
+def json_object(value: str | None) -> dict[str, Any]:
+    return dict(found) if isinstance(found := _json(value), dict) else {}
+
+
+def json_list(value: str | None) -> list[str]:
+    return list(map(str, found)) if isinstance(found := _json(value), list) else []
+
+
+def flavor(given: Mapping[str, Any]) -> dict[str, bool]:
+    return {name: on for name, on in given.items() if isinstance(on, bool)}
+
+
+def _json(value: str | None) -> Any:
+    try:
+        return json.loads(value) if value else None
+    except ValueError:
+        return None
+
+
+def is_address(text: str) -> bool:
+    try:
+        ipaddress.ip_address(text)
+    except ValueError:
+        return False
+    return "%" not in text
+
+
+def bracketed(address: str) -> str:
+    return f"[{address}]" if family(address) == 6 else address
+
+
+def endpoint(address: str, port: int) -> str:
+    return f"{bracketed(address)}:{port}"
+
+
+def address_of(key: str) -> str:
+    return key.rpartition(":")[0].strip("[]")
+
+
+def is_parking(key: str) -> bool:
+    return address_of(key) in PARKING.values()
+
+
+def is_probing(key: str) -> bool:
+    return address_of(key) in PROBING.values()
+
+
+def child_ids(external_ids: Mapping[str, str], prefix: str) -> list[str]:
+    return [id for id, _, _ in children(external_ids, prefix)]
+
+
+def children(external_ids: Mapping[str, str], prefix: str) -> Iterator[tuple[str, bool, str]]:
+    """The id, the admin state and the value of each listener or each pool."""
+    for key, value in external_ids.items():
+        if key.startswith(prefix):
+            id = key.removeprefix(prefix).removesuffix(_DISABLED)
+            yield id, not key.endswith(_DISABLED), value
+
+
+def listener_entry(listener: Listener) -> tuple[str, str]:
+    pool = POOL + listener.pool_id if listener.pool_id else ""
+    return _key(LISTENER, listener), f"{listener.port}:{pool}"
+
+
+def parse_listener(value: str) -> tuple[int, str | None]:
+    """The port and the default pool. Of two pools run together, the later is the default."""
+    port, _, pools = value.partition(":")
+    pool_id = pools.rpartition(POOL)[2].removesuffix(_DISABLED)
+    return int(port), None if pool_id in ("", "None") else pool_id
+
+
+def pool_entry(pool: Pool) -> tuple[str, str]:
+    return _key(POOL, pool), ",".join(
+        f"member_{m.id}_{m.address}:{m.port}" + (f"_{m.subnet_id}" if m.subnet_id else "")
+        for m in pool.members.values()
+    )
+
+
+def parse_member(entry: str) -> Member | None:
+    """The oldest releases wrote no subnet; then it is empty here."""
+    match = _MEMBER.fullmatch(entry)
+    if not match or not is_address(match["address"]):
+        return None
+    return Member(match["id"], match["address"], int(match["port"]), match["subnet"] or "")
+
+
+def mapping_entry(ip: str, probe: Probe) -> tuple[str, str]:
+    return bracketed(ip), f"{probe.port_id}:{bracketed(probe.source)}"
+
+
+def parse_mappings(mappings: Mapping[str, str]) -> dict[str, Probe]:
+    """By member address. Older releases wrote IPv6 without brackets."""
+    probes = {}
+    for key, value in mappings.items():
+        port_id, _, source = value.partition(":")
+        ip, source = key.strip("[]"), source.strip("[]")
+        if is_address(ip) and is_address(source):
+            probes[canonical(ip)] = Probe(port_id, source)
+    return probes
+
+
+def floating_ips(external_ids: Mapping[str, str]) -> list[str]:
+    listed = split(external_ids.get(FLOATING_IP)) + split(external_ids.get(ADDITIONAL_FLOATING_IPS))
+    return list(dict.fromkeys(listed))
+
+
+def vip_addresses(external_ids: Mapping[str, str]) -> list[str]:
+    listed = split(external_ids.get(VIP)) + split(external_ids.get(ADDITIONAL_VIPS))
+    return [canonical(each) for each in listed if is_address(each)]
+
+
+def vip_port_ids(external_ids: Mapping[str, str]) -> list[str]:
+    return split(external_ids.get(VIP_PORT)) + split(external_ids.get(ADDITIONAL_VIP_PORTS))
+
+
+def mentions(external_ids: Mapping[str, str]) -> set[str]:
+    """The ids and names by which a row is found: VIP ports, pools, subnets, switches, lost VIPs.
+
+    With a floating IP, also its members' addresses, whose own floating IPs it centralises.
+    """
+    found = {*vip_port_ids(external_ids), *json_object(external_ids.get(SWITCH_REFS))}
+    found.update(json_object(external_ids.get(LOST_VIPS)))
+    parts = ("subnet", "address") if floating_ips(external_ids) else ("subnet",)
+    for pool_id, _, value in children(external_ids, POOL):
+        found.add(pool_id)
+        for match in filter(None, map(_MEMBER.fullmatch, split(value))):
+            found.update(match[part] for part in parts if match[part])
+    return found
+
+
+def has_member(external_ids: Mapping[str, str], subnet_id: str, address: str) -> bool:
+    entries = (entry for _, _, value in children(external_ids, POOL) for entry in split(value))
+    found = filter(None, map(_MEMBER.fullmatch, entries))
+    return any((match["subnet"], match["address"]) == (subnet_id, address) for match in found)
+
+
+def _key(prefix: str, child: Listener | Pool) -> str:
+    return prefix + child.id + ("" if child.enabled else _DISABLED)

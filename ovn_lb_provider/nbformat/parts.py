@@ -1,0 +1,86 @@
+"""Which listeners and pools each row holds.
+
+There is one row for each protocol, or a single one without. A row has one hash and one affinity,
+so a protocol has a row for each way in which its pools spread connections.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
+
+from ovn_lb_provider.model.balancer import Balancer, Pool, Protocol
+from ovn_lb_provider.nbformat import keys, spread
+from ovn_lb_provider.nbformat.rows import Row, Rows
+
+
+class Part(NamedTuple):
+    old: Row  # to start from. One that splits off starts as a copy, so it is attached alike
+    protocol: Protocol | None
+    balancer: Balancer
+    further: bool = False  # not the first of its protocol
+
+
+def parts(rows: Rows, balancer: Balancer, *, ipv6: bool) -> list[Part]:
+    """Rows that stay keep their order; new ones follow."""
+    if not balancer.protocols:
+        return [Part(rows[0] if rows else Row(), None, balancer)]
+    blank = (row for row in rows if not row.protocol)
+    found: list[Part] = []
+    for protocol in balancer.protocols:
+        own = [row for row in rows if row.protocol == protocol]
+        firsts = [row for row in own if keys.SPLIT not in row.external_ids]
+        own = firsts[:1] + [row for row in own if row not in firsts] or [next(blank, Row())]
+        found += _of_protocol(own, protocol, balancer.part(protocol), ipv6=ipv6)
+    order = {row.uuid: position for position, row in enumerate(rows)}
+    return sorted(found, key=lambda part: order.get(part.old.uuid, len(rows)))
+
+
+def _of_protocol(
+    rows: list[Row], protocol: Protocol, whole: Balancer, *, ipv6: bool
+) -> Iterator[Part]:
+    """A listener goes with its pool. One without a pool is on the first row."""
+    groups = _groups(rows, list(whole.pools.values()), ipv6=ipv6) or [(rows[0], [])]
+    for position, (row, pools) in enumerate(groups):
+        own = {pool.id: pool for pool in pools}
+        listeners = {
+            id: each
+            for id, each in whole.listeners.items()
+            if each.pool_id in own or not (position or each.pool_id in whole.pools)
+        }
+        yield Part(row, protocol, replace(whole, listeners=listeners, pools=own), bool(position))
+
+
+def _groups(rows: list[Row], pools: list[Pool], *, ipv6: bool) -> list[tuple[Row, list[Pool]]]:
+    """Each row with its pools. A pool that asks for nothing new keeps its hash and its affinity."""
+    homes = {id: row for row in rows for id in keys.child_ids(row.external_ids, keys.POOL)}
+
+    def home(pool: Pool) -> Row:
+        return homes.get(pool.id, rows[0])
+
+    def needs(pool: Pool | None, row: Row) -> tuple[frozenset[str], int]:
+        return spread.fields_for(pool, row, ipv6=ipv6), spread.way(pool, row)[1]
+
+    def moved(pool: Pool, to: Row) -> Pool:
+        """The pool with its settings stated, if it is to spread otherwise than this row does."""
+        algorithm, affinity = spread.way(pool, home(pool))
+        stays = needs(pool, home(pool)) == needs(pool, to)
+        return pool if stays else replace(pool, algorithm=algorithm, affinity=affinity)
+
+    stated = any(pool.algorithm or pool.affinity is not None for pool in pools)
+    if not stated and all(needs(pool, home(pool)) == needs(None, home(pool)) for pool in pools):
+        # Rows that are alike are joined only by a call on a pool, or a sync.
+        staying = [(row, [pool for pool in pools if home(pool) is row]) for row in rows]
+        return [(row, own) for row, own in staying if own]
+    ways: dict[tuple[frozenset[str], int], list[Pool]] = {}
+    for pool in pools:
+        ways.setdefault(needs(pool, home(pool)), []).append(pool)
+    # A row keeps the pools that spread as it does; failing that, some that it has.
+    kept = [ways.pop(needs(None, row), None) for row in rows]
+    groups = []
+    for row, own in zip(rows, kept, strict=True):
+        heirs = (way for way, some in ways.items() if any(home(pool) is row for pool in some))
+        if not own and (way := next(heirs, None)):
+            own = ways.pop(way)
+        groups += [(row, own)] if own else []
+    groups += [(replace(home(own[0]), uuid=None, checks=()), own) for own in ways.values()]
+    return [(row, [moved(pool, row) for pool in own]) for row, own in groups]

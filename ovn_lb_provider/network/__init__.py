@@ -1,0 +1,1 @@
+"""Neutron's networks, routers and ports as values, and where a row must be attached."""

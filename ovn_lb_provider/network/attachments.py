@@ -1,0 +1,120 @@
+"""Which switches and routers a row is attached to, and its ``ls_refs`` and ``lr_ref``.
+
+A row belongs on the tenant switches of its VIPs and its members, on every router with an interface
+on one of their subnets or a static route to a VIP, and on those routers' other switches. Gateway
+ports never count. It is never where it would capture another project's traffic.
+
+Deployed rows are often attached more widely, by accidents of history, and traffic may depend on
+that. Such a router stays until the member or the interface that justified it is seen to go, or
+until it has no path left to the VIP or any member.
+"""
+
+import json
+from collections import Counter
+from collections.abc import Mapping, Set
+from dataclasses import dataclass, replace
+
+from ovn_lb_provider.model.balancer import Balancer, family
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat.rows import Row
+from ovn_lb_provider.network.reach import Reach
+from ovn_lb_provider.network.topology import Place, Topology
+
+
+@dataclass(frozen=True)
+class _Needs:
+    homes: frozenset[str]  # the switches of the VIP and the members
+    counts: Mapping[str, int]  # how many of them each tenant switch has
+    routers: frozenset[str]
+
+
+def attach(
+    row: Row,
+    before: Balancer | None,
+    after: Balancer,
+    topology: Topology,
+    unplugged: Set[tuple[str, str]],
+) -> Row:
+    reach = Reach(topology)
+    was, now = (_needs(each, topology, reach.peers()) for each in (before, after))
+    stored_counts = keys.json_object(row.external_ids.get(keys.SWITCH_REFS))
+    stored_refs = keys.split(row.external_ids.get(keys.ROUTER_REFS))
+
+    # A stored count may be another's arithmetic; it stands until this change has a say in it.
+    counts = {s: n for s, n in stored_counts.items() if s in topology.switches}
+    for switch in [*was.counts, *now.counts]:
+        if switch not in now.counts:
+            counts.pop(switch, None)
+        elif switch not in counts or was.counts.get(switch) != now.counts[switch]:
+            counts[switch] = now.counts[switch]
+
+    homes = now.homes | counts.keys()
+    lapsed = was.routers | {router for router, switch in unplugged if switch in homes}
+    candidates = ({*row.routers, *stored_refs} & topology.routers) - lapsed | now.routers
+    justified = _with_a_path(candidates, homes, counts.keys(), topology)
+    excluded = reach.excluded(list(after.members()))
+    justified -= excluded
+    routers = (now.routers - excluded) | (row.routers & justified)
+    refs = [r for r in stored_refs if r in justified | routers] + sorted(routers - row.routers)
+
+    inside = [i for i in topology.interfaces if i.router in routers and not i.gateway]
+    families = {family(vip.address) for vip in after.vips}
+    switches = {i.switch for i in inside if families & {*map(family, i.networks)} and not i.pinned}
+    kept = {*counts, *(i.switch for i in inside if i.switch not in was.counts)}
+    switches |= now.counts.keys() | (row.switches & kept)
+
+    ids = dict(row.external_ids)
+    if counts != stored_counts:
+        ids[keys.SWITCH_REFS] = json.dumps(counts)
+    if set(refs) | routers != set(stored_refs):
+        ids[keys.ROUTER_REFS] = ",".join(dict.fromkeys(refs + sorted(routers)))
+    if not keys.split(ids.get(keys.ROUTER_REFS)):
+        ids.pop(keys.ROUTER_REFS, None)
+    return replace(
+        row,
+        external_ids=ids,
+        switches=frozenset(switches & topology.switches - excluded) | _unmanaged(row.switches),
+        routers=routers | _unmanaged(row.routers),
+    )
+
+
+def _needs(part: Balancer | None, topology: Topology, peers: Set[str]) -> _Needs:
+    places: list[Place] = []
+    if part:
+        places += filter(None, (topology.vips.get(vip.address) for vip in part.vips))
+        places += [
+            Place(member.subnet_id, switch)
+            for member in part.members()
+            if (switch := topology.subnets.get(member.subnet_id))
+        ]
+    homes = Counter(place.switch for place in places if place.switch in topology.switches)
+    subnet_ids = {place.subnet_id for place in places}
+    return _Needs(
+        homes=frozenset(homes),
+        counts={s: n for s, n in homes.items() if s not in topology.provider_switches},
+        routers=frozenset(
+            i.router for i in topology.interfaces if not i.gateway and i.subnet_ids & subnet_ids
+        ).union(peers if part else ()),
+    )
+
+
+def _with_a_path(
+    routers: Set[str], homes: Set[str], counted: Set[str], topology: Topology
+) -> set[str]:
+    interfaces = [i for i in topology.interfaces if i.router in routers]
+    inside = [i for i in interfaces if not i.gateway]
+    found: set[str] = set()
+    # A gateway on the VIP's network is a path too, unless a tenant switch without a router
+    # shows that the way in was an interface, and has been unplugged.
+    if counted <= {i.switch for i in inside}:
+        found = {i.router for i in interfaces if i.gateway and i.switch in homes}
+    while True:
+        reached = {*homes, *(i.switch for i in inside if i.router in found)}
+        more = {i.router for i in inside if i.switch in reached} - found
+        if not more:
+            return found
+        found |= more
+
+
+def _unmanaged(names: frozenset[str]) -> frozenset[str]:
+    return frozenset(name for name in names if not name.startswith(keys.NEUTRON_PREFIX))

@@ -1,0 +1,44 @@
+"""Which ports have a load balancer's VIP addresses, as far as the agent's replica shows.
+
+The replica has the ports with a VIP port's usual device owners, and all ports of the switches that
+the agent follows. What it shows is only a reason to ask Neutron.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from ovn_lb_provider.model.balancer import Balancer, VipLoss, canonical
+from ovn_lb_provider.network import neutron_ports
+from ovn_lb_provider.network.topology import Place
+from ovn_lb_provider.ovsdb import tables
+from ovn_lb_provider.ovsdb.northbound import Northbound
+
+
+class Seen(NamedTuple):
+    differs: bool  # from the load balancer's ``lost_vips``
+    # The switches to follow: a VIP's port there is gone, or has another device owner.
+    unusual: frozenset[str]
+
+
+def seen(nb: Northbound, balancer: Balancer, places: Mapping[str, Place]) -> Seen:
+    differs, unusual = False, set()
+    with nb.reading():
+        for vip in balancer.vips:
+            switch, stored = places[vip.address].switch, balancer.lost_vips.get(vip.address)
+            holders = nb.find(tables.PORTS, "address", (switch, canonical(vip.address)))
+            own = [
+                port
+                for port in holders
+                if port.name == vip.port_id
+                or neutron_ports.vip_named(port.external_ids.get(tables.PORT_NAME, ""))
+                == balancer.id
+            ]
+            if all(
+                port.external_ids.get(tables.OWNER) not in neutron_ports.VIP_OWNERS for port in own
+            ):
+                unusual.add(switch)
+            # A floating IP's port is not in OVN.
+            taken = holders or nb.find(tables.NATS, "external", vip.address)
+            now = None if own else VipLoss.TAKEN if taken else stored or VipLoss.FREE
+            differs |= now is not stored
+    return Seen(differs, frozenset(unusual))

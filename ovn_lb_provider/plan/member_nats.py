@@ -1,0 +1,48 @@
+"""Members' own floating IPs, under distributed routing.
+
+A member behind a VIP's floating IP must answer through the gateway chassis, where the connection
+is tracked. Its own distributed floating IP would send the answer out of its hypervisor instead.
+
+Newer releases of OVN send all that comes from a backend's port to the gateway, whether or not the
+VIP has a floating IP. Only a centralised floating IP is translated there.
+
+Centralising clears the NAT row's ``logical_port``, by which ovn-bgp-agent finds what to announce.
+So a floating IP that was already distributed when we took over stays so, until its server joins a
+load balancer, the VIP gets a floating IP, or somebody asks for a sync.
+"""
+
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.network.topology import Nat
+from ovn_lb_provider.plan.facts import Environment
+
+
+def to_centralise(
+    before: Balancer | None, after: Balancer | None, environment: Environment, *, was_exposed: bool
+) -> list[Nat]:
+    """``was_exposed`` says whether the stored rows have a floating IP for a VIP."""
+    exposed = any(environment.floating_ips.values())
+    if not (exposed or environment.replies_by_gateway):
+        return []
+    old, new = _places(before), _places(after)
+
+    def is_due(nat: Nat, *, joins: bool) -> bool:
+        if not nat.distributed:  # without distributed routing, all rows are bound
+            return exposed and nat.bound and joins
+        asked = joins or environment.centralise_inherited or (exposed and not was_exposed)
+        return asked or not nat.inherited
+
+    nats = environment.member_nats.items()
+    return [nat for place, nat in nats if place in new and is_due(nat, joins=place not in old)]
+
+
+def to_hand_back(
+    before: Balancer | None, after: Balancer | None, environment: Environment
+) -> list[Nat]:
+    left = _places(before) - _places(after)
+    return [
+        nat for place, nat in environment.member_nats.items() if place in left and not nat.bound
+    ]
+
+
+def _places(balancer: Balancer | None) -> set[tuple[str, str]]:
+    return {(m.subnet_id, m.address) for m in balancer.members()} if balancer else set()

@@ -1,0 +1,249 @@
+"""The planner: from rows, a change and facts to the rows, ports and statuses that should follow.
+
+It does no I/O and reads no clock. Calls and the agent carry a plan out; a dry run, the audit and
+``show`` explain the same plan.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.model import health, inherited, status
+from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
+from ovn_lb_provider.model.calls import Action, Call
+from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.model.health import ProbeFacts
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat.decode import Decoded
+from ovn_lb_provider.nbformat.rows import Rows
+from ovn_lb_provider.network.neutron_ports import VIP_OWNER, Port
+from ovn_lb_provider.network.topology import Nat
+from ovn_lb_provider.plan import differences, handover, lost_vips, member_nats, probing
+from ovn_lb_provider.plan.differences import Difference
+from ovn_lb_provider.plan.facts import Facts
+from ovn_lb_provider.plan.render import render
+
+
+@dataclass(frozen=True)
+class Resources:
+    """What a load balancer has from Neutron for its members' sake, and must give back."""
+
+    probe_subnets: frozenset[str] = frozenset()  # whose probe ports it uses
+    nats: frozenset[Nat] = frozenset()  # members' floating IPs that are centralised
+
+    def __bool__(self) -> bool:
+        return bool(self.probe_subnets or self.nats)
+
+    def __or__(self, other: "Resources") -> "Resources":
+        return Resources(self.probe_subnets | other.probe_subnets, self.nats | other.nats)
+
+    def __sub__(self, other: "Resources") -> "Resources":
+        return Resources(self.probe_subnets - other.probe_subnets, self.nats - other.nats)
+
+
+@dataclass(frozen=True)
+class Plan:
+    change: Change
+    stored: Decoded
+    facts: Facts
+    before: Balancer | None = None  # what is stored, rebuilt from Octavia's graph if need be
+    after: Balancer | None = None
+    rows: Rows = ()
+    centralise: tuple[Nat, ...] = ()
+    # The subnets that need a probe port first, each with the port of one of its members.
+    reserve: Mapping[str, Port] = field(default_factory=dict)
+    release: Resources = Resources()
+    probe_facts: ProbeFacts = field(default_factory=ProbeFacts)
+
+    @property
+    def writes(self) -> bool:
+        return self.rows != self.stored.rows or bool(self.centralise)
+
+    @property
+    def moves(self) -> bool:
+        """Whether a row is attached or detached anywhere."""
+        old = {row.uuid: (row.switches, row.routers) for row in self.stored.rows}
+        return any(old.get(x.uuid) != (x.switches, x.routers) for x in self.rows if not x.auxiliary)
+
+    @property
+    def ends_handover(self) -> bool:
+        stored, after = self.stored.balancer, self.after
+        return bool(stored and stored.for_reference and after and not after.for_reference)
+
+    @property
+    def statuses(self) -> status.Report:
+        graph = self.facts.graph
+        return status.success(self.stored.id, self.change, self.before, self.after, graph)
+
+    @property
+    def resources(self) -> Resources:
+        nats = member_nats.to_hand_back(self.after, None, self.facts.environment)
+        return Resources(frozenset(probing.probed_subnets(self.after)), frozenset(nats))
+
+    @property
+    def disown(self) -> list[Port]:
+        """Our VIP ports whose owner keeps clients from the VIP."""
+        found = (
+            () if self.facts.owner_is_harmless else filter(None, self.facts.vip_holders.values())
+        )
+        return [p for p in found if p.vip_of == self.stored.id and p.device_owner == VIP_OWNER]
+
+    def beyond_repair(self) -> list[str]:
+        """Octavia cannot be given another VIP port."""
+        return lost_vips.describe(self.after) if self.after else []
+
+    def merged_with(self, unanswered: "Plan") -> "Plan":
+        """An earlier plan whose write got no answer may be the one that took effect."""
+        release = (self.release | unanswered.release) - self.resources
+        return replace(self, before=unanswered.before, release=release)
+
+    def differences(self) -> list[str]:
+        """What the plan would change, in words. Changes that move traffic come first."""
+        found = [
+            *differences.describe(self.stored, self.rows, self.after),
+            *(
+                Difference(f"floating IP {nat.address} of a member is distributed", moves=True)
+                for nat in self.centralise
+            ),
+            *(
+                Difference(f"VIP port {port.id} has an owner, which hides the VIP", moves=True)
+                for port in self.disown
+            ),
+        ]
+        found.sort(key=lambda each: not each.moves)
+        return [each.text for each in found] + self.beyond_repair()
+
+    @property
+    def moves_traffic(self) -> bool:
+        """Whether some client's new connections would take another way than they do."""
+        described = differences.describe(self.stored, self.rows, self.after)
+        return bool(self.centralise or self.disown or any(each.moves for each in described))
+
+    def awaiting_sync(self) -> list[str]:
+        """What a sync that somebody asks for would change, beyond this plan of a repair."""
+        if self.change.call is not Call.REPAIR:
+            return []
+        synced = plan(self.stored, replace(self.change, call=Call.SYNC), self.facts)
+        if synced.rows == self.rows:
+            return []
+        own = set(self.differences())
+        return [each for each in synced.differences() if each not in own]
+
+
+class Intent(NamedTuple):
+    """The first half of a plan. It says what else must be found out."""
+
+    change: Change
+    before: Balancer | None
+    after: Balancer | None
+
+
+def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
+    change, before, after = intent(stored, change, facts)
+    reserve: dict[str, Port] = {}
+    probe_facts = ProbeFacts()
+    if after:
+        after = health.with_owner_probes(
+            lost_vips.updated(after, facts.vip_holders), facts.probed_by_owner
+        )
+        after = health.with_tcp_confirmed(after, facts.probe_results)
+        probes = probing.resolve(after, facts)
+        probe_facts = probes.probe_facts
+        settled = {*facts.probe_ports, *facts.refusals}
+        reserve = {id: port for id, port in probes.sourceless.items() if id not in settled}
+        after = health.assess(health.with_failing_parked(stored.balancer, after), probe_facts)
+        if probes.refused:
+            after = _without_refused(stored.balancer, change, after, probes.refused)
+        if after.for_reference:
+            after = handover.simplified(after, stored.rows)
+    exposed = any(keys.floating_ips(row.external_ids) for row in stored.rows)
+    return Plan(
+        change,
+        stored,
+        facts,
+        before,
+        after,
+        rows=render(stored.rows, stored.balancer, after, facts.environment, change),
+        centralise=tuple(
+            member_nats.to_centralise(
+                stored.balancer, after, facts.environment, was_exposed=exposed
+            )
+        ),
+        reserve=reserve,
+        release=_no_longer_needed(stored.balancer, before, after, facts),
+        probe_facts=probe_facts,
+    )
+
+
+def needs_rebuild(stored: Decoded, change: Change) -> bool:
+    sound = stored.balancer and not stored.damage and change.fits(stored.balancer)
+    return not (change.origin or sound)
+
+
+def needs_graph(stored: Decoded, change: Change) -> bool:
+    """Whether rows that are sound leave something open."""
+    return bool(
+        stored.ambiguous_members or (stored.balancer and change.needs_graph(stored.balancer))
+    )
+
+
+def intent(stored: Decoded, change: Change, facts: Facts) -> Intent:
+    before = start = stored.balancer
+    if source := change.origin or _graph_to_rebuild_from(stored, change, facts):
+        before = inherited.in_effect(source, stored.balancer).with_ovn_state(stored.balancer)
+        if not change.call.adopts:
+            source = inherited.in_effect(source, stored.balancer, change.concerns())
+        start = source.with_ovn_state(stored.balancer)
+    applies = start and change.applies_to(start)
+    if facts.rebuild and not applies and change.call.action is not Action.DELETE:
+        raise ProviderError("what the call refers to is gone, or its creation had failed")
+    if facts.graph and stored.ambiguous_members and before and not source:
+        known = inherited.in_effect(facts.graph, before)
+        before = start = before.corrected(stored.ambiguous_members, known)
+    if facts.graph:
+        change = change.with_graph(facts.graph)
+    if after := start and change.apply(start):
+        after = inherited.holding_back(stored.balancer, after, change.drained)
+        after = handover.settled(after, stored.rows, change)
+    return Intent(change, before, after)
+
+
+def _graph_to_rebuild_from(stored: Decoded, change: Change, facts: Facts) -> Balancer | None:
+    """Octavia's graph without the objects whose creation failed, if the rows are unusable."""
+    if not (facts.rebuild and facts.graph):
+        return None
+    spared, whole = [*change.subjects(), *change.removes()], not stored.damage
+    failed = status.left_out(facts.graph, stored.balancer, facts.statuses, spared, whole=whole)
+    return facts.graph.without(failed)
+
+
+def _without_refused(
+    stored: Balancer | None, change: Change, after: Balancer, refused: frozenset[str]
+) -> Balancer:
+    """A new member that cannot be probed fails, and stays out. An old one waits for the agent."""
+    for pool in after.pools.values():
+        old = stored and stored.pools.get(pool.id)
+        blind = refused & pool.members.keys() and not any(m.probe for m in pool.members.values())
+        # A monitor that can probe nobody would only stop a pool that serves, so it stays out.
+        if blind and old and not old.monitored:
+            after = health.assess(
+                after.with_pools(replace(pool, monitor=old.monitor)), ProbeFacts()
+            )
+            refused -= pool.members.keys()
+    held = set(stored.refs()) if stored else set()
+    return after.without({Ref(Kind.MEMBER, id) for id in refused} & set(change.subjects()) - held)
+
+
+def _no_longer_needed(
+    stored: Balancer | None, before: Balancer | None, after: Balancer | None, facts: Facts
+) -> Resources:
+    """What is already gone from the rows may have left ports behind, so the graph counts too."""
+    earlier = [view for view in (stored, before, facts.graph) if view]
+    subnets = probing.probed_subnets(stored) - probing.probed_subnets(after)
+    monitored = {id for view in earlier for id in probing.monitored_subnets(view)}
+    subnets |= monitored - probing.monitored_subnets(after)
+    nats = (
+        nat for view in earlier for nat in member_nats.to_hand_back(view, after, facts.environment)
+    )
+    return Resources(frozenset(subnets), frozenset(nats))

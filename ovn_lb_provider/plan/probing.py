@@ -1,0 +1,101 @@
+"""Which port each monitored member is probed at, and from which address."""
+
+from collections.abc import Set
+from typing import NamedTuple
+
+from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Probe, family
+from ovn_lb_provider.model.health import ProbeFacts
+from ovn_lb_provider.network.neutron_ports import Port
+from ovn_lb_provider.plan.facts import Facts, ForeignPorts
+
+# Stands for the address of a probe port that is not made yet. Only a dry run ends with it.
+_UNALLOCATED = {4: "0.0.0.0", 6: "::"}
+
+
+class Probing(NamedTuple):
+    probe_facts: ProbeFacts
+    # The subnets that have no source in use, each with the port of one of its members.
+    sourceless: dict[str, Port]
+    refused: frozenset[str]  # the members that have a port, but that cannot or must not be probed
+
+
+def unmapped(stored: Balancer | None, after: Balancer, subjects: Set[str]) -> set[str]:
+    """The members that a call looks up. One that is known to have no port is the agent's."""
+    known = {m for _, m in stored.monitored_members()} if stored else set()
+    return {
+        m.id
+        for _, m in after.monitored_members()
+        if m.probe is None
+        and (m.id in subjects or m not in known or m.health is not Operating.ERROR)
+    }
+
+
+def resolve(balancer: Balancer, facts: Facts) -> Probing:
+    monitored = [member for _, member in balancer.monitored_members()]
+    members = [m for m in monitored if m.id in facts.looked_up]
+    found = {
+        m.id: port
+        for m in members
+        if (port := facts.ports.get((m.subnet_id, m.ip))) and not port.is_neutrons
+    }
+    foreign = frozenset(m.id for m in members if _is_forbidden(m, found.get(m.id), facts))
+    held = {id: port for id, port in found.items() if id not in foreign}
+
+    # A source that is in use stays, even if it is the DHCP port that old releases borrowed.
+    in_use = {
+        m.subnet_id: m.probe.source for m in monitored if m.probe and m.id not in facts.looked_up
+    }
+    valid = {
+        m.id: m.probe.source
+        for m in members
+        if m.probe and _lends(facts.ports.get((m.subnet_id, m.probe.source)))
+    }
+    sourceless = {
+        m.subnet_id: held[m.id]
+        for m in members
+        if m.id in held and m.id not in valid and m.subnet_id not in in_use
+    }
+
+    def probe(member: Member) -> Probe | None:
+        subnet_id = member.subnet_id
+        source = valid.get(member.id) or in_use.get(subnet_id)
+        if not source and (port := facts.probe_ports.get(subnet_id)):
+            source = port.address_on(subnet_id)
+        if member.id not in held or (not source and subnet_id in facts.refusals):
+            return None
+        return Probe(held[member.id].id, source or _UNALLOCATED[family(member.ip)])
+
+    probes = {member.id: probe(member) for member in members}
+    disabled = frozenset(port.id for port in held.values() if not port.enabled)
+    idle = frozenset(port.id for port in held.values() if not port.active)
+    refused = frozenset(id for id in found if not probes[id])
+    probe_facts = ProbeFacts(probes, disabled, idle, facts.probe_results, facts.down_hosts, foreign)
+    return Probing(probe_facts, sourceless, refused)
+
+
+def _is_forbidden(member: Member, port: Port | None, facts: Facts) -> bool:
+    """Whether the port is another project's. Probes would pass that project's security groups."""
+    if not port or port.project_id == facts.project_id:
+        return False
+    if facts.foreign_ports is ForeignPorts.KEEP:
+        return not (member.probe and member.probe.port_id == port.id)
+    return facts.foreign_ports is ForeignPorts.STOP
+
+
+def probed_subnets(balancer: Balancer | None) -> set[str]:
+    return {subnet_id for subnet_id, _ in sources(balancer)}
+
+
+def sources(balancer: Balancer | None) -> set[tuple[str, str]]:
+    """The addresses that its probes come from, each after the id of its subnet."""
+    members = balancer.members() if balancer else ()
+    return {(m.subnet_id, m.probe.source) for m in members if m.probe and m.subnet_id}
+
+
+def monitored_subnets(balancer: Balancer | None) -> set[str]:
+    return {m.subnet_id for _, m in balancer.monitored_members()} - {""} if balancer else set()
+
+
+def _lends(port: Port | None) -> bool:
+    """Whether probes may come from the port's address. A server's would lose its traffic."""
+    return bool(port and (port.probes or port.is_neutrons))

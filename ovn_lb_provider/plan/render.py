@@ -1,0 +1,66 @@
+"""All the rows that a load balancer should have: which there are, their columns and attachments."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+from ovn_lb_provider.model.balancer import Balancer, family
+from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.model.cost import MOST_FLOATING_IPS
+from ovn_lb_provider.nbformat import (
+    auxiliary_rows,
+    backends,
+    encode,
+    keys,
+    parts,
+)
+from ovn_lb_provider.nbformat.rows import Rows
+from ovn_lb_provider.network import attachments
+from ovn_lb_provider.plan.facts import Environment
+
+
+def render(
+    rows: Rows,
+    before: Balancer | None,
+    after: Balancer | None,
+    environment: Environment,
+    change: Change,
+) -> Rows:
+    """``before`` is what ``rows`` decode to. Rows that stay keep their order; new ones follow."""
+    if after is None:
+        return ()
+    rendered = []
+    floating_ips = _served(environment.floating_ips, rows)
+    ipv6 = environment.hashes_ipv6 and any(family(vip.address) == 6 for vip in after.vips)
+    repeats = backends.repeats_per_key(after)
+    flush = change.call.adopts or bool(change.concerns())  # taking over writes nothing
+    main = tuple(row for row in rows if not row.auxiliary)
+    for old, protocol, part, further in parts.parts(main, after, ipv6=ipv6):
+        ids = {key: value for key, value in old.external_ids.items() if key != keys.SPLIT}
+        ids |= {keys.SPLIT: "True"} if further else {}
+        row = encode.row(
+            replace(old, protocol=protocol, external_ids=ids),
+            part,
+            floating_ips,
+            repeats,
+            reject=environment.reject,
+            flush=flush,
+            ipv6=ipv6,
+        )
+        if environment.topology:
+            # A protocol's rows are attached alike, so that no client is lost by a split.
+            was = before.part(old.protocol) if before and old.external_ids else None
+            row = attachments.attach(
+                row, was, after.part(protocol), environment.topology, change.unplugged
+            )
+        rendered.append((row, part))
+    return (*(row for row, _ in rendered), *auxiliary_rows.render(after, rendered, rows))
+
+
+def _served(floating_ips: Mapping[str, tuple[str, ...]], rows: Rows) -> dict[str, tuple[str, ...]]:
+    """Each VIP's floating IPs that the rows have, and others up to ``MOST_FLOATING_IPS``."""
+    stored = {ip for row in rows for ip in keys.floating_ips(row.external_ids)}
+    served = {}
+    for vip, ips in floating_ips.items():
+        kept = sorted(stored.intersection(ips))
+        served[vip] = (*kept, *sorted(set(ips) - stored)[: max(0, MOST_FLOATING_IPS - len(kept))])
+    return served

@@ -1,0 +1,121 @@
+"""The whole life of the port that a subnet's probes come from.
+
+A project has one port on a subnet, for all its load balancers with a monitored member there. No
+transaction spans Neutron and OVN, so both sides look twice: whoever commits a mapping then checks
+that the port is still there, and whoever deletes the port then checks that nobody has started to
+use it.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+from ovn_lb_provider.clients import rest
+from ovn_lb_provider.clients.neutron import Neutron
+from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.errors import Unknown
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat.decode import decode
+from ovn_lb_provider.network import neutron_ports
+from ovn_lb_provider.network.neutron_ports import Port
+from ovn_lb_provider.ovsdb.northbound import Northbound
+from ovn_lb_provider.ports.lookup import PortLookup
+
+
+def find(
+    lookup: PortLookup, project_id: str | None, subnet_ids: Collection[str], deadline: Deadline
+) -> dict[str, Port]:
+    """The project's own, by subnet. Of several, the oldest, so that all agree on one."""
+    found = reversed(lookup.probing(subnet_ids, deadline))
+    return {str(port.probes): port for port in found if project_id in (None, port.project_id)}
+
+
+def create(
+    lookup: PortLookup, project_id: str, network_id: str, subnet_id: str, deadline: Deadline
+) -> Port:
+    """Make the port with the MAC address of OVN's probes, if the network has no such port yet.
+
+    Until the flows of a new monitor are in, a member that asks for the probes' source is given
+    the port's own MAC address. If that is another, it sends its answers there and is marked down.
+    So a network's further ports get no device id: OVN then does not answer for them at all.
+    """
+    name = neutron_ports.probe_name(subnet_id)
+    taken = any(port.name == name for port in lookup.probing([subnet_id], deadline))
+    fields = {
+        "name": neutron_ports.probe_name(subnet_id, project_id) if taken else name,
+        "network_id": network_id,
+        "project_id": project_id,
+        "fixed_ips": [{"subnet_id": subnet_id}],
+        "admin_state_up": True,
+        "port_security_enabled": False,
+        **neutron_ports.probe_identity(subnet_id),
+    }
+    if mac := lookup.nb.probe_mac():
+        try:
+            return _create(lookup.neutron, fields | {"mac_address": mac}, deadline)
+        except rest.Refused:
+            if made_meanwhile := find(lookup, project_id, [subnet_id], deadline):
+                return made_meanwhile[subnet_id]
+            fields["device_id"] = ""
+    return _create(lookup.neutron, fields, deadline)
+
+
+def _create(neutron: Neutron, fields: dict[str, Any], deadline: Deadline) -> Port:
+    """A member's port has just been seen on the subnet, so a 404 is no refusal."""
+    try:
+        return neutron.create_port(deadline, **fields)
+    except rest.NotFound as error:
+        raise Unknown(str(error)) from error
+
+
+def all_exist(lookup: PortLookup, port_ids: Collection[str], deadline: Deadline) -> bool:
+    return len(lookup.by_id(port_ids, deadline)) == len(port_ids)
+
+
+def release(
+    lookup: PortLookup, port: Port, deadline: Deadline, remap: Callable[[str], None]
+) -> bool:
+    """Delete the port unless it is in use, and return whether it went.
+
+    ``remap`` is given each load balancer that has started to use it meanwhile.
+    """
+    nb = lookup.nb
+    nb.catch_up(deadline)
+    if users(nb, port):
+        return False
+    try:
+        lookup.delete(port.id, deadline)
+    finally:  # it may have gone without an answer
+        nb.catch_up(deadline.renewed())
+        for id in users(nb, port):
+            remap(id)
+    return True
+
+
+def unused(lookup: PortLookup, subnet_ids: Collection[str], deadline: Deadline) -> list[Port]:
+    """In one pass over the rows, since a shared subnet has a port for each of many projects."""
+    if not (found := lookup.probing(subnet_ids, deadline)):
+        return []
+    nb = lookup.nb
+    nb.catch_up(deadline)
+    used = {
+        (subnet_id, source)
+        for subnet_id in subnet_ids
+        for id in nb.mentioning(subnet_id)
+        for source in _sources(nb, id, subnet_id)
+    }
+    return [port for port in found if used.isdisjoint((port.probes, x) for x in port.addresses)]
+
+
+def users(nb: Northbound, port: Port) -> list[str]:
+    subnet_id = port.probes or ""
+    ids = nb.mentioning(subnet_id)
+    return [id for id in ids if _sources(nb, id, subnet_id) & port.addresses.keys()]
+
+
+def _sources(nb: Northbound, id: str, subnet_id: str) -> set[str]:
+    rows = nb.read(id)
+    decoded = decode(id, rows)
+    if decoded.balancer and not decoded.damage:
+        members = decoded.balancer.members()
+        return {m.probe.source for m in members if m.probe and m.subnet_id == subnet_id}
+    return {p.source for row in rows for p in keys.parse_mappings(row.ip_port_mappings).values()}
