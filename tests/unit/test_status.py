@@ -89,7 +89,7 @@ def test_a_failed_batch_marks_only_the_members_that_it_would_have_changed():
     m0, m1, _ = stored.pools["p"].members.values()
     wanted = {"m0": m0, "m1": replace(m1, enabled=False), "new": member("new")}
     report = status.failure(
-        "lb", SetMembers(pool_id="p", members=wanted).with_graph(stored), stored, None
+        "lb", SetMembers(pool_id="p", members=wanted, dropped={"m2"}), stored, None
     )
     assert told(report) == dict.fromkeys(["m0", "p", "l", "lb"], "ACTIVE") | dict.fromkeys(
         ["m1", "m2", "new"], "ERROR"
