@@ -101,7 +101,7 @@ def test_what_was_accepted_outlives_its_option(
 ):
     near, far = neutron.server(front), neutron.server(back)
     members = [member(near, monitor_port=81), member(far, subnet_id=None)]
-    cloud.configure(features="full")
+    cloud.configure(features="full", reject_without_backends=False)
     web = service(*members, protocol="HTTPS", lb_algorithm="ROUND_ROBIN", monitor={})
     lb = api.create_lb(front, web)
     api.update(lb.listeners[0], allowed_cidrs=["0.0.0.0/0"])

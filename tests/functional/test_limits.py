@@ -88,18 +88,17 @@ def test_a_further_listener_on_a_pool(cloud, api, front, refused):
         api.update(idle, default_pool_id=pool.id)
 
 
-def test_persistence_counts_for_every_pool_of_its_row(cloud, api, front, refused):
+def test_persistence_counts_only_for_the_pools_that_have_it(cloud, api, front, refused):
     cloud.configure(max_persistent_backends=4)
     lb = api.create_lb(front, service(*hosts(front, 3)))
     with refused("max_persistent_backends", 4, 6):
         api.update(lb.pools[0], session_persistence=persistence())
-    with refused("max_persistent_backends", 4, 6):
-        api.create_pool(lb, session_persistence=persistence())
 
-    api.delete(lb.members[0])
-    api.create_pool(lb, session_persistence=persistence())
+    sticky = api.create_pool(lb, session_persistence=persistence())
+    api.set_members(sticky, hosts(front, 2))
+    api.create_member(lb.pools[0], *hosts(front, 1, start=9))
     with refused("max_persistent_backends", 4, 6):
-        api.create_member(lb.pools[0], *hosts(front, 1, start=9))
+        api.create_member(sticky, *hosts(front, 1, start=9))
 
 
 def test_persistence_counts_for_its_own_pool(cloud, api, front):
