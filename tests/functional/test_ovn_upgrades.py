@@ -3,6 +3,7 @@
 import contextlib
 
 import pytest
+from octavia_lib.api.drivers import exceptions
 
 from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.ovsdb.southbound import Southbound
@@ -22,8 +23,8 @@ def test_worker_and_agent_follow_a_new_northbound_schema(cloud, api, ovn, front6
     source_ip = {"lb_algorithm": "SOURCE_IP"}
     before = api.create_lb(front6, service())
     cloud.start_agent()
-    api.create_pool(before, **source_ip)
-    assert "ipv6_src" not in ovn.row(before).selection_fields
+    with pytest.raises(exceptions.UnsupportedOptionError):
+        api.create_pool(before, **source_ip)
 
     how(ovn.nb, _allow("Load_Balancer", "selection_fields", "ipv6_src", "ipv6_dst"))
 

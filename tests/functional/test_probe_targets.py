@@ -3,7 +3,7 @@
 import pytest
 from octavia_lib.api.drivers import exceptions
 
-from .harness import wait
+from .harness import ovsdb, wait
 from .harness.layout import at, backends
 from .harness.octavia_models import member, persistence, service
 
@@ -54,7 +54,7 @@ def test_the_agent_acts_on_the_verdict(
     assert (ovn.rows(), cloud.provider_ports()) == ([], [])
 
 
-def test_a_sync_restores_the_targets_or_takes_them_away(cloud, api, ovn, neutron, front):
+def test_a_sync_restores_the_targets_whatever_the_options_say(cloud, api, ovn, neutron, front):
     first, second = neutron.servers(front, 2)
     dns = service(second, protocol="UDP", monitor={"type": "TCP"})
     lb = api.create_lb(front, service(first, monitor={}), dns)
@@ -65,13 +65,10 @@ def test_a_sync_restores_the_targets_or_takes_them_away(cloud, api, ovn, neutron
 
     wait.becomes(probes, [("tcp", 9000), ("tcp", 8080)])
     ovn.erase(lb)
-    assert cloud.sync(**FULL).code == 0
-    wait.becomes(probes, [("tcp", 9000), ("tcp", 8080)])
-
-    assert "has monitor_port 9000 in OVN, not None" in cloud.sync("--dry-run").out
+    ovn.nb.transact(*(ovsdb.delete("Load_Balancer", _uuid=row.uuid) for row in ovn.annexes(lb)))
+    wait.becomes(probes, [])
     assert cloud.sync().code == 0
-    wait.becomes(probes, [("tcp", 8080), ("udp", 8080)])
-    assert ovn.annexes(lb) == []
+    wait.becomes(probes, [("tcp", 9000), ("tcp", 8080)])
 
 
 def test_a_monitor_address_must_be_on_the_members_port(cloud, api, ovn, neutron, front, front6):
@@ -121,13 +118,13 @@ def test_the_call_that_moves_the_probes_parks_the_dead(cloud, api, ovn, octavia,
     assert ovn.vips(lb)[at(lb.vip_address)] == backends(alive)
 
 
-def test_an_sctp_member_returns_when_nothing_can_probe_it(cloud, api, ovn, octavia, front, agent):
+def test_an_sctp_member_returns_when_its_monitor_goes(cloud, api, ovn, octavia, front, agent):
     server = cloud.neutron.server(front)
     lb = api.create_lb(front, service(server, protocol="SCTP", monitor={"type": "TCP"}))
     ovn.set_health("offline", server)
     wait.becomes(lambda: octavia.health(lb), ["ERROR"])
 
-    assert cloud.sync().code == 0
+    api.delete(lb.monitors[0])
 
     assert ovn.vips(lb)[at(lb.vip_address)] == backends(server)
     wait.becomes(lambda: octavia.health(lb), ["ONLINE"])

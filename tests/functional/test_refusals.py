@@ -125,15 +125,14 @@ def test_member_without_subnet_when_the_vip_subnet_is_gone(cloud, api, neutron, 
         api.create_member(lb.pools[0], server, subnet_id=None)
 
 
-def test_deleting_a_member_that_a_single_call_let_in_without_subnet(cloud, api, front, refused):
+def test_a_member_that_a_single_call_let_in_without_subnet_can_be_deleted(cloud, api, front):
+    cloud.configure(refuse_ineffective=False)
     lb = api.create_lb(front, service(STRANGER))
 
-    for thing in (*lb.members, *lb.pools):
-        with refused(SUBNET.format("deletion if it is")):
-            api.delete(thing)
+    cloud.configure()
+    api.delete(lb.members[0])
 
-    api.delete(lb)
-    assert cloud.octavia.provisioning(lb) == {"DELETED"}
+    assert cloud.octavia.statuses(*lb.members) == ["DELETED"]
 
 
 def test_monitor_types(api, lb, refused):

@@ -133,7 +133,7 @@ def test_a_deadlock_in_our_own_query_fails_the_call(cloud, ovn, front):
     lb = cloud.api.create_lb(front, service(first))
 
     def deadlock(_connection, _cursor, statement, *_):
-        if statement.startswith("SELECT id FROM"):
+        if statement.startswith("SELECT listener.id"):
             raise CommitError
 
     sqlalchemy.event.listen(sqlalchemy.engine.Engine, "before_cursor_execute", deadlock)

@@ -225,31 +225,31 @@ def test_created_disabled_it_carries_traffic_once_enabled(api, ovn, neutron, fro
 
 
 def test_persistence_and_algorithm_follow_updates(api, ovn, octavia, front):
-    lb = api.create_lb(front)
+    lb, flush = api.create_lb(front), {"ct_flush": "true"}
     listener = api.create_listener(lb, protocol="UDP")
     pool = api.create_pool(lb, listener, protocol="UDP", session_persistence=persistence())
-    assert ovn.row(lb).options == {"affinity_timeout": "360"}
+    assert ovn.row(lb).options == flush | {"affinity_timeout": "360"}
 
     api.update(pool, lb_algorithm="SOURCE_IP")
     assert ovn.row(lb).selection_fields == ADDRESSES_ONLY
-    assert ovn.row(lb).options == {"affinity_timeout": "360"}
+    assert ovn.row(lb).options == flush | {"affinity_timeout": "360"}
 
     api.update(pool, session_persistence=persistence(timeout=30))
-    assert ovn.row(lb).options == {"affinity_timeout": "30"}
+    assert ovn.row(lb).options == flush | {"affinity_timeout": "30"}
     assert octavia.provisioning(lb) == {"ACTIVE"}
 
     api.update(pool, session_persistence=persistence())
-    assert ovn.row(lb).options == {"affinity_timeout": "360"}
+    assert ovn.row(lb).options == flush | {"affinity_timeout": "360"}
 
     api.update(pool, session_persistence=None)
-    assert ovn.row(lb).options == {}
+    assert ovn.row(lb).options == flush
     assert ovn.row(lb).selection_fields == ADDRESSES_ONLY
 
 
 def test_affinity_goes_only_with_the_pool_that_asked_for_it(api, ovn, front):
     lb = api.create_lb(front, service(session_persistence=persistence()))
     plain = api.create_pool(lb)
-    assert ovn.row(lb).options == {"affinity_timeout": "360"}
+    assert sorted(list(row.options) for row in ovn.rows(lb)) == [[], ["affinity_timeout"]]
 
     api.delete(plain)
     assert ovn.row(lb).options == {"affinity_timeout": "360"}
@@ -279,8 +279,9 @@ def test_ipv6_pool_hashes_on_ipv6_addresses_where_ovn_can(api, ovn, neutron, fro
 
 
 @pytest.mark.own_ovn(edit_nb_schema=_forbid_ipv6_fields)
-def test_ipv6_pool_works_where_ovn_lacks_the_ipv6_fields(api, ovn, neutron, front6):
+def test_ipv6_pool_works_where_ovn_lacks_the_ipv6_fields(cloud, api, ovn, neutron, front6):
     server = neutron.server(front6)
+    cloud.configure(refuse_ineffective=False)
 
     lb = api.create_lb(front6, service(server, lb_algorithm="SOURCE_IP"))
 

@@ -24,6 +24,7 @@ def elaborate(cloud, api, front, front6, back, router):
     """Two protocols and families, a floating IP, a disabled member and an empty pool."""
     four, disabled = cloud.neutron.servers(back, 2)
     six = cloud.neutron.server(front6)
+    cloud.configure(refuse_ineffective=False)  # this OVN may be unable to hash IPv6 addresses
     lb = api.create_lb(
         front,
         service(four, six, member(disabled, admin_state_up=False), ports=[80, 81], monitor={}),
