@@ -89,7 +89,8 @@ def _call_driver(method, arguments, request_id, session, tables):
         _requests[request_id] = octavia_session.Request(session, request_id=request_id)
     _requests[request_id].update_store()
     _requests[request_id].fill(tables)
-    return getattr(driver.OvnProviderDriver(), method)(*arguments)
+    with octavia_session.body({}):
+        return getattr(driver.OvnProviderDriver(), method)(*arguments)
 
 
 def _end_request(request_id, committed):
