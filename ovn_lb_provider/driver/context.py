@@ -1,4 +1,13 @@
-"""What a driver call must find out before it answers, all within one short time limit."""
+"""The look-ups that a driver call makes before it answers, all within one short time limit.
+
+* replica: this process's live copy of OVN's Northbound database. It is quick to read, but may lag.
+* graph: the load balancer as Octavia has committed it, so without the open call. Octavia's driver
+  agent supplies it.
+* ``given``: an object's fields, as Octavia passed them to the driver.
+* admit: check new objects, settle their members' subnets, and convert them to our model.
+
+Each function of ``refusals`` either raises ``UnsupportedOptionError`` or lets the call go on.
+"""
 
 import contextlib
 from collections.abc import Iterable, Sequence
@@ -20,11 +29,11 @@ from ovn_lb_provider.model.features import Features
 from ovn_lb_provider.nbformat import spread
 from ovn_lb_provider.nbformat.decode import decode
 
-_FIRST_DUMP = 1  # seconds; if it takes longer, asking Octavia is quicker
+_FIRST_DUMP = 1  # seconds to wait for the replica's first rows; after that, Octavia is quicker
 
 
 class Context:
-    """A call's load balancer, found only if needed: in the replica, or else from Octavia."""
+    """A call's load balancer and its settings. Each is looked up only when first needed."""
 
     def __init__(self, engine: Engine, balancer_id: str | None) -> None:
         self._engine = engine
@@ -37,6 +46,7 @@ class Context:
 
     @cached_property
     def balancer(self) -> Balancer:
+        """The load balancer before the call: from the replica if undamaged, else the graph."""
         id = self.balancer_id
         with contextlib.suppress(Outage):
             decoded = decode(id, self._engine.nb.read(id, stale=True))
@@ -46,6 +56,7 @@ class Context:
 
     @cached_property
     def features(self) -> Features:
+        """The optional features that are on: the operator's options, overridden by the flavor."""
         return self._engine.features.under(self.balancer.flavor)
 
     @property
@@ -61,25 +72,27 @@ class Context:
         return self.balancer.vips
 
     def in_effect(self, pool_id: str | None = None) -> Balancer:
-        """The load balancer before the call, with the persistence that its rows give each pool.
+        """Return the load balancer before the call, with the persistence that OVN gives its pools.
 
-        Octavia is asked if the replica lacks the pool, as after another worker has just made it.
+        It starts from the graph if the replica lacks ``pool_id``, as when another worker has just
+        made that pool.
         """
         found = self.balancer
         if pool_id and pool_id not in found.pools:
             found = self.committed
         try:
             return spread.in_effect(found, self._engine.nb.read(found.id, stale=True))
-        except Outage:  # then it is Octavia's graph, which states the persistence
+        except Outage:  # then ``found`` is the graph, which states the persistence itself
             return found
 
     @cached_property
     def committed(self) -> Balancer:
-        """The load balancer as Octavia had it before the call."""
+        """The graph: the load balancer as Octavia had it before the call."""
         return self._engine.graphs.adopt(self._committed_fields)
 
     @cached_property
     def _committed_fields(self) -> Fields:
+        """The graph as Octavia's own fields. Raises if Octavia has no such load balancer."""
         engine, id = self._engine, self.balancer_id
         if found := self._deadline.enforce(
             "the driver agent", lambda _: engine.sockets.balancer(id)
@@ -92,21 +105,35 @@ class Context:
         return dict(convert.objects(self._committed_fields))
 
     def stored(self, ref: Ref, old: Fields, names: Iterable[str]) -> Fields:
-        """An object before the call. Octavia is asked if ``old`` lacks one of the named fields."""
+        """Return an object's fields before the call: ``old``, if it has all of ``names``.
+
+        Otherwise they come from the graph, and are empty if the graph lacks the object.
+        """
         return old if set(names) <= old.keys() else self._committed_objects.get(ref, {})
 
     def pool(self, id: str) -> Pool | None:
-        """Octavia is asked if the replica lacks it, as after another worker has just made it."""
+        """Return the pool before the call, or None if it does not exist.
+
+        The graph is tried if the replica lacks the pool, as when another worker has just made it.
+        """
         return self.balancer.pools.get(id) or self.committed.pools.get(id)
 
-    def _holders(
+    def _subnets_holding(
         self, balancer: Balancer, addresses: Iterable[str], *, routed: bool
     ) -> dict[str, list[str]]:
+        """Return, for each address, the ids of the subnets that hold it. The list may be empty.
+
+        The VIPs' subnets are tried, and with ``routed`` then the project's subnets on the VIPs'
+        routers.
+        """
         ask = partial(self._engine.graphs.holders, balancer, addresses, routed=routed)
         return self._deadline.enforce("Neutron", ask)
 
-    def _vet_monitor_addresses(self, members: Iterable[Member]) -> None:
-        """OVN sends a probe to the member's port, from an address on the member's subnet."""
+    def _check_monitor_addresses(self, members: Iterable[Member]) -> None:
+        """Refuse a ``monitor_address`` that is not on its member's port, or of another IP version.
+
+        OVN sends a probe to the member's port, from an address on the member's subnet.
+        """
         if asking := [member for member in members if member.monitor_address]:
             ask = partial(gather.member_ports, self._engine.ports, asking)
             ports = self._deadline.enforce("Neutron", ask)
@@ -117,7 +144,7 @@ class Context:
 
 
 class NewContext(Context):
-    """Of a load balancer that is being created, and that only the call knows."""
+    """The context of a load balancer that is being created, and that only the call describes."""
 
     def __init__(self, engine: Engine, given: Fields) -> None:
         super().__init__(engine, given["loadbalancer_id"])
@@ -132,29 +159,39 @@ class NewContext(Context):
         return convert.vips(self._given)
 
     def has_policy_of_its_port(self) -> bool:
-        """Whether ``vip_qos_policy_id`` is only Octavia's copy of that of the user's VIP port."""
+        """Whether ``vip_qos_policy_id`` is set, and is the policy that the VIP's port already has.
+
+        Octavia copies the policy from a port that the user supplies, so the user has not asked us
+        for it.
+        """
         if not (policy_id := self._given.get("vip_qos_policy_id")):
             return False
         read = partial(self._engine.neutron.port, self._given["vip_port_id"])
         return bool(self._deadline.enforce("Neutron", read).qos_policy_id == policy_id)
 
     def admit(self) -> Balancer:
+        """Return the new load balancer, with subnets for members that name none, or refuse it.
+
+        With ``find_member_subnets``, exactly one subnet must hold such a member's address. Without
+        it, only the VIPs' subnets are tried, and an address outside them is refused if
+        ``refuse_ineffective`` is on.
+        """
         balancer = self._engine.graphs.adopt(self._given)
         if addresses := sorted({m.ip for m in balancer.members() if m.subnet_implied}):
             finding = self.features.find_member_subnets
-            holders = self._holders(balancer, addresses, routed=finding)
+            holders = self._subnets_holding(balancer, addresses, routed=finding)
             for address, ids in holders.items():
                 if finding:
                     refusals.one_subnet(address, ids)
                 elif not ids and self.features.refuse_ineffective:
                     refusals.outside_vip_subnets(address)
             balancer = balancer.with_subnets(holders)
-        self._vet_monitor_addresses(balancer.members())
+        self._check_monitor_addresses(balancer.members())
         return balancer
 
 
 class PoolContext(Context):
-    """Members and monitors name only their pool."""
+    """The context of a call in a pool. Members and monitors do not name their load balancer."""
 
     def __init__(self, engine: Engine, pool_id: str, balancer_id: str | None = None) -> None:
         super().__init__(engine, balancer_id)
@@ -162,6 +199,7 @@ class PoolContext(Context):
 
     @cached_property
     def balancer_id(self) -> str:
+        """The pool's load balancer's id: as given, else from the replica, else from Octavia."""
         if self._given_id:
             return self._given_id
         engine = self._engine
@@ -175,6 +213,7 @@ class PoolContext(Context):
 
     @cached_property
     def _vip_subnet(self) -> tuple[str, Subnet] | None:
+        """The main VIP's subnet with its id, or None if it cannot be found."""
         engine, vip = self._engine, self.balancer.vips[0]
 
         def look_up(deadline: Deadline) -> tuple[str, Subnet] | None:
@@ -185,47 +224,65 @@ class PoolContext(Context):
 
         if found := self._deadline.enforce("Neutron", look_up):
             return found
-        vip = self.committed.vips[0]  # its port may be gone; Octavia remembers the subnet
+        # The VIP's port may be gone. Fetching the graph caches the subnet that Octavia remembers.
+        vip = self.committed.vips[0]
         return self._deadline.enforce("Neutron", look_up)
 
-    def _named_or_vips(self, member: Fields) -> str | None:
+    def _named_or_vip_subnet(self, member: Fields) -> str | None:
+        """Return the member's ``subnet_id``, else the VIP's if that holds its address, or None."""
         if member.get("subnet_id"):
             return str(member["subnet_id"])
         found = self._vip_subnet
         return found[0] if found and found[1].holds(member["address"]) else None
 
     def admit(self, members: Sequence[Fields], occasion: str) -> dict[str, Member]:
+        """Return these members by id, each with its subnet settled, or refuse the call.
+
+        A member that names no subnet gets the first of: its stored one, the main VIP's if that
+        holds its address, and with ``find_member_subnets`` the only nearby subnet of the project
+        that holds it. ``occasion`` names the call in a refusal.
+        """
         subnet_ids = {}
         for given in members:
             refusals.other_family(given, self.vips)
             # Octavia keeps the stored subnet of a member that a batch repeats without one.
-            subnet_id = self._stored_subnet(given) or self._named_or_vips(given)
+            subnet_id = self._stored_subnet(given) or self._named_or_vip_subnet(given)
             if not (subnet_id or self.features.find_member_subnets):
                 refusals.no_subnet(occasion)
             subnet_ids[given["member_id"]] = subnet_id or ""
-        homeless = {x["member_id"]: x["address"] for x in members if not subnet_ids[x["member_id"]]}
-        if homeless:
+        subnetless = {
+            x["member_id"]: x["address"] for x in members if not subnet_ids[x["member_id"]]
+        }
+        if subnetless:
             known = self._engine.places.project(self.balancer)
             balancer = self.balancer if known else self.committed
-            found = self._holders(balancer, homeless.values(), routed=True)
-            subnet_ids |= {id: refusals.one_subnet(ip, found[ip]) for id, ip in homeless.items()}
+            found = self._subnets_holding(balancer, subnetless.values(), routed=True)
+            subnet_ids |= {id: refusals.one_subnet(ip, found[ip]) for id, ip in subnetless.items()}
         admitted = [convert.member(x, subnet_ids[x["member_id"]]) for x in members]
-        self._vet_moves(admitted)
-        self._vet_new_targets(admitted)
+        self._check_subnet_moves(admitted)
+        self._check_new_monitor_addresses(admitted)
         return {member.id: member for member in admitted}
 
     def drained(self, members: Iterable[Member]) -> frozenset[str]:
-        """The members whose weight a batch changes to 0. Octavia is asked if they serve now."""
+        """Return the ids of the members whose weight this batch changes to 0.
 
-        def had_weight(member: Member, view: Balancer) -> bool:
-            old = _member_in(view, self._pool_id, member.id)
+        The old weight must be above 0 both in OVN and in Octavia. Octavia may hold a 0 that
+        ovn-octavia-provider ignored, and a batch that only repeats it must not drain the member.
+        """
+
+        def had_weight(member: Member, balancer: Balancer) -> bool:
+            old = _member_in(balancer, self._pool_id, member.id)
             return bool(old and old.weight)
 
         zero = [m for m in members if not m.weight and had_weight(m, self.balancer)]
         return frozenset(member.id for member in zero if had_weight(member, self.committed))
 
-    def _vet_moves(self, members: Iterable[Member]) -> None:
-        """Octavia checks that the project may use a subnet only for the new members of a batch."""
+    def _check_subnet_moves(self, members: Iterable[Member]) -> None:
+        """Refuse to move an existing member to another project's subnet, or to a missing one.
+
+        Subnets that the load balancer already uses pass. Octavia checks access to a subnet only for
+        a batch's new members.
+        """
         used = gather.subnet_ids(self.balancer.members())
         moving = (m for m in members if _member_in(self.balancer, self._pool_id, m.id))
         if ids := gather.subnet_ids(moving) - used:
@@ -237,24 +294,35 @@ class PoolContext(Context):
                     refusals.moved(id)
 
     def revised(self, given: Fields) -> Member:
-        """An existing member. Its subnet was settled when it was admitted."""
+        """Return an existing member with its updated fields. A new ``monitor_address`` is checked.
+
+        The subnet is not checked again: it is the named one, else the stored one, else the one
+        found for the graph.
+        """
         subnet_id = given.get("subnet_id") or self._stored_subnet(given)
         member = convert.member(given, subnet_id or self._graph_subnet(given))
-        self._vet_new_targets([member])
+        self._check_new_monitor_addresses([member])
         return member
 
-    def _vet_new_targets(self, members: Iterable[Member]) -> None:
+    def _check_new_monitor_addresses(self, members: Iterable[Member]) -> None:
+        """Check the ``monitor_address`` of the members that are new, or that change it."""
+
         def is_new(member: Member) -> bool:
             old = _member_in(self.balancer, self._pool_id, member.id)
             return not old or old.monitor_address != member.monitor_address
 
-        self._vet_monitor_addresses(filter(is_new, members))
+        self._check_monitor_addresses(filter(is_new, members))
 
     def _stored_subnet(self, given: Fields) -> str:
+        """Return the id of the subnet that the member had before the call, or "" if it has none."""
         member = _member_in(self.balancer, self._pool_id, given["member_id"])
         return member.subnet_id if member else ""
 
     def _graph_subnet(self, given: Fields) -> str:
+        """Return the id of the member's subnet in the graph, found by address if need be.
+
+        Returns "" if the graph lacks the member.
+        """
         find = partial(self._engine.graphs.with_subnets, self.committed)
         member = _member_in(
             self._deadline.enforce("Neutron", find), self._pool_id, given["member_id"]

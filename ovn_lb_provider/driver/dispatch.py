@@ -1,6 +1,9 @@
-"""From an accepted call to a job in the queue. Only what Octavia commits takes effect.
+"""Queueing an accepted call's change, if and when Octavia commits the call.
 
-Octavia calls the driver before it commits, and never tells it the outcome. Its transaction does.
+Octavia calls the driver before it commits, and never tells it the outcome. So we listen to its
+database transaction.
+
+If an operation stays pending for too long, the provider agent *takes over* and finishes it.
 """
 
 from dataclasses import replace
@@ -22,6 +25,12 @@ from ovn_lb_provider.repair import late
 def submit(
     engine: Engine, id: str, change: Change, logger: Logger, mode: modes.Mode = modes.CALL
 ) -> None:
+    """Arrange for the change to be queued when Octavia commits. Otherwise it is logged and dropped.
+
+    First the change is given what OVN's rows may not tell: its pool's listeners and members'
+    weights, and, for an update while OVN is unreachable, the load balancer as it was before the
+    call.
+    """
     if change.call.marks_pool and change.pool_id:
         change = replace(
             change,
@@ -31,7 +40,8 @@ def submit(
 
     if change.call.action is Action.UPDATE and engine.nb.interrupted:
         change = replace(change, previous=_committed(engine.graphs, id, engine.timing.request))
-    # Started before the commit, so before the agent's clock, wherever this process is frozen.
+    # The deadline starts before the commit, and the agent's takeover timer after it. So the
+    # deadline ends first, even if this process is frozen in between.
     deadline = engine.deadline()
 
     def enqueue() -> None:
@@ -43,7 +53,7 @@ def submit(
 
 
 def _committed(graphs: Graphs, id: str, timeout: float) -> Balancer | None:
-    """The load balancer before the open call, or None if the driver agent does not say in time."""
+    """Return the load balancer as it was before the open call, or None if Octavia does not tell."""
     try:
         return Deadline(timeout).enforce(
             "the driver agent", lambda _: graphs.fetch(id, find_subnets=False)
@@ -55,6 +65,11 @@ def _committed(graphs: Graphs, id: str, timeout: float) -> Balancer | None:
 def _run(
     engine: Engine, id: str, change: Change, mode: modes.Mode, deadline: Deadline, logger: Logger
 ) -> None:
+    """The queued job: carry the change out, and report its statuses.
+
+    If the job began in time but ended after the agent's takeover, the process may have been frozen,
+    and its write may have come after the agent's. The rows are then made to match Octavia again.
+    """
     in_time = bool(deadline.left)
     operate(engine, id, change, mode, deadline, logger)
     if in_time and deadline.elapsed > engine.timing.takeover:

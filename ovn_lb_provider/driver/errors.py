@@ -1,4 +1,4 @@
-"""From our failures to Octavia's, with one message for the tenant and one for the operator."""
+"""Turning our exceptions into Octavia's, with a message each for the tenant and the operator."""
 
 import contextlib
 from collections.abc import Iterator
@@ -9,27 +9,40 @@ from ovn_lb_provider.clients import rest
 from ovn_lb_provider.errors import BadRequest, Outage, ProviderError
 
 _TRY_AGAIN = "A service that it needs is unavailable. Nothing was changed; try again later."
-_ASK = "Nothing was changed. Ask the cloud's operator, whose log has the cause."
+_ASK_OPERATOR = "Nothing was changed. Ask the cloud's operator, whose log has the cause."
 # Neutron's answers about what the tenant asked for, such as an address in use or a full quota.
-_TENANTS_OWN = (400, 404, 409)
+_TENANT_STATUSES = (400, 404, 409)
 # An older octavia-lib has no Conflict. Octavia then answers 500, with the same text.
 _CONFLICT = getattr(exceptions, "Conflict", exceptions.DriverError)
-_OCTAVIAS = (exceptions.UnsupportedOptionError, exceptions.NotImplementedError, NotImplementedError)
+# Refusals that Octavia already understands.
+_PASSED_ON = (
+    exceptions.UnsupportedOptionError,
+    exceptions.NotImplementedError,
+    NotImplementedError,
+)
 
 
 @contextlib.contextmanager
 def translated() -> Iterator[None]:
-    """Octavia picks the HTTP status by class, and shows the tenant any error of another class."""
+    """Re-raise any exception of a driver call, other than a refusal, as one of octavia-lib's.
+
+    Octavia picks the HTTP status by the exception's class, and would show the tenant the text of
+    any other exception. The tenant gets the cause only if it lies in the request, and otherwise a
+    general message.
+    """
     try:
         yield
-    except _OCTAVIAS:
+    except _PASSED_ON:
         raise
     except Exception as error:
-        kind, user = exceptions.DriverError, _TRY_AGAIN if isinstance(error, Outage) else _ASK
+        kind, user = (
+            exceptions.DriverError,
+            _TRY_AGAIN if isinstance(error, Outage) else _ASK_OPERATOR,
+        )
         operator = str(error) if isinstance(error, ProviderError) else repr(error)
         if isinstance(error, BadRequest):
             user = operator
-        elif isinstance(error, rest.Refused) and error.status in _TENANTS_OWN:
+        elif isinstance(error, rest.Refused) and error.status in _TENANT_STATUSES:
             user = operator = error.details
             kind = _CONFLICT if error.status == 409 else kind
         raise kind(user_fault_string=user, operator_fault_string=operator) from error

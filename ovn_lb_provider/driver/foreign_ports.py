@@ -1,6 +1,8 @@
-"""Refuses a call that would start to probe a port of another project.
+"""Refuses a call that would start to probe a *foreign* port: a Neutron port of another project.
 
-OVN's probes pass every security group, so a member's status would tell what a neighbour hides.
+OVN's probes pass every security group, so a member's status would reveal what the other project
+hides. A *mapping* is the entry in OVN's ``ip_port_mappings`` that says at which port an address is
+probed.
 """
 
 from collections.abc import Mapping
@@ -26,16 +28,26 @@ def vet(
     before: Balancer | None,
     after: Balancer,
 ) -> None:
-    """Asks Neutron only about members that the call has probed in a new way.
+    """Refuse the call if it newly probes a member whose port is foreign.
 
-    If Neutron does not answer, the call goes on, and the planner fails such a member instead. It
-    cannot for an address that is probed already: OVN then probes any port number of that address.
+    ``before`` and ``after`` are the load balancer without and with the call. Neutron is asked only
+    about members that are probed in a new way.
+
+    If Neutron does not answer, the call goes on, and the planner later puts such a member in ERROR.
+    The exception is an address that already has a mapping: OVN would probe any port number there
+    whatever the planner does, so the outage is raised.
     """
-    old = {_probe(pool, member) for pool, member in before.monitored_members()} if before else set()
-    new = [member for pool, member in after.monitored_members() if _probe(pool, member) not in old]
+    old = (
+        {_probe_key(pool, member) for pool, member in before.monitored_members()}
+        if before
+        else set()
+    )
+    new = [
+        member for pool, member in after.monitored_members() if _probe_key(pool, member) not in old
+    ]
     if not new:
         return
-    # Rows map an address to a port whatever its subnet, so a new member can inherit that port.
+    # A mapping is by address alone, whatever the subnet, so a new member can inherit its port.
     probes = {m.ip: m.probe for m in before.members() if m.probe} if before else {}
     mapped = {member.ip: probes[member.ip].port_id for member in new if member.ip in probes}
     deadline = Deadline(timeout if mapped else min(timeout, _PATIENCE))
@@ -55,7 +67,8 @@ def vet(
         )
 
 
-def _probe(pool: Pool, member: Member) -> tuple[str, str, tuple[str, int], Protocol]:
+def _probe_key(pool: Pool, member: Member) -> tuple[str, str, tuple[str, int], Protocol]:
+    """Return all that decides how the member is probed, for telling whether a call changes that."""
     return member.subnet_id, member.ip, member.target, pool.probe_protocol
 
 
@@ -68,7 +81,11 @@ def _foreign(
     mapped: Mapping[str, str],
     deadline: Deadline,
 ) -> list[Member]:
-    """The members whose own port, or the port that ``mapped`` has for the address, is foreign."""
+    """Return the members whose own port is foreign, or whose address is mapped to a foreign port.
+
+    ``mapped`` has port ids by address. A port that Neutron itself uses, such as a router's, does
+    not count as a member's own.
+    """
     ports = gather.member_ports(lookup, members, deadline)
     owners = places.port_projects(set(mapped.values()), deadline)
     allowed = {None, graphs.project(balancer, deadline)}

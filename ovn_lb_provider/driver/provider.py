@@ -1,4 +1,13 @@
-"""The ``ProviderDriver``: each call is refused, or becomes one change in the engine's queue.
+"""The ``ProviderDriver``: each call is either refused, or queued as one change of a load balancer.
+
+A method checks its call with ``refusals`` (what OVN cannot do), ``no_effect`` (what OVN would
+ignore) and ``limits`` (what is too large). The change runs after Octavia commits, and reports its
+own statuses.
+
+* ``given``: an object's fields, as a dict. In an update, ``asked`` has only the fields that were
+  sent.
+* ``call_context``: looks up the call's load balancer, if a check needs it.
+* rows: the load balancer's rows in OVN's Northbound database.
 
 Octavia builds a driver for every request and drops the provider for good if that fails at start-up.
 Calls run inside Octavia's database transaction, so none waits long.
@@ -38,6 +47,7 @@ from ovn_lb_provider.model.features import HELP
 from ovn_lb_provider.ports.vip_ports import Request
 from ovn_lb_provider.repair import sync
 
+# The fields of a member update that sets nothing but the weight.
 _WEIGHT_ALONE = {"member_id", "pool_id", "project_id", "weight"}
 
 
@@ -54,6 +64,10 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         vip_dictionary: dict[str, Any],
         additional_vip_dicts: list[dict[str, Any]] | None = None,
     ) -> tuple[dict[str, Any], list[dict[str, Any]]]:
+        """Make the VIPs' Neutron ports. Returns the main VIP and the additional ones, as dicts.
+
+        Each dict has the port's id and its address. A port that the user supplied is used as it is.
+        """
         vip = vip_dictionary
         requests = [
             Request(
@@ -81,15 +95,19 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
 
     @translated()
     def loadbalancer_create(self, loadbalancer: Any) -> None:
+        """Check the load balancer and all its children, and queue their creation.
+
+        If the call fails, the VIP ports that ``create_vip_port`` made are deleted.
+        """
         lb = fields(loadbalancer)
         id = lb["loadbalancer_id"]
         call_context = NewContext(engine.current(), lb)
         try:
-            self._vet_graph(lb, call_context)
+            self._check_children(lb, call_context)
             limits.balancer(call_context, lb)
             no_effect.balancer(call_context, lb)
             balancer = call_context.admit()
-            _vet_probes(None, balancer)
+            _check_probes(None, balancer)
         except Exception:
             count = 1 + len(children(lb, "additional_vips"))
             _vip_creation(id, count).discard()
@@ -97,19 +115,21 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         pending = frozenset(balancer.refs())
         _submit(id, changes.Replace(call=Call.BALANCER_CREATE, graph=balancer, pending=pending))
 
-    def _vet_graph(self, lb: Fields, call_context: Context) -> None:
+    def _check_children(self, lb: Fields, call_context: Context) -> None:
+        """Refuse a new load balancer if any of its children asks for what OVN cannot do."""
         for listener in children(lb, "listeners"):
             refusals.listener(listener, call_context)
             for policy in listener.get("l7policies") or ():
-                self.l7policy_create(policy)
+                self.l7policy_create(policy)  # the base class raises "not implemented"
         own_vips = call_context.vips
         for pool in children(lb, "pools"):
-            _vet_pool(pool, call_context)
+            _check_pool(pool, call_context)
             for member in children(pool, "members"):
                 refusals.other_family(member, own_vips)
 
     @translated()
     def loadbalancer_update(self, old_loadbalancer: Any, new_loadbalancer: Any) -> None:
+        """Queue the new admin state, which is the only field of the update that OVN acts on."""
         lb = fields(old_loadbalancer, new_loadbalancer)
         id = lb["loadbalancer_id"]
         old, asked = (
@@ -121,6 +141,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
 
     @translated()
     def loadbalancer_delete(self, loadbalancer: Any, cascade: bool = False) -> None:
+        """Queue the deletion of the load balancer and its children, whatever ``cascade`` says."""
         lb = fields(loadbalancer)
         refs = {Ref(Kind.LISTENER, each["listener_id"]) for each in children(lb, "listeners")}
         refs |= {ref for pool in children(lb, "pools") for ref in convert.pool_refs(pool)}
@@ -129,6 +150,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
 
     @translated()
     def loadbalancer_failover(self, loadbalancer_id: str) -> None:
+        """Queue a rebuild of the rows from Octavia's data. Needs ``failover_as_repair``."""
         id = loadbalancer_id
         refusals.failover(_context(id).features)
         dispatch.submit(engine.current(), id, changes.Failover(id=id), _logger(id), modes.FAILOVER)
@@ -145,10 +167,11 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
 
     @translated()
     def listener_update(self, old_listener: Any, new_listener: Any) -> None:
+        """Check and queue the update. Limits are checked only if the listener gets another pool."""
         given = fields(old_listener, new_listener)
         call_context = _context(given["loadbalancer_id"])
         ref = Ref(Kind.LISTENER, given["listener_id"])
-        _vet_update(
+        _check_update(
             call_context, refusals.listener, ref, fields(old_listener), fields(new_listener)
         )
         listener = convert.listener(given)
@@ -166,7 +189,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def pool_create(self, pool: Any) -> None:
         given = fields(pool)
         call_context = PoolContext(engine.current(), given["pool_id"], given["loadbalancer_id"])
-        _vet_pool(given, call_context)
+        _check_pool(given, call_context)
         for ref, each in convert.pool_objects(given):
             no_effect.creation(call_context, ref, each)
             if ref.kind is Kind.MONITOR:
@@ -180,14 +203,18 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             pool_id=given["pool_id"],
             listener_id=given.get("listener_id"),
         )
-        _submit_probed(call_context, change)
+        _check_probes_and_submit(call_context, change)
 
     @translated()
     def pool_update(self, old_pool: Any, new_pool: Any) -> None:
+        """Check and queue the update of the pool's own settings. Its members and monitor stay.
+
+        The affinity is None, for "keep it", unless the update names ``session_persistence``.
+        """
         asked = fields(new_pool)
         given = fields(old_pool, asked, {"members": None, "healthmonitor": None})
         call_context = _context(given["loadbalancer_id"])
-        _vet_update(
+        _check_update(
             call_context, refusals.pool, Ref(Kind.POOL, given["pool_id"]), fields(old_pool), asked
         )
         affinity = convert.affinity(asked) if "session_persistence" in asked else None
@@ -222,15 +249,16 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         change = changes.PutMember(
             call=Call.MEMBER_CREATE, pool_id=given["pool_id"], member=admitted, surges=surges
         )
-        _submit_probed(call_context, change)
+        _check_probes_and_submit(call_context, change)
 
     @translated()
     def member_update(self, old_member: Any, new_member: Any) -> None:
         given = fields(old_member, new_member)
         call_context = PoolContext(engine.current(), given["pool_id"])
         id, old, asked = given["member_id"], fields(old_member), fields(new_member)
-        _vet_update(call_context, refusals.monitor_options, Ref(Kind.MEMBER, id), old, asked)
-        # A stored weight of 0 may be inherited. It is meant if it is sent again by itself.
+        _check_update(call_context, refusals.monitor_options, Ref(Kind.MEMBER, id), old, asked)
+        # Octavia may hold a weight of 0 that ovn-octavia-provider ignored, and clients resend whole
+        # objects. So 0 drains only if the weight was not 0 before, or if nothing else is sent.
         drains = asked.get("weight") == 0 and (convert.weight(old) or asked.keys() <= _WEIGHT_ALONE)
         # An update adds a member that the rows lack, such as one whose creation failed.
         surges = limits.members(call_context, given["pool_id"], [given])
@@ -241,7 +269,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             drained=frozenset([id] if drains else []),
             restates=_restates(old, asked, "weight", "backup", "monitor_address", "monitor_port"),
         )
-        _submit_probed(call_context, change)
+        _check_probes_and_submit(call_context, change)
 
     @translated()
     def member_delete(self, member: Any) -> None:
@@ -256,11 +284,15 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
 
     @translated()
     def member_batch_update(self, pool_id: str, members: list[Any]) -> None:
+        """Check and queue the replacement of the pool's members with ``members``.
+
+        Octavia does not name the members that the batch drops, so they are read from its database.
+        """
         listed = [fields(member) for member in members]
         call_context = PoolContext(engine.current(), pool_id)
         check = partial(refusals.monitor_options, text=refusals.BATCH_MONITOR)
         for given in listed:
-            _vet_update(call_context, check, Ref(Kind.MEMBER, given["member_id"]), {}, given)
+            _check_update(call_context, check, Ref(Kind.MEMBER, given["member_id"]), {}, given)
         surges = limits.members(call_context, pool_id, listed, batch=True)
         admitted = call_context.admit(listed, refusals.BATCH_UPDATE)
         weightings = transaction.weightings(pool_id)
@@ -272,7 +304,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             drained=call_context.drained(admitted.values()),
             surges=surges,
         )
-        _submit_probed(call_context, change)
+        _check_probes_and_submit(call_context, change)
 
     @translated()
     def health_monitor_create(self, healthmonitor: Any) -> None:
@@ -282,6 +314,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
 
     @translated()
     def health_monitor_update(self, old_healthmonitor: Any, new_healthmonitor: Any) -> None:
+        """Check and queue the update. A field that is sent as None keeps its old value."""
         asked = {
             name: value for name, value in fields(new_healthmonitor).items() if value is not None
         }
@@ -321,25 +354,29 @@ def _vip_creation(id: str, count: int) -> VipCreation:
 
 
 def _restates(old: Fields, asked: Fields, *names: str) -> bool:
-    """Whether an update leaves these fields as they are."""
+    """Whether each of the named fields is either not in the update, or sent with its old value."""
     return all(name in old and asked[name] == old[name] for name in names if name in asked)
 
 
-def _vet_update(
+def _check_update(
     call_context: Context,
     check: Callable[[Fields, Context], None],
     ref: Ref,
     old: Fields,
     asked: Fields,
 ) -> None:
-    """Refuse what an update newly asks for. What was once accepted may be sent again."""
+    """Refuse an update that newly asks for something that fails ``check`` or has no effect in OVN.
+
+    A value that Octavia already stores passes, since clients resend whole objects.
+    """
     refusals.unless_stored(
         lambda new: check(new, call_context), asked, partial(call_context.stored, ref, old)
     )
     no_effect.update(call_context, ref, old, asked)
 
 
-def _vet_pool(pool: Fields, call_context: Context) -> None:
+def _check_pool(pool: Fields, call_context: Context) -> None:
+    """Refuse a new pool if it, its monitor or a member asks for what OVN cannot do."""
     refusals.pool(pool, call_context)
     if pool.get("healthmonitor"):
         refusals.monitor_type(fields(pool["healthmonitor"]))
@@ -348,37 +385,48 @@ def _vet_pool(pool: Fields, call_context: Context) -> None:
 
 
 def _put_monitor(given: Fields, call: Call) -> None:
+    """Check and queue a monitor's creation or update."""
     call_context = PoolContext(engine.current(), given["pool_id"])
     monitor = convert.monitor(given)
     if call is Call.MONITOR_CREATE and (pool := call_context.pool(given["pool_id"])):
         no_effect.monitor(call_context, given, pool.protocol)
     # An update adds a monitor that the rows lack, such as one whose creation failed.
     limits.monitor(call_context, given["pool_id"], monitor)
-    _submit_probed(
+    _check_probes_and_submit(
         call_context, changes.PutMonitor(call=call, pool_id=given["pool_id"], monitor=monitor)
     )
 
 
-def _submit_probed(call_context: Context, change: Change) -> None:
-    """For a change that can have members probed."""
+def _check_probes_and_submit(call_context: Context, change: Change) -> None:
+    """Queue a change that may start probes, unless it would probe another project's port."""
     before = call_context.balancer
     if not change.applies_to(before):  # another worker may have only just made the pool
         before = call_context.committed
     if change.applies_to(before) and (after := change.apply(before)):
-        _vet_probes(before, after)
+        _check_probes(before, after)
     _submit(call_context.balancer_id, change)
 
 
-def _vet_probes(before: Balancer | None, after: Balancer) -> None:
-    own = engine.current()
-    if not own.probes_other_projects:
-        foreign_ports.vet(own.ports, own.places, own.graphs, own.timing.request, before, after)
+def _check_probes(before: Balancer | None, after: Balancer) -> None:
+    """Refuse if ``after`` newly probes another project's port, unless the operator allows that."""
+    current_engine = engine.current()
+    if not current_engine.probes_other_projects:
+        foreign_ports.vet(
+            current_engine.ports,
+            current_engine.places,
+            current_engine.graphs,
+            current_engine.timing.request,
+            before,
+            after,
+        )
 
 
 def _submit(id: str, change: Change) -> None:
+    """Queue the change for load balancer ``id``, once Octavia has committed the call."""
     dispatch.submit(engine.current(), id, change, _logger(id))
 
 
 def _logger(id: str) -> Logger:
+    """Return a logger that names the load balancer and the current API request."""
     request = context.get_current()
     return Logger(id, request.request_id if request else None)

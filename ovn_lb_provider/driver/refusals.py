@@ -1,4 +1,11 @@
-"""What OVN cannot do. Clients match on ovn-octavia-provider's texts, so those are kept exactly."""
+"""Refusing what OVN cannot do, by raising ``UnsupportedOptionError``, which Octavia turns into 501.
+
+A function that returns None is a check, and refuses only if it must. A ``NoReturn`` function always
+refuses. ``given`` is an object's fields, as Octavia passed them to the driver. *Features* are
+options, which a flavor can override, that accept more than ovn-octavia-provider does.
+
+Clients match on ovn-octavia-provider's messages, so those are kept exactly.
+"""
 
 import ipaddress
 import typing
@@ -22,7 +29,11 @@ BATCH_UPDATE = "batch update"
 
 
 class Subject(typing.Protocol):
-    """The load balancer of a call. Finding it can fail, so an ordinary call does not ask."""
+    """The load balancer of a call.
+
+    Looking it up can fail, so a check reads these properties only if the call asks for something
+    unusual.
+    """
 
     @property
     def features(self) -> Features: ...
@@ -38,9 +49,11 @@ def refuse(text: str) -> NoReturn:
 def unless_stored(
     check: Callable[[Fields], None], asked: Fields, stored: Callable[[Iterable[str]], Fields]
 ) -> None:
-    """Run ``check`` on what an update changes. Clients resend values that were once accepted.
+    """Run ``check`` on an update's fields, but let a value pass that Octavia already stores.
 
-    ``stored`` returns the object before the call, with at least the fields that it is given.
+    Clients resend values that were once accepted. ``stored`` takes field names, and returns the
+    object before the call with at least those fields. It may have to ask Octavia, so it is called
+    only if the whole update fails the check.
     """
     try:
         check(asked)
@@ -50,6 +63,7 @@ def unless_stored(
 
 
 def _same(new: Any, old: Any) -> bool:
+    """Whether two values of a field are equal. The order of a list does not count."""
     both_lists = isinstance(new, list) and isinstance(old, list)
     return bool(sorted(new) == sorted(old) if both_lists else new == old)
 
@@ -60,6 +74,7 @@ def failover(features: Features) -> None:
 
 
 def flavor(given: Mapping[str, Any]) -> None:
+    """Refuse flavor data unless it maps known feature names to booleans. Retired names pass."""
     if not isinstance(given, Mapping):
         refuse("OVN provider takes a JSON object as flavor data")
     for name, on in given.items():
@@ -70,6 +85,11 @@ def flavor(given: Mapping[str, Any]) -> None:
 
 
 def listener(given: Fields, subject: Subject) -> None:
+    """Refuse an unsupported protocol, and ``allowed_cidrs``, which OVN cannot enforce.
+
+    With ``accept_open_cidrs``, a list passes if it allows everyone in each of the VIPs' IP
+    versions.
+    """
     _protocol(given, subject)
     if not (cidrs := given.get("allowed_cidrs")):
         return
@@ -85,6 +105,7 @@ def listener(given: Fields, subject: Subject) -> None:
 
 
 def pool(given: Fields, subject: Subject) -> None:
+    """Refuse an unsupported protocol, algorithm or type of session persistence."""
     _protocol(given, subject)
     algorithm = given.get("lb_algorithm")
     tolerated = algorithm == convert.ROUND_ROBIN and subject.features.accept_round_robin
@@ -99,6 +120,7 @@ def pool(given: Fields, subject: Subject) -> None:
 
 
 def _protocol(given: Fields, subject: Subject) -> None:
+    """Refuse any protocol but TCP, UDP and SCTP. HTTPS passes with ``accept_https``."""
     protocol = given.get("protocol")
     tolerated = protocol == convert.HTTPS and subject.features.accept_https
     if protocol and protocol.lower() not in list(Protocol) and not tolerated:
@@ -106,6 +128,7 @@ def _protocol(given: Fields, subject: Subject) -> None:
 
 
 def monitor_options(member: Fields, subject: Subject, text: str = MEMBER_MONITOR) -> None:
+    """Refuse ``monitor_address`` and ``monitor_port``, unless ``accept_monitor_port`` is on."""
     if convert.has_monitor_options(member) and not subject.features.accept_monitor_port:
         refuse(text)
 
@@ -125,6 +148,7 @@ def moved(subnet_id: str) -> NoReturn:
 
 
 def one_subnet(address: str, ids: Sequence[str]) -> str:
+    """Return the only id in ``ids``, the subnets that hold the address. Refuses none or several."""
     where = "of this project on the VIP's routers"
     if len(ids) > 1:
         refuse(f"Several subnets {where} hold {address}: {', '.join(ids)}. Give a subnet_id.")
@@ -138,6 +162,7 @@ def outside_vip_subnets(address: str) -> NoReturn:
 
 
 def other_family(member: Fields, vips: Iterable[Vip]) -> None:
+    """Refuse a member if no VIP has its IP version."""
     if all(family(vip.address) != family(member["address"]) for vip in vips):
         refuse(
             "OVN provider does not support mixing IPv4/IPv6 configuration "

@@ -1,6 +1,6 @@
 """The request and the database transaction that Octavia has open while it calls the driver.
 
-This is the only module that relies on Octavia's insides: the request's body, its context's
+This is the only module that relies on Octavia's internals: the request's body, its context's
 SQLAlchemy session, and a few columns.
 """
 
@@ -23,14 +23,16 @@ LOG = log.getLogger(__name__)
 def when_over(
     committed: Callable[[], None], rolled_back: Callable[[], None], in_doubt: Callable[[], None]
 ) -> None:
-    """Have one of the three called, on the request's thread, when the transaction ends.
+    """Have one of the three callbacks run, on the request's thread, when the transaction ends.
 
-    A commit that fails is in doubt: the server may have carried it out.
+    ``in_doubt`` runs if the commit fails, since the database server may have carried it out all the
+    same.
     """
     session = open_session()
     ours, outcome = session.get_transaction(), rolled_back
 
     def advance(to: Callable[[], None], session: Session) -> None:
+        """Note which callback is now due. The commit of a savepoint does not count."""
         nonlocal outcome
         if not session.in_nested_transaction():
             outcome = to
@@ -39,7 +41,7 @@ def when_over(
         if transaction is ours:
             try:
                 outcome()
-            except Exception:  # it would pass for a failure of the commit
+            except Exception:  # if raised, Octavia would take it for a failure of the commit
                 LOG.exception("Could not act on the end of Octavia's transaction")
 
     sqlalchemy.event.listen(session, "before_commit", functools.partial(advance, in_doubt))
@@ -48,7 +50,10 @@ def when_over(
 
 
 def withheld_fields() -> dict[str, Any]:
-    """The fields of a load balancer's update that Octavia stores, but does not tell the driver."""
+    """Return ``vip_sg_ids`` from the body of a load balancer's update, or {} if it is not there.
+
+    Octavia stores that field, but does not pass it to the driver.
+    """
     try:
         return {"vip_sg_ids": pecan.request.json["loadbalancer"]["vip_sg_ids"]}
     except (AttributeError, KeyError, TypeError, ValueError):  # no request, or not that field
@@ -56,15 +61,17 @@ def withheld_fields() -> dict[str, Any]:
 
 
 def listener_ids(pool_id: str) -> frozenset[str]:
+    """Return the ids of the listeners whose default pool this is, from Octavia's database."""
     rows = _select("listener", ["id"], "default_pool_id", pool_id)
     return frozenset(id for (id,) in rows)
 
 
 def weightings(pool_id: str) -> dict[str, Weighting]:
-    """The weight and backup flag of each of the pool's members, also those that the call deletes.
+    """Return the weight and backup flag of all the pool's members, including those being deleted.
 
-    The get socket would load the whole graph to tell. These are as of the transaction's first read,
-    which came before the lock, so they may lack the effect of one other call.
+    They are read from Octavia's database, since its get socket would load the whole load balancer.
+    The values are as of the transaction's first read, which came before Octavia locked the load
+    balancer, so they may lack the effect of one other call.
     """
     rows = _select("member", ["id", "weight", "backup"], "pool_id", pool_id)
     return {
@@ -73,14 +80,21 @@ def weightings(pool_id: str) -> dict[str, Weighting]:
 
 
 def _select(table: str, columns: Sequence[str], key: str, value: str) -> Sequence[Any]:
-    """A failed query must fail the call: after a deadlock, the server has rolled it back."""
+    """Return these columns of the rows whose ``key`` is ``value``, in the request's transaction.
+
+    Errors are not caught, and fail the call: after a deadlock, the server has rolled the
+    transaction back.
+    """
     source = sqlalchemy.table(table, *map(sqlalchemy.column, [*columns, key]))
     query = sqlalchemy.select(*(source.c[name] for name in columns)).where(source.c[key] == value)
     return open_session().execute(query).all()
 
 
 def open_session() -> Session:
-    """The request's session. Raises if it has no open transaction, whose commit we could await."""
+    """Return the request's SQLAlchemy session.
+
+    Raises if it has no open transaction, since there would then be no commit to wait for.
+    """
     session = getattr(context.get_current(), "session", None)
     if not isinstance(session, Session) or not session.in_transaction():
         raise ProviderError(

@@ -1,4 +1,7 @@
-"""The VIP ports of a creation: made while Octavia waits, and taken back if it does not commit."""
+"""The VIP ports of a new load balancer.
+
+They are made while Octavia waits, and deleted again if Octavia does not commit the creation.
+"""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -28,7 +31,11 @@ class VipCreation:
     def create(
         self, project_id: str, requests: Sequence[vip_ports.Request]
     ) -> list[vip_ports.Grant]:
-        """All the ports, the main VIP's first, or none."""
+        """Make a port for each request. Returns the ports and their addresses, in the same order.
+
+        The ports are deleted again if one of the requests fails, or if Octavia rolls the creation
+        back.
+        """
         engine, id = self._engine, self._id
         transaction.open_session()  # raises before any port is made
         owned = _owner_is_harmless(engine.nb, requests[0].network_id)
@@ -41,7 +48,7 @@ class VipCreation:
                 for position, request in enumerate(requests)
             ]
         except Outage:
-            self._sweep()
+            self._queue_deletion()
             raise
         except ProviderError:
             self.discard()
@@ -54,16 +61,20 @@ class VipCreation:
         return grants
 
     def discard(self) -> None:
-        """Delete the ports of a load balancer that will not exist, before its caller hears so."""
+        """Delete the ports of a load balancer that will not exist, before the user is told so.
+
+        If Neutron fails or shows no port, further tries are queued.
+        """
         engine = self._engine
         try:
             delete = partial(vip_ports.delete_by_name, engine.ports, self._id, self._count)
             if not Deadline(engine.timing.request).enforce("Neutron", delete):
                 engine.vip_sweeper.later(self._id, self._count, self._logger)
         except ProviderError:
-            self._sweep()
+            self._queue_deletion()
 
     def _delete_if_rolled_back(self) -> None:
+        """After a failed commit, delete the ports unless Octavia has the load balancer anyway."""
         engine = self._engine
 
         def exists() -> bool:
@@ -78,19 +89,25 @@ class VipCreation:
                 "could not find out whether its creation was rolled back: %s", error
             )
 
-    def _sweep(self) -> None:
+    def _queue_deletion(self) -> None:
+        """Queue the deletion of the ports, and later repeats: Neutron may still be making one."""
         sweeper, ports = self._engine.vip_sweeper, (self._id, self._count, self._logger)
         self._engine.queue.submit(self._id, partial(sweeper.now, *ports))
         sweeper.later(*ports)
 
     def _delete(self) -> None:
+        """Delete the ports now. If none is found, queue later searches."""
         sweeper, ports = self._engine.vip_sweeper, (self._id, self._count, self._logger)
         if not sweeper.now(*ports):
             sweeper.later(*ports)
 
 
 def _owner_is_harmless(nb: Northbound, network_id: str) -> bool:
-    """A port without an owner is never wrong, so a creation does not wait long for OVN."""
+    """Whether VIP ports on this network may get a device owner, which can make a VIP unreachable.
+
+    False also if OVN does not tell at once. A port without an owner always works, so a creation
+    does not wait long.
+    """
     try:
         nb.wait(_PATIENCE, stale=True)
         ask = partial(nb.owner_is_harmless, network_id, stale=True)

@@ -1,4 +1,7 @@
-"""The one path from a change to rows, ports and statuses, and the engine that runs it."""
+"""``reconcile``, which turns a change into OVN rows, Neutron ports and Octavia statuses.
+
+It runs on an ``Engine``: a process's job queue, database sessions and clients.
+"""
 
 import atexit
 import os
@@ -14,22 +17,26 @@ __all__ = ["Engine", "current", "shutdown"]
 _engines: dict[int, Engine] = {}
 _locks: dict[int, threading.Lock] = {}
 
-_DRAIN = 20
+_DRAIN = 20  # seconds
 
 
 def current() -> Engine:
-    """This process's engine, made on first use from Octavia's configuration."""
+    """Return this process's engine. The first call starts it, from Octavia's configuration."""
     pid = os.getpid()
     with _locks.setdefault(pid, threading.Lock()):
         if pid not in _engines:
             _engines[pid] = Engine(cfg.CONF).start()
-            # Exit handlers run last to first, and ours needs those of the libraries still to run.
+            # Exit handlers run last to first. Register ours last, so that it runs before the
+            # libraries that it uses have shut down.
             atexit.unregister(shutdown)
             atexit.register(shutdown)
         return _engines[pid]
 
 
 def shutdown() -> None:
-    """Finish what is queued, and forget the engine. The agent recovers what takes too long."""
+    """Close this process's engine, after giving queued jobs ``_DRAIN`` seconds to finish.
+
+    The provider agent later recovers the operations that did not finish.
+    """
     if engine := _engines.pop(os.getpid(), None):
         engine.close(drain=_DRAIN)

@@ -1,7 +1,15 @@
-"""Finding out what a plan needs, in a number of requests that members do not grow.
+"""Gathering the facts for a plan, from Octavia, Neutron and the OVN replicas.
 
-Nothing here changes anything. A question that gets no sure answer raises ``Outage``, or leaves its
-fact at None, which the planner reads as "keep what is stored".
+* facts: all that the planner needs to know besides the load balancer's rows and the change.
+* graph: the load balancer as Octavia has it.
+* replica: this process's live copy of an OVN database.
+* ``stored``: the decoded rows. ``before`` and ``after``: the load balancer without and with the
+  change.
+* probe port: the Neutron port whose address, the *source*, OVN's probes come from.
+
+Nothing here changes anything, and the number of requests does not grow with the number of members.
+A question that gets no sure answer raises ``Outage``, or leaves its fact at None, which the planner
+reads as "keep what is stored".
 """
 
 from collections.abc import Iterable
@@ -32,7 +40,7 @@ from ovn_lb_provider.ports.lookup import PortLookup
 
 
 class Gatherer:
-    """For one reconcile. What Octavia said is kept over its attempts."""
+    """Gathers the facts for one reconcile. Octavia's answers are cached across its attempts."""
 
     def __init__(
         self, engine: Engine, id: str, change: Change, mode: Mode, deadline: Deadline
@@ -43,60 +51,75 @@ class Gatherer:
         self._mode = mode
         self._deadline = deadline
         self._deletes = Ref(Kind.BALANCER, id) in change.removes()
-        # Deleting asks Neutron nothing: the rows go even while it is down.
-        self._ask = mode.ask_neutron is not Recheck.NOBODY and not self._deletes
+        # Deleting a load balancer asks Neutron nothing, so the rows go even while Neutron is down.
+        self._may_ask_neutron = mode.ask_neutron is not Recheck.NOBODY and not self._deletes
 
     @cached_property
     def graph(self) -> Balancer | None:
+        """Octavia's graph, or None if Octavia has no such load balancer."""
         return self._engine.graphs.fetch(self._id, find_subnets=False)
 
     @cached_property
     def _graph_with_subnets(self) -> Balancer | None:
-        """For rows that may lack a member's subnet. Octavia need not have it either."""
-        if not (self.graph and self._ask):
+        """The graph, with a subnet found for members that name none, if Neutron may be asked.
+
+        It is used when the rows may lack a member's subnet, which Octavia need not have either.
+        """
+        if not (self.graph and self._may_ask_neutron):
             return self.graph
         return self._engine.graphs.with_subnets(self.graph, self._deadline)
 
     def facts(self, stored: Decoded) -> Facts:
+        """Return the facts for planning the change on these rows.
+
+        It stops early when the rest is not needed: a load balancer that does not exist gets only
+        Octavia's facts, and one that the change deletes gets no port look-ups.
+        """
         engine, mode, change = self._engine, self._mode, self._change
         facts = self._from_octavia(stored)
         _, before, after = planner.intent(stored, change, facts)
         if not before:
             return facts
-        views = [view for view in (facts.graph, stored.balancer, before, after) if view]
-        members = [member for view in views for member in view.members()]
+        versions = [version for version in (facts.graph, stored.balancer, before, after) if version]
+        members = [member for version in versions for member in version.members()]
         features = engine.features.under(before.flavor)
         environment = Environment(
-            topology=self._topology(stored.rows, views[-1], members),
-            floating_ips=engine.nb.floating_ips(views[-1].vips),
+            topology=self._topology(stored.rows, versions[-1], members),
+            floating_ips=engine.nb.floating_ips(versions[-1].vips),
             member_nats=engine.nb.member_nats(members),
             hashes_ipv6=engine.nb.hashes_ipv6,
             replies_by_gateway=engine.nb.replies_by_gateway,
             centralise_inherited=mode.requested,
             reject=features.reject_without_backends if mode.apply_options else None,
         )
-        found, down_hosts = _probed(engine.sb if mode.read_probes else None, after)
+        results, down_hosts = _read_probe_results(engine.sb if mode.read_probes else None, after)
         facts = replace(
             facts,
             environment=environment,
-            probe_results=found,
+            probe_results=results,
             down_hosts=down_hosts,
-            project_id=engine.places.project(views[-1]),
+            project_id=engine.places.project(versions[-1]),
             foreign_ports=self._foreign_ports,
         )
         if not after:
             return facts
         if mode.read_probes:
             by_owner = port_owners.probed_by_owner(
-                engine.nb, engine.places, engine.graphs, after, self._deadline, ask=self._ask
+                engine.nb,
+                engine.places,
+                engine.graphs,
+                after,
+                self._deadline,
+                ask=self._may_ask_neutron,
             )
             facts = replace(facts, probed_by_owner=by_owner)
         facts = self._with_vip_ports(facts, after)
-        ids = self._to_look_up(stored, after, found)
+        ids = self._to_look_up(stored, after, results)
         return self._with_ports(facts, after, ids) if ids else facts
 
     @property
     def _foreign_ports(self) -> ForeignPorts:
+        """Whether the plan may probe members whose port belongs to another project."""
         if self._engine.probes_other_projects:
             return ForeignPorts.PROBE
         return ForeignPorts.STOP if self._mode.stop_foreign_probes else ForeignPorts.KEEP
@@ -104,6 +127,7 @@ class Gatherer:
     def _to_look_up(
         self, stored: Decoded, after: Balancer, probe_results: health.ProbeResults | None
     ) -> frozenset[str]:
+        """Return the ids of the monitored members whose ports this mode looks up in Neutron."""
         match self._mode.ask_neutron:
             case Recheck.NOBODY:
                 return frozenset()
@@ -116,6 +140,12 @@ class Gatherer:
                 return frozenset(member.id for _, member in after.monitored_members())
 
     def _from_octavia(self, stored: Decoded) -> Facts:
+        """Return facts that hold Octavia's graph if the plan needs it, and otherwise empty facts.
+
+        The graph is needed to rebuild unusable rows, or to settle what the rows do not record. A
+        change with an ``origin`` brings its own graph. A rebuild also gets the statuses, to leave
+        out objects whose creation failed, unless the call restores or deletes all objects anyway.
+        """
         change = self._change
         if change.origin:
             return Facts()
@@ -129,7 +159,10 @@ class Gatherer:
 
     @cached_property
     def _statuses(self) -> Report:
-        """The graph does not say what is in ERROR. Calls must work without REST credentials."""
+        """The objects' statuses from Octavia's REST API: the graph does not say what is in ERROR.
+
+        Empty if the API is not configured or refuses: calls must work without REST credentials.
+        """
         engine = self._engine
         try:
             tree = engine.octavia.status_tree(
@@ -141,11 +174,14 @@ class Gatherer:
         return tree.statuses if tree else {}
 
     def _topology(self, rows: Rows, balancer: Balancer, members: list[Member]) -> Topology | None:
+        """Return the routers, switches and subnets around the load balancer, or None if unknown."""
         engine, deadline = self._engine, self._deadline
-        if self._ask:
+        if self._may_ask_neutron:
             found = engine.places.of(balancer.vips, deadline, afresh=True)
             if not (engine.places.project(balancer) and all(found.values())):
-                _ = self.graph  # a VIP's port may be a user's, or gone. The graph has both facts
+                # A user's VIP port does not tell the project, and a deleted one not the subnet.
+                # Fetching the graph records both in ``engine.places``.
+                _ = self.graph
         return locate.topology(
             engine.nb,
             engine.places,
@@ -154,28 +190,35 @@ class Gatherer:
             balancer,
             subnet_ids(members),
             deadline,
-            ask=self._ask,
+            ask=self._may_ask_neutron,
         )
 
     def with_current_routes(self, planned: planner.Plan) -> Facts | None:
-        """The facts with the subnets' routes read afresh, or None if the plan stands.
+        """Return the plan's facts with the subnets' routes read afresh, or None if not needed.
 
-        No event announces a new gateway or host route, so no row moves on remembered ones.
+        It is needed if routes decide where the rows belong, and either the plan attaches or
+        detaches a row or the mode rechecks everything. No event announces a new gateway or host
+        route, so cached routes must not move a row. If Neutron may not be asked, the new facts have
+        no topology, which keeps the rows in place.
         """
         facts, after, known = planned.facts, planned.after, planned.facts.environment.topology
         thorough = self._mode.ask_neutron is Recheck.ALL
         if not (after and known and known.routed_networks and (planned.moves or thorough)):
             return None
         current = None
-        if self._ask:
+        if self._may_ask_neutron:
             self._engine.subnets.renew(known.routed_networks, self._deadline)
-            views = facts.graph, planned.stored.balancer, planned.before, after
-            members = [member for view in views if view for member in view.members()]
+            versions = facts.graph, planned.stored.balancer, planned.before, after
+            members = [member for version in versions if version for member in version.members()]
             current = self._topology(planned.stored.rows, after, members)
         return replace(facts, environment=replace(facts.environment, topology=current))
 
     def _with_vip_ports(self, facts: Facts, after: Balancer) -> Facts:
-        """Neutron is asked in a thorough mode, or if the agent's replica leaves a doubt."""
+        """Return the facts, with the port that now holds each VIP address if that was looked up.
+
+        A VIP's port can be deleted, and its address given to another port. Neutron is asked only if
+        the mode rechecks everything, or if the agent's replica suggests such a change.
+        """
         engine, deadline, topology = self._engine, self._deadline, facts.environment.topology
         if not topology:
             return facts
@@ -183,7 +226,9 @@ class Gatherer:
             seen = vip_holders.seen(engine.nb, after, topology.vips)
             doubt = seen.differs or after.has_free_vip
             facts = replace(facts, unusual_vips=seen.unusual, vips_in_doubt=doubt)
-        if not (self._ask and (facts.vips_in_doubt or self._mode.ask_neutron is Recheck.ALL)):
+        if not (
+            self._may_ask_neutron and (facts.vips_in_doubt or self._mode.ask_neutron is Recheck.ALL)
+        ):
             return facts
         found = {x.id: x for x in engine.ports.by_id([v.port_id for v in after.vips], deadline)}
         holders: dict[str, Port | None] = {}
@@ -198,6 +243,10 @@ class Gatherer:
         return replace(facts, vip_holders=holders, vips_in_doubt=False, owner_is_harmless=harmless)
 
     def _with_ports(self, facts: Facts, after: Balancer, ids: frozenset[str]) -> Facts:
+        """Return the facts, with the Neutron ports of the members in ``ids``.
+
+        The project's existing probe ports are added for the subnets that have no probe source yet.
+        """
         lookup = self._engine.ports
         members = [member for member in after.members() if member.id in ids]
         facts = replace(facts, looked_up=ids, ports=member_ports(lookup, members, self._deadline))
@@ -210,12 +259,13 @@ def subnet_ids(members: Iterable[Member]) -> set[str]:
     return {member.subnet_id for member in members if member.subnet_id}
 
 
-def _probed(
+def _read_probe_results(
     sb: Southbound | None, balancer: Balancer | None
 ) -> tuple[health.ProbeResults | None, health.DownHosts]:
-    """OVN's probe results, and the ports whose results are stale because their host is gone.
+    """Return OVN's probe results for the members, and their ports whose host is down.
 
-    Without a connection neither is known, and the agent looks again when it has reconnected.
+    The results of such ports are stale. Without a Southbound connection this returns ``(None,
+    {})``, for "unknown": the agent reconciles again when it has reconnected.
     """
     if not (sb and balancer):
         return None, {}
@@ -232,10 +282,13 @@ def _probed(
 def member_ports(
     lookup: PortLookup, members: list[Member], deadline: Deadline
 ) -> dict[tuple[str, str], Port]:
-    """The ports that have the members' addresses or their probes', by subnet and address."""
+    """Return the ports at the members' addresses and probe sources, by subnet id and address.
+
+    An address that no port has is left out.
+    """
     subnets = lookup.subnets.by_id(subnet_ids(members), deadline)
     networks = {id: subnet.network_id for id, subnet in subnets.items()}
-    # A port that is still there proves that its subnet is, whatever Neutron's list says.
+    # A port that still exists proves that its subnet does, even if Neutron did not list the subnet.
     probed = {m.probe.port_id for m in members if m.probe and m.subnet_id not in subnets}
     for port in lookup.by_id(probed, deadline):
         networks |= dict.fromkeys(port.addresses.values(), port.network_id)

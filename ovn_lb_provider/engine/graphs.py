@@ -1,4 +1,7 @@
-"""Octavia's graph of a load balancer, with the subnets that it leaves out."""
+"""Fetching graphs. A *graph* is a load balancer with all its children, as Octavia has it.
+
+Octavia lets a member name no subnet, so this module can also find such a member's subnet.
+"""
 
 from collections.abc import Callable, Iterable, Mapping
 
@@ -31,7 +34,11 @@ class Graphs:
         self._deadline = deadline
 
     def fetch(self, id: str, *, find_subnets: bool = True) -> Balancer | None:
-        """None if Octavia has no such load balancer. Only ``find_subnets`` may need Neutron."""
+        """Return the load balancer's graph, or None if Octavia has no such load balancer.
+
+        ``find_subnets`` finds the subnets of members that name none. Only that step may ask
+        Neutron.
+        """
         if not (fields := self._sockets.balancer(id)):
             return None
         balancer = self.adopt(fields)
@@ -40,7 +47,10 @@ class Graphs:
         return self.with_subnets(balancer, self._deadline())
 
     def adopt(self, fields: convert.Fields) -> Balancer:
-        """The graph also says whose it is and where its VIPs are, which saves asking Neutron."""
+        """Convert Octavia's fields to a ``Balancer``, and cache its project and its VIPs' subnets.
+
+        The cache saves asking Neutron for them later.
+        """
         balancer = convert.balancer(fields)
         switch = keys.NEUTRON_PREFIX + fields["vip_network_id"]
         additional = convert.children(fields, "additional_vips")
@@ -50,7 +60,10 @@ class Graphs:
         return balancer
 
     def project(self, balancer: Balancer, deadline: Deadline) -> str | None:
-        """The load balancer's project, or None if Octavia has no such load balancer."""
+        """Return the load balancer's project id: from the cache, its VIP port, or else Octavia.
+
+        None if the VIP port does not tell, and Octavia has no such load balancer.
+        """
         if not self._places.project(balancer):
             self._places.of(balancer.vips, deadline, afresh=True)
         if not self._places.project(balancer):  # its VIP port is a user's, or gone
@@ -58,6 +71,10 @@ class Graphs:
         return self._places.project(balancer)
 
     def with_subnets(self, balancer: Balancer, deadline: Deadline) -> Balancer:
+        """Return the load balancer, with a subnet for each member that names none.
+
+        A member is changed only if exactly one subnet holds its address.
+        """
         addresses = {member.ip for member in balancer.members() if member.subnet_implied}
         if not addresses:
             return balancer
@@ -71,19 +88,23 @@ class Graphs:
         *,
         routed: bool = True,
     ) -> dict[str, list[str]]:
-        """For each address, the VIP's subnet that holds it, or else the ``routed`` ones that do.
+        """Return, for each address, the ids of the subnets that hold it. The list may be empty.
 
-        Those are on the VIPs' routers, and the project's own: Octavia has not let it use any other.
+        The VIPs' subnets are tried first. For an address in none of them, ``routed`` also tries the
+        project's own subnets on the VIPs' routers. Other projects' subnets do not count: Octavia
+        has not checked that the project may use them.
         """
-        own = {
+        vip_subnets = {
             place.subnet_id for place in self._places.of(balancer.vips, deadline).values() if place
         }
-        subnets = self._subnets.by_id(own, deadline)
+        subnets = self._subnets.by_id(vip_subnets, deadline)
         found = {address: _holding(address, subnets) for address in addresses}
         if all(found.values()) or not routed:
             return found
         self._nb.wait(deadline.left, stale=True)
-        near = self._subnets.by_id(routers.subnets_beside(self._nb, own), deadline, afresh=True)
+        near = self._subnets.by_id(
+            routers.subnets_beside(self._nb, vip_subnets), deadline, afresh=True
+        )
         project_id = self._places.project(balancer)
         subnets = {id: each for id, each in near.items() if each.project_id == project_id}
         return {address: ids or _holding(address, subnets) for address, ids in found.items()}

@@ -25,7 +25,12 @@ def topology(
     *,
     ask: bool,
 ) -> Topology | None:
-    """None if the VIPs' subnets are not known, or if Neutron is needed but not to be asked."""
+    """Return the routers, switches, subnets and routes around the load balancer's VIPs and members.
+
+    ``ask`` says whether Neutron may be asked about subnets that are not cached. None means
+    "unknown": the project or a VIP's subnet is not known, or a subnet is not cached and ``ask`` is
+    false. The planner then leaves the rows attached where they are.
+    """
     if not (places.knows(balancer.vips) and (project_id := places.project(balancer))):
         return None
     found = places.of(balancer.vips, deadline)
@@ -33,14 +38,14 @@ def topology(
         return None
     vips = {vip.address: place for vip, place in found.items() if place}
     floating = routers.floating_ips(nb, balancer.vips)
-    homes = {*member_subnets, *(place.subnet_id for place in vips.values())}
-    near = homes | routers.subnets_near(nb, rows, homes)
+    used_subnets = {*member_subnets, *(place.subnet_id for place in vips.values())}
+    near = used_subnets | routers.subnets_near(nb, rows, used_subnets)
     near.update(place.subnet_id for place in floating.values() if place.subnet_id)
     if not (ask or subnets.knows(near)):
         return None
     known = subnets.by_id(near, deadline, afresh=ask)
 
-    # A row acts on a whole switch, so every subnet of another project's network counts.
+    # A Load_Balancer row acts on a whole switch, so fetch all subnets of other projects' networks.
     networks = {each.network_id for each in known.values() if each.project_id != project_id}
     networks -= {place.network_id for place in (floating or vips).values()}
     if not (ask or subnets.knows((), networks)):
@@ -50,7 +55,7 @@ def topology(
     own = {id for id, each in known.items() if each.project_id == project_id}
     switches = {id: keys.NEUTRON_PREFIX + each.network_id for id, each in known.items()}
     return replace(
-        routers.topology(nb, rows, vips, homes, switches | dict(vips.values())),
+        routers.topology(nb, rows, vips, used_subnets, switches | dict(vips.values())),
         floating_ips=floating,
         host_routes={id: each.routes for id, each in known.items()},
         foreign=frozenset(near.union(known) - own),

@@ -1,4 +1,7 @@
-"""The agent's figures, kept whether or not anybody scrapes them."""
+"""The figures behind the agent's Prometheus metrics. They are kept even if nobody scrapes them.
+
+Several agents may run, but only the one that holds the Northbound lock works.
+"""
 
 import contextlib
 import time
@@ -12,20 +15,21 @@ from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Ref
 
 @dataclass
 class Work:
-    outcome: str = "failed"  # unless whoever does it says otherwise
+    outcome: str = "failed"  # until the code that does the work sets another
 
 
 @dataclass
 class Meter:
-    oldest_pending: float = 0
-    audit_differences: int = 0
-    recoveries: Counter[str] = field(default_factory=Counter)
+    oldest_pending: float = 0  # the age, in seconds, of the oldest pending operation
+    audit_differences: int = 0  # between OVN and Octavia, in the last audit
+    recoveries: Counter[str] = field(default_factory=Counter)  # by outcome
     members: dict[str, Counter[Operating]] = field(default_factory=dict)  # by load balancer
-    dead_pools: dict[str, int] = field(default_factory=dict)  # likewise
+    dead_pools: dict[str, int] = field(default_factory=dict)  # by load balancer
     on_work: Callable[[str, str, float], None] = lambda kind, outcome, seconds: None
 
     @contextlib.contextmanager
     def work(self, kind: str) -> Iterator[Work]:
+        """Time the ``with`` block, and pass its kind, outcome and duration to ``on_work``."""
         work, began = Work(), time.monotonic()
         try:
             yield work
@@ -33,6 +37,11 @@ class Meter:
             self.on_work(kind, work.outcome, time.monotonic() - began)
 
     def count_members(self, id: str, balancer: Balancer | None) -> None:
+        """Record a load balancer's members by status, and the number of its dead pools.
+
+        A dead pool is one that traffic can reach and that is in ERROR. None forgets the load
+        balancer.
+        """
         if balancer:
             self.members[id] = Counter(member.status for member in balancer.members())
             statuses = status.operating(balancer)
@@ -45,7 +54,10 @@ class Meter:
             self.dead_pools.pop(id, None)
 
     def step_down(self) -> None:
-        """Only the lock holder speaks for the cloud, so that figures can be summed over agents."""
+        """Reset the figures that describe the cloud, when the lock or the session comes or goes.
+
+        Only the lock holder may show them, so that they can be summed over all agents.
+        """
         self.oldest_pending = self.audit_differences = 0
         self.members.clear()
         self.dead_pools.clear()

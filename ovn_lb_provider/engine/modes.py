@@ -1,16 +1,24 @@
-"""The table of modes: all that differs between the callers of ``reconcile``."""
+"""The modes of ``reconcile``: what each kind of caller lets it do.
+
+* graph: the load balancer as Octavia has it.
+* replica: this process's live copy of an OVN database.
+* guard: the start of a transaction, which fails it if the rows have changed since they were read.
+* unlock: the load balancer's final provisioning status, after which Octavia admits the next call.
+* mapping: the ``ip_port_mappings`` entry that tells OVN how to probe a member.
+* probe port: the Neutron port whose address OVN's probes come from.
+"""
 
 import enum
 from dataclasses import dataclass, replace
 
 
 class Recheck(enum.Enum):
-    """Which monitored members Neutron is asked about."""
+    """The monitored members whose ports a reconcile looks up in Neutron."""
 
-    NOBODY = enum.auto()  # and it is asked nothing else, so the replicas must do
-    NEW = enum.auto()  # those that the change leaves without a mapping
-    SUSPECTS = enum.auto()  # those without a port, or whose probes fail
-    ALL = enum.auto()  # and it is asked about the VIPs' ports
+    NOBODY = enum.auto()  # Neutron is asked nothing at all: replicas and caches must do
+    NEW = enum.auto()  # members that have no mapping after the change
+    SUSPECTS = enum.auto()  # members that have no port, or whose probes fail
+    ALL = enum.auto()  # all monitored members. The VIPs' ports are looked up too
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,21 +34,23 @@ class Mode:
     confirm: bool = False
     # Wait out an outage until the deadline.
     wait: bool = False
-    # Fail if loans cannot be given back, instead of trying later: the process is about to exit.
+    # Fail if probe ports and members' floating IPs cannot be released now, instead of queueing
+    # another try: the process may be about to exit.
     wait_for_release: bool = False
     # An outage that outlasts the deadline ends in ERROR, instead of in another try later.
     blame_outage: bool = False
     # Report the plan's statuses, which unlocks the load balancer.
     unlock: bool = False
     write: bool = True
-    # A person has asked for this repair, so it may also change what was inherited and works.
+    # A person has asked for this repair, so it may also change what was inherited and works, such
+    # as a member's floating IP that was distributed before this provider took over.
     requested: bool = False
     # End the probing of other projects' ports, instead of keeping what is probed already.
     stop_foreign_probes: bool = False
 
     @property
     def dry(self) -> "Mode":
-        """Stops after the plan."""
+        """This mode as a dry run, which stops after the plan: no write and no report."""
         return replace(self, write=False, unlock=False)
 
 
@@ -70,5 +80,5 @@ RECOVERY = replace(CALL, blame_outage=False)
 CACHED = Mode(ask_neutron=Recheck.NOBODY, read_probes=True)
 # What the agent runs next, if the cached reconcile left something unknown or suspect.
 FULL = Mode(ask_neutron=Recheck.SUSPECTS, read_probes=True)
-# Finds another probe port for a load balancer whose own has gone.
+# Finds another probe port for a load balancer whose probe port has gone.
 REMAP = Mode(ask_neutron=Recheck.ALL)

@@ -1,7 +1,8 @@
-"""Finding the members that the project which owns their port monitors too.
+"""Finding the members that are also monitored by the project which owns their Neutron port.
 
-OVN keeps one probe for each port, address, port number and protocol, whoever asks for it, and any
-of the monitors may set its timing. So a load balancer of another project must step back.
+A *target* is what OVN probes: a Neutron port, an address, a port number and a protocol. OVN keeps
+one probe for each target, and any monitor that asks for it may set its timing. So if the port's own
+project probes a target, a load balancer of another project must only read the results.
 """
 
 from collections.abc import Iterator
@@ -25,12 +26,14 @@ def probed_by_owner(
     *,
     ask: bool,
 ) -> frozenset[Target] | None:
-    """The load balancer's targets that their port's project probes too. Only an agent can tell.
+    """Return the load balancer's targets on another project's ports that this owner probes too.
 
-    None if that depends on something that Neutron is not to be asked, or that nobody knows.
+    None means "unknown": a project that matters is not known, or is not cached and ``ask`` does not
+    allow asking Neutron. Only the agent can call this, since only its replica indexes rows by
+    backend.
     """
     ours = {target for target, _ in health.targets(balancer)}
-    others = list(_others(nb, places, balancer, ours))
+    others = list(_sharing_targets(nb, places, balancer, ours))
     port_ids = {target.port_id for _, shared in others for target in shared}
     if not (ask or places.knows(port_ids=port_ids)):
         return None
@@ -40,20 +43,23 @@ def probed_by_owner(
     for other, shared in others:
         if not (foreign := {x for x in shared if owners[x.port_id] not in (None, project_id)}):
             continue
-        theirs = graphs.project(other, deadline) if ask else places.project(other)
-        if not (project_id and (theirs or ask)):
+        other_project = graphs.project(other, deadline) if ask else places.project(other)
+        if not (project_id and (other_project or ask)):
             return None
-        found.update(target for target in foreign if owners[target.port_id] == theirs)
+        found.update(target for target in foreign if owners[target.port_id] == other_project)
     return frozenset(found)
 
 
-def _others(
+def _sharing_targets(
     nb: Northbound, places: VipPlaces, balancer: Balancer, ours: set[Target]
 ) -> Iterator[tuple[Balancer, set[Target]]]:
-    """The load balancers that may be another project's, each with the targets that it shares."""
+    """Yield other load balancers with the same backends, each with the targets that both probe.
+
+    Load balancers that are known to belong to the same project are skipped.
+    """
     project_id = places.project(balancer)
     for id in nb.with_backends({(x.port_id, x.port) for x in ours}) - {balancer.id}:
         other = decode(id, nb.read(id)).balancer
         if other and not (project_id and places.project(other) == project_id):
-            sent = {target for target, member in health.targets(other) if not member.owner_probes}
-            yield other, sent & ours
+            probed = {target for target, member in health.targets(other) if not member.owner_probes}
+            yield other, probed & ours

@@ -1,4 +1,8 @@
-"""What one process holds: a queue, its OVSDB sessions and the clients."""
+"""``Engine``: the job queue, OVSDB sessions, clients and caches that one process holds.
+
+A *worker* is an ``octavia-api`` process, which carries out driver calls. The *agent* is our process
+in ``octavia-driver-agent``, which follows OVN's events and reports members' health.
+"""
 
 import threading
 
@@ -20,8 +24,9 @@ from ovn_lb_provider.ports.lookup import PortLookup
 from ovn_lb_provider.ports.places import VipPlaces
 from ovn_lb_provider.ports.subnets import SubnetCache
 
-# The agent may have every load balancer to look at, and a slow Neutron must not hold up health.
-# Driver calls have no limit: Octavia paces them, and each has a deadline.
+# By tag, how many of the queue's jobs may run at once. The agent may have every load balancer to
+# reconcile, and jobs that wait for a slow Neutron must not hold up the "cached" ones, which report
+# health. Driver calls have no limit: Octavia paces them, and each has a deadline.
 _AT_ONCE = {"cached": 8, "recovery": 12} | dict.fromkeys(
     ["full", "repair", "settle", "release", "remap", "statuses", "network"], 4
 )
@@ -29,7 +34,10 @@ _AT_ONCE = {"cached": 8, "recovery": 12} | dict.fromkeys(
 
 class Engine:
     def __init__(self, conf: cfg.ConfigOpts, *, watching: bool = False) -> None:
-        """Checks the options, and connects to nothing. Only an agent is ``watching``."""
+        """Check the options and build the parts, without connecting to anything.
+
+        ``watching`` is true in the agent, which also copies the Southbound database.
+        """
         options.register(conf)
         self.conf = conf
         self.timing = settings.timing(conf)
@@ -53,6 +61,7 @@ class Engine:
         self.vip_sweeper = VipSweeper(self.ports, self.queue, self.deadline)
 
     def start(self) -> "Engine":
+        """Start the queue and the database sessions in the background, and return the engine."""
         self.queue.start()
         self.nb.start()
         if self.sb:
@@ -60,17 +69,21 @@ class Engine:
         return self
 
     def close(self, drain: float = 0) -> None:
+        """Give queued jobs ``drain`` seconds to finish, then end all deadlines and connections."""
         self.queue.close(drain)
         self.closed.set()
         if self.sb:
             self.sb.close()
         self.nb.close()
-        self.queue.drain(3)  # what still runs has now lost its deadline and its database
+        self.queue.drain(3)  # jobs that still run have lost deadline and database, and end soon
         self.neutron.service.close()
         self.octavia.service.close()
 
     def deadline(self, seconds: float | None = None) -> Deadline:
-        """By default, an operation's. It also ends when the engine closes."""
+        """Return a deadline ``seconds`` from now, or by default ``operation_timeout`` from now.
+
+        The deadline also ends when the engine closes.
+        """
         return Deadline(seconds or self.timing.work, self.closed)
 
     def request_deadline(self) -> Deadline:
@@ -79,6 +92,7 @@ class Engine:
 
 
 def _southbound(conf: cfg.ConfigOpts) -> Southbound:
+    """Return a Southbound replica, which follows chassis only if ``detect_dead_hosts`` is on."""
     detecting = settings.is_on(conf, "detect_dead_hosts")
     timeout = settings.value(conf, "dead_host_timeout") if detecting else None
     return Southbound(settings.database(conf, "sb"), host_timeout=timeout)

@@ -1,4 +1,7 @@
-"""Jobs that run one at a time for each key, and side by side for different keys.
+"""A queue whose jobs run one at a time for each key, and in parallel for different keys.
+
+* key: what a job is about, usually a load balancer's id.
+* tag: a job's kind, if it has one. Tags limit how many jobs run at once, and collapse repeats.
 
 Each key with work has a thread, so a job that waits holds up no other key. No library's executor
 orders by key, collapses repeated requests, or goes on working while the process exits.
@@ -30,17 +33,21 @@ class _Job:
     run: Callable[[], object]
     tag: str | None
     due: float
-    superseded: bool = False
+    superseded: bool = False  # a job with the same key and tag is due earlier, and runs instead
 
 
 class Queue:
     def __init__(self, limits: Mapping[str, int]) -> None:
-        """``limits`` says how many jobs with a tag may run at once. One that waits holds no key."""
+        """``limits`` says, by tag, how many jobs may run at once.
+
+        A job that waits because of its tag's limit does not block other jobs with its key.
+        """
         self._limits = limits
         self._lock = threading.RLock()
         self._job_ended = threading.Condition(self._lock)
         self._timeline_changed = threading.Condition(self._lock)
-        # A job is not due yet, then ready, then perhaps behind another of its key, then running.
+        # A delayed job is in ``_timeline`` until it is due, and then in ``_ready`` under its tag.
+        # While another job with its key runs, it waits in ``_behind``.
         self._timeline: list[tuple[float, int, _Job]] = []
         self._sequence = itertools.count()
         self._ready: dict[str | None, deque[_Job]] = {}
@@ -57,7 +64,11 @@ class Queue:
     def submit(
         self, key: Hashable, run: Callable[[], object], *, delay: float = 0, tag: str | None = None
     ) -> None:
-        """Of the jobs with one key and one tag that have not started, only the earliest runs."""
+        """Queue ``run``, to start in ``delay`` seconds at the earliest.
+
+        Of the unstarted jobs with the same key and tag, only the one that is due first runs. Jobs
+        without a tag all run.
+        """
         with self._lock:
             job = _Job(key, run, tag, time.monotonic() + delay)
             if tag:
@@ -74,7 +85,10 @@ class Queue:
                 self._start_threads()
 
     def future(self, key: Hashable, run: Callable[[], T]) -> "Future[T]":
-        """Cancelled if the queue closes before the job starts."""
+        """Queue ``run``, and return a future for its result.
+
+        The future is cancelled if the queue closes before the job starts.
+        """
         future: Future[T] = Future()
 
         def record() -> None:
@@ -93,18 +107,18 @@ class Queue:
 
     @property
     def depth(self) -> int:
-        """The jobs that are running or due."""
+        """The number of jobs that are running or due."""
         with self._lock:
             waiting = (*self._ready.values(), *self._behind.values())
             return len(self._behind) + sum(not job.superseded for jobs in waiting for job in jobs)
 
     def drain(self, timeout: float) -> None:
-        """Wait for the jobs that are running or due."""
+        """Wait up to ``timeout`` seconds until no job is running. Delayed jobs do not count."""
         with self._lock:
             self._job_ended.wait_for(lambda: not self._behind, timeout)
 
     def close(self, drain: float = 0) -> None:
-        """After waiting ``drain`` seconds at most, start no further job."""
+        """Let running and due jobs go on for up to ``drain`` seconds, then start no further job."""
         with self._lock:
             self._exiting = True  # from Python 3.12, an exit handler may start no thread
             self.drain(drain)
@@ -116,6 +130,7 @@ class Queue:
             self._timer.join()
 
     def _keep_time(self) -> None:
+        """The timer thread: start delayed jobs when they are due, until the queue closes."""
         with self._lock:
             while not self._closed:
                 now = time.monotonic()
@@ -127,6 +142,11 @@ class Queue:
                 self._timeline_changed.wait(_NEXT_TRY if self._short_of_threads else pause)
 
     def _start_threads(self) -> None:
+        """Start a thread for each job that may run now.
+
+        If the process can start no more threads, the job is put back, and the timer thread tries
+        again.
+        """
         was_short, self._short_of_threads = self._short_of_threads, False
         while not self._exiting and (job := self._take()):
             try:
@@ -141,11 +161,17 @@ class Queue:
                 return
 
     def _free(self, job: _Job) -> None:
+        """Give up a job's key and its place under the tag's limit. Jobs behind it become ready."""
         self._running[job.tag] -= 1
         for waiting in reversed(self._behind.pop(job.key)):
             self._ready[waiting.tag].appendleft(waiting)
 
     def _take(self) -> _Job | None:
+        """Return the next job that may run, marked as running, or None if there is none.
+
+        On the way, superseded jobs are dropped, and jobs whose key is busy are moved to
+        ``_behind``.
+        """
         for tag, jobs in self._ready.items():
             while jobs and not self._closed and self._running[tag] != self._limits.get(tag or ""):
                 job = jobs.popleft()
@@ -161,6 +187,7 @@ class Queue:
         return None
 
     def _work(self, job: _Job | None) -> None:
+        """A worker thread: run the job, and then further jobs for as long as one may run."""
         while job:
             try:
                 job.run()

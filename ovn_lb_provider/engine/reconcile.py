@@ -1,4 +1,13 @@
-"""The one path: read, gather, plan, reserve, write, release, report. Nothing else writes a row.
+"""``reconcile``: the one path from a change to a load balancer's rows, ports and statuses.
+
+* replica: this process's live copy of an OVN database.
+* graph: the load balancer as Octavia has it. Damaged rows are rebuilt from it.
+* facts: all that the planner needs to know besides the rows and the change.
+* probe port: the Neutron port whose address OVN's probes come from.
+* resources: the probe ports and members' centralised floating IPs that a load balancer holds.
+* guarded transaction: one that fails if the rows have changed since they were read.
+* unlock: the load balancer's final provisioning status, after which Octavia admits the next call.
+* recovery: the provider agent finishes an operation that has been pending for too long.
 
 =========  ====================================  =================================================
 Step       Does                                  If it fails
@@ -8,11 +17,12 @@ gather     asks Neutron, Octavia, the replicas   wait, until the deadline
 plan       decides, without I/O                  the call's own object is in ERROR
 reserve    makes probe ports, and plans again    a refusal is one more fact for the plan
 write      sends one guarded transaction         on a race, read again
-release    gives back ports and floating IPs     the change has succeeded; this is finished later
+release    gives back unused resources           the change has succeeded; this is finished later
 report     sends statuses, the unlock last       the agent's recovery
 =========  ====================================  =================================================
 
-A plan made twice writes nothing the second time, so a write that got no answer is safe to repeat.
+No other code writes a load balancer's rows. Reconciling twice writes nothing the second time, so a
+write that got no answer is safe to repeat.
 """
 
 import contextlib
@@ -44,15 +54,15 @@ from ovn_lb_provider.retry import retry
 
 T = TypeVar("T")
 
-_RACES = 25
+_RACES = 25  # times that a write may lose to another writer before it counts as an outage
 
 
 class Damaged(ProviderError):
-    """Only a mode that knows that no call is under way may rebuild these rows."""
+    """The rows are damaged, and the mode may not rebuild them because a call may be under way."""
 
 
 class Overtaken(ProviderError):
-    """The rows are no longer those of the snapshot."""
+    """The rows have changed since the caller took its ``snapshot`` of them."""
 
 
 def reconcile(
@@ -65,14 +75,21 @@ def reconcile(
     logger: Logger | None = None,
     snapshot: Rows | None = None,
 ) -> Plan:
-    """Return the plan that holds, or raise. A ``snapshot`` is planned from, or nothing is."""
+    """Apply the change to load balancer ``id``, and return the plan that was carried out.
+
+    A dry run returns the plan without carrying it out. If ``snapshot`` is given, the plan is made
+    from those rows only, and ``Overtaken`` is raised if the write finds that they have changed.
+    """
     return _Reconcile(engine, id, change, mode, deadline, logger or Logger(id), snapshot).run()
 
 
 def operate(
     engine: Engine, id: str, change: Change, mode: Mode, deadline: Deadline, logger: Logger
 ) -> bool:
-    """Reconcile a load balancer that is locked for us, and log one line about the outcome."""
+    """Reconcile a load balancer that Octavia has left pending, and return whether that succeeded.
+
+    The outcome is logged in one line, and no error is raised.
+    """
     try:
         reconcile(engine, id, change, mode, deadline, logger=logger)
     except Exception as error:
@@ -83,6 +100,8 @@ def operate(
 
 
 class _Reconcile:
+    """One run of ``reconcile``, with the state that it keeps between attempts."""
+
     def __init__(
         self,
         engine: Engine,
@@ -103,23 +122,29 @@ class _Reconcile:
         self._gatherer = Gatherer(engine, id, change, mode, deadline)
         # What the attempts so far have learned, or may have left behind.
         self._stored: Decoded | None = None
-        self._rows_gone = False
-        self._unanswered: Plan | None = None
-        self._reserved = Resources()
+        self._rows_gone = False  # the write has succeeded, and the load balancer has no rows
+        self._unanswered: Plan | None = None  # the first plan whose write got no answer
+        self._reserved = Resources()  # the subnets on which this run may have made a probe port
 
     def run(self) -> Plan:
+        """Run all the steps, and return the plan that was carried out.
+
+        On a failure, clean-up is queued, Octavia is told if the mode unlocks, and an error is
+        raised.
+        """
         try:
-            done = self._waiting(self._write)
+            done = self._with_retries(self._write)
             if self._mode.write:
                 self._rows_gone = not done.after
-                # The write may have used up the deadline, and has succeeded all the same.
+                # Only if there are such ports: retrying raises once the deadline has passed, and
+                # a write that used up the deadline has succeeded all the same.
                 if ports := done.disown:
-                    self._waiting(
+                    self._with_retries(
                         partial(vip_ports.disown, self._engine.ports, ports, self._deadline)
                     )
                 self._release(done)
         except Exception as error:
-            self._sweep()
+            self._queue_cleanup()
             if self._mode.unlock:
                 self._report_failure(error)
             raise
@@ -128,6 +153,11 @@ class _Reconcile:
         return done
 
     def _write(self) -> Plan:
+        """Plan and commit, starting over whenever another writer wins. Returns the final plan.
+
+        Nothing is sent in a dry run, nor if there is nothing to write and the mode does not
+        ``confirm``.
+        """
         for _ in range(_RACES):
             planned = self._plan()
             if not (self._mode.write and (planned.writes or self._mode.confirm)):
@@ -144,6 +174,12 @@ class _Reconcile:
         raise Outage("the rows keep changing")
 
     def _plan(self) -> Plan:
+        """Read the rows, gather the facts, and return a plan.
+
+        The plan is made again if it needs fresh subnet routes, and again after making the probe
+        ports that it lacks. Raises ``Damaged`` if the rows are damaged and the mode may not rebuild
+        them.
+        """
         engine, change = self._engine, self._change
         rows = engine.nb.read(self._id) if self._snapshot is None else self._snapshot
         stored = self._stored = decode(self._id, rows)
@@ -160,17 +196,27 @@ class _Reconcile:
         return planned
 
     def _reserve(self, planned: Plan) -> Facts:
-        # Only a call or a repair proves that Octavia has it: a restore brings back deleted rows.
+        """Create the probe ports that the plan lacks, and return its facts with those ports added.
+
+        A subnet that can get no probe port is listed in the facts' ``refusals``, with the reason.
+        """
+        # A restored database brings back deleted load balancers' rows. So ask Octavia whether this
+        # one exists, unless a call or a repair (the modes that rebuild) has proved it already.
         if not (self._mode.rebuild or self._gatherer.graph):
             why = "Octavia has no such load balancer, so it gets no probe port"
             return replace(planned.facts, refusals=dict.fromkeys(planned.reserve, why))
         ports, refusals = dict(planned.facts.probe_ports), {}
-        for subnet_id, neighbour in planned.reserve.items():
-            self._reserved |= Resources(frozenset({subnet_id}))  # first: the answer may be lost
-            project_id = planned.facts.project_id or neighbour.project_id
+        for subnet_id, member_port in planned.reserve.items():
+            # Noted before the request, because the port may be made and the answer lost.
+            self._reserved |= Resources(frozenset({subnet_id}))
+            project_id = planned.facts.project_id or member_port.project_id
             try:
                 ports[subnet_id] = probe_ports.create(
-                    self._engine.ports, project_id, neighbour.network_id, subnet_id, self._deadline
+                    self._engine.ports,
+                    project_id,
+                    member_port.network_id,
+                    subnet_id,
+                    self._deadline,
                 )
             except rest.Refused as refusal:
                 self._reserved -= Resources(frozenset({subnet_id}))
@@ -178,6 +224,10 @@ class _Reconcile:
         return replace(planned.facts, probe_ports=ports, refusals=refusals)
 
     def _commit(self, planned: Plan) -> bool:
+        """Send the plan's transaction. Returns False if another writer changed the rows first.
+
+        After an outage the write may have taken effect, so the plan is kept in ``_unanswered``.
+        """
         old, new = planned.stored.rows, planned.rows
         try:
             return self._engine.nb.write(self._id, old, new, planned.centralise, self._deadline)
@@ -187,56 +237,78 @@ class _Reconcile:
             raise
 
     def _release(self, done: Plan) -> None:
+        """Release the resources that are no longer needed, and a deleted load balancer's VIP ports.
+
+        The probe ports that the plan has started to use are checked too: another process may have
+        just deleted one.
+        """
         engine, id = self._engine, self._id
         resources = done.release | (self._reserved - done.resources)
         relied_on = [port.id for port in done.facts.probe_ports.values()]
         if (gone := done.before) and not done.after:
-            # Once it is DELETED nobody can ask again, so a deletion fails with its ports.
+            # The tenant cannot repeat a deletion that was reported DELETED, so a failure to
+            # delete the ports must fail the whole deletion.
             ports = Resources(resources.probe_subnets)
-            self._waiting(partial(releaser(engine).now, id, ports, self._deadline))
+            self._with_retries(partial(releaser(engine).now, id, ports, self._deadline))
             if nats := resources - ports:
                 releaser(engine).soon(id, nats, ())
-            if not self._waiting(partial(vip_ports.delete, engine.ports, gone, self._deadline)):
+            if not self._with_retries(
+                partial(vip_ports.delete, engine.ports, gone, self._deadline)
+            ):
                 engine.vip_sweeper.later(id, len(gone.vips), self._logger)
         elif self._mode.wait_for_release:
-            self._waiting(partial(releaser(engine).now, id, resources, self._deadline, relied_on))
+            self._with_retries(
+                partial(releaser(engine).now, id, resources, self._deadline, relied_on)
+            )
         elif resources or relied_on:
             releaser(engine).soon(id, resources, relied_on)
 
-    def _sweep(self) -> None:
-        """A write without an answer may have ended a probe port's use. One in use is kept."""
-        doubtful = self._unanswered.release.probe_subnets if self._unanswered else frozenset()
+    def _queue_cleanup(self) -> None:
+        """After a failure, queue delayed jobs that delete the probe ports which may now be unused.
+
+        These are the ports that this run made, and those that an unanswered write may have stopped
+        using. The jobs keep any port that is in use.
+        """
+        maybe_unused = self._unanswered.release.probe_subnets if self._unanswered else frozenset()
         for delay in SWEEPS:
-            releaser(self._engine).later(self._id, self._reserved | Resources(doubtful), delay)
+            releaser(self._engine).later(self._id, self._reserved | Resources(maybe_unused), delay)
 
     def _report_failure(self, error: Exception) -> None:
-        """ERROR must not be shown for what may be serving, so some failures are the agent's."""
+        """Report the call's objects as ERROR and unlock, or else raise ``Unfinished``.
+
+        ERROR must not be shown for something that may be serving. So the load balancer is left
+        pending, for the agent's recovery, if a write got no answer, if the mode does not turn an
+        outage into ERROR, or if an update could not read the rows.
+        """
         if self._unanswered or (isinstance(error, Outage) and not self._mode.blame_outage):
             raise unlock.Unfinished(error) from error
         change, graph, stored = self._change, None, self._last_known()
         if not stored and change.call.action is Action.UPDATE and not change.call.revives:
-            raise unlock.Unfinished(error) from error  # nobody knows what it would have changed
-        view = (
+            raise unlock.Unfinished(error) from error  # its effect on the rows is not known
+        in_ovn = (
             spread.in_effect(stored.balancer, stored.rows) if stored and stored.balancer else None
         )
         try:
             # The rows may be out of reach, so Octavia is asked what it has marked pending.
-            unlisted = change.call.marks_pool and change.listener_ids is None
-            if unlisted or (view and change.fits(view) and change.needs_graph(view)):
+            listeners_unknown = change.call.marks_pool and change.listener_ids is None
+            if listeners_unknown or (in_ovn and change.fits(in_ovn) and change.needs_graph(in_ovn)):
                 fetch = partial(self._engine.graphs.fetch, self._id, find_subnets=False)
                 graph = retry(fetch, self._report_deadline, self._logger)
                 change = change.with_graph(graph) if graph else change
             deleting = Ref(Kind.BALANCER, self._id) in change.removes()
-            gone = deleting and (self._rows_gone or not view)
+            gone = deleting and (self._rows_gone or not in_ovn)
             self._report(
-                change, status.failure(self._id, change, view, graph, rows_gone=gone), None
+                change, status.failure(self._id, change, in_ovn, graph, rows_gone=gone), None
             )
         except ProviderError:
             self._logger.failure(f"{change} failed", error)
             raise
 
     def _last_known(self) -> Decoded | None:
-        """The rows as this operation read them, or else as they were before the outage."""
+        """Return the rows as this run read them, or else as the replica had them before an outage.
+
+        None if this process has never been able to read them.
+        """
         with contextlib.suppress(Outage):
             self._stored = self._stored or decode(
                 self._id, self._engine.nb.read(self._id, stale=True)
@@ -244,24 +316,29 @@ class _Reconcile:
         return self._stored
 
     def _report(self, change: Change, report: status.Report, after: Balancer | None) -> None:
-        view = after or (self._stored.balancer if self._stored else None)
+        """Send the statuses and unlock. Then correct any health status that changed meanwhile."""
+        in_ovn = after or (self._stored.balancer if self._stored else None)
         unlock.report(
-            self._engine, self._id, change, report, view, self._report_deadline, self._logger
+            self._engine, self._id, change, report, in_ovn, self._report_deadline, self._logger
         )
         if after and after.monitored:
             self._engine.sender.correct(self._id, report, self._logger)
 
     @property
     def _report_deadline(self) -> Deadline:
+        """The deadline for reporting: later than the work's, so that a time-out can be reported."""
         return self._deadline.extended_to(self._engine.timing.report)
 
-    def _waiting(self, action: Callable[[], T]) -> T:
+    def _with_retries(self, action: Callable[[], T]) -> T:
+        """Return the action's result. If the mode waits, outages are retried until the deadline."""
         return retry(action, self._deadline, self._logger) if self._mode.wait else action()
 
 
 def releaser(engine: Engine) -> Releaser:
+    """Return a ``Releaser``, which gives back resources using the engine's clients and queue."""
     return Releaser(engine.ports, engine.queue, engine.request_deadline, partial(_remap, engine))
 
 
 def _remap(engine: Engine, id: str) -> None:
+    """Find another probe port for a load balancer whose probe port has gone."""
     reconcile(engine, id, Change(), modes.REMAP, engine.request_deadline())

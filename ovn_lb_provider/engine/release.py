@@ -1,7 +1,14 @@
-"""Giving back ports and members' floating IPs. Every step is safe to repeat.
+"""Releasing what a load balancer no longer needs from Neutron. Every step is safe to repeat.
 
-What Neutron refuses is tried again for a quarter of an hour, and what meets an outage until that
-ends. The agent sees the same rows change and does likewise, so no worker needs to stay alive.
+* probe port: the Neutron port whose address OVN's probes come from. Load balancers share it.
+* centralised floating IP: a member's, which we moved to the gateway chassis. Refreshing it in
+  Neutron undoes that.
+* resources: a load balancer's probe ports and centralised floating IPs.
+* remap: find another probe port for a load balancer whose probe port has gone.
+
+A release that Neutron refuses is retried for a quarter of an hour, and one that meets an outage
+until the outage ends. The provider agent sees the rows change and releases the same resources, so
+nothing is lost if the API worker exits.
 """
 
 from collections.abc import Callable, Collection, Hashable
@@ -19,8 +26,8 @@ from ovn_lb_provider.ports.lookup import PortLookup
 from ovn_lb_provider.retry import retry
 
 RETRIES = Backoff(1, 480)
-# Seconds until further searches for a port. Neutron may finish a request long after we stopped
-# waiting, and a worker of its that is starting may show no port at all.
+# The delays, in seconds, of further searches for a leftover port. Neutron may finish a request
+# long after we stopped waiting, and a Neutron worker that is starting may show no port at all.
 SWEEPS = Backoff(2, 300, factor=4).pauses()
 
 
@@ -33,12 +40,15 @@ class VipSweeper:
         self._deadline = deadline
 
     def later(self, id: str, count: int, logger: Logger) -> None:
-        """Search for the ports again after each of ``SWEEPS``. ``count`` is the number of VIPs."""
+        """Queue ``now`` after each delay in ``SWEEPS``. ``count`` is the number of VIPs."""
         for delay in SWEEPS:
             self._queue.submit(id, partial(self.now, id, count, logger), delay=delay)
 
     def now(self, id: str, count: int, logger: Logger) -> bool:
-        """Returns whether any port was deleted."""
+        """Find the ports of the load balancer's ``count`` VIPs by name, and delete them.
+
+        Returns whether Neutron showed any such port. A failure is logged, and returns False.
+        """
         deadline = self._deadline()
         try:
             delete = partial(vip_ports.delete_by_name, self._lookup, id, count, deadline)
@@ -49,7 +59,7 @@ class VipSweeper:
 
 
 class Releaser:
-    """Gives back probe ports and members' floating IPs."""
+    """Deletes unused probe ports, and hands members' centralised floating IPs back to Neutron."""
 
     def __init__(
         self,
@@ -58,7 +68,7 @@ class Releaser:
         deadline: Callable[[], Deadline],
         remap: Callable[[str], None],
     ) -> None:
-        """``remap`` finds a load balancer another probe port, when its own has gone."""
+        """``remap`` is called with the id of a load balancer whose probe port has gone."""
         self._lookup = lookup
         self._queue = queue
         self._deadline = deadline
@@ -67,37 +77,52 @@ class Releaser:
     def now(
         self, id: str, resources: Resources, deadline: Deadline, relied_on: Collection[str] = ()
     ) -> None:
-        """``relied_on`` are probe ports that the load balancer has just started to use."""
+        """Release each of the resources that no load balancer uses any more. Raises on a failure.
+
+        ``relied_on`` has the ids of probe ports that the load balancer has just started to use. If
+        another process has deleted one meanwhile, a remap is queued.
+        """
         lookup = self._lookup
         if not probe_ports.all_exist(lookup, relied_on, deadline):
             self.remap_soon(id)
         for port in probe_ports.unused(lookup, resources.probe_subnets, deadline):
             self.probe_port(port, deadline)
-        # A refresh interrupts the address for a moment, so none is repeated.
+        # A refresh interrupts the floating IP for a moment, so skip those that need none.
         for nat in filter(lookup.nb.is_needlessly_centralised, resources.nats):
             lookup.neutron.refresh_floating_ip(nat.floating_ip_id, deadline)
 
     def soon(self, id: str, resources: Resources, relied_on: Collection[str]) -> None:
-        """Now if Neutron allows. Further tries stand in no load balancer's line."""
-        self._persist(
+        """Try the release at once, and queue retries if it fails.
+
+        The retries have a queue key of their own, so they hold up none of the load balancer's jobs.
+        """
+        self._run_or_requeue(
             id, object(), "release", lambda: self.now(id, resources, self._deadline(), relied_on)
         )
 
     def later(self, id: str, resources: Resources, delay: float) -> None:
+        """Queue a release of the resources, if there are any, in ``delay`` seconds."""
         if resources:
             job = partial(self.soon, id, resources, ())
             self._queue.submit(object(), job, delay=delay, tag="release")
 
     def probe_port(self, port: Port, deadline: Deadline) -> bool:
+        """Delete the probe port unless it is in use, and return whether it was deleted."""
         return probe_ports.release(self._lookup, port, deadline, self.remap_soon)
 
     def remap_soon(self, id: str) -> None:
-        job = partial(self._persist, id, id, "remap", partial(self._remap, id))
+        """Queue a remap of the load balancer, which is retried if it fails."""
+        job = partial(self._run_or_requeue, id, id, "remap", partial(self._remap, id))
         self._queue.submit(id, job, tag="remap")
 
-    def _persist(
+    def _run_or_requeue(
         self, id: str, key: Hashable, tag: str, action: Callable[[], None], waited: float = 0
     ) -> None:
+        """Run the action, and if it fails, queue it again under ``key`` with a longer pause.
+
+        ``waited`` is the pause before this try. Once that is the longest, only an outage is
+        retried.
+        """
         try:
             action()
         except Exception as error:
@@ -107,5 +132,5 @@ class Releaser:
             if not waited:
                 Logger(id).warning("the %s of its ports must wait: %s", tag, error)
             pause = RETRIES.after(waited)
-            again = partial(self._persist, id, key, tag, action, pause)
+            again = partial(self._run_or_requeue, id, key, tag, action, pause)
             self._queue.submit(key, again, delay=pause, tag=tag)

@@ -1,10 +1,13 @@
-"""The one sender of statuses.
+"""Sending statuses to Octavia's driver agent. All statuses go through here.
 
-* Children go first, in messages short enough to be answered in time. The load balancer's
-  provisioning status unlocks it, so that goes last and at most once.
-* Every earlier message ends with the load balancer's operating status. Writing it moves
-  ``updated_at``, which tells the agent that the operation is alive.
-* Deletions cost Octavia seconds. They take turns, and never stand in the way of other messages.
+Octavia locks a load balancer in a PENDING status during an operation. The *unlock* is its final
+provisioning status. If an operation shows no progress, the provider agent takes it over.
+
+* Children go first, in messages short enough to be answered in time. The unlock goes last, and at
+  most once.
+* Every earlier message ends with a *keepalive*: the load balancer's operating status. Writing it
+  moves ``updated_at``, which tells the provider agent that the operation is making progress.
+* Deletions cost Octavia seconds. Only a few are sent at once, so other messages always find room.
 """
 
 import contextlib
@@ -25,26 +28,30 @@ from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.retry import retry
 from ovn_lb_provider.settings import Timing
 
-# What fills a message. Octavia loads the whole graph for each deletion: 0.4 ms for each object.
+# A message is full at this many statuses.
 _RECORDS = 2000
+# It is also full when its deletions, times the load balancer's objects, reach this number. Octavia
+# loads the whole load balancer for each deletion, at 0.4 ms for each object.
 _DELETIONS_TIMES_SIZE = 20_000
-_COSTLY = 0.25  # of a full message
-# The driver agent forks for each message, 50 times at most.
+_COSTLY = 0.25  # the share of a full message from which a message counts as costly
+# Limits on messages under way. The driver agent forks for each message, 50 times at most.
 _AT_ONCE, _DELETING_AT_ONCE, _COSTLY_AT_ONCE = 12, 8, 2
 
 
 class Abandoned(ProviderError):
-    """Sending the unlock (again) could unlock the next caller's operation, or undo a deletion."""
+    """The unlock is not sent, or not repeated: it could unlock a later call, or undo a deletion."""
 
 
 @dataclass(frozen=True)
 class Delivery:
+    """All the statuses that end one operation on load balancer ``id``."""
+
     id: str
     report: Report
     size: int = 0  # how many objects the load balancer has
-    operating: Operating | None = None  # its status, for showing that the operation is alive
+    operating: Operating | None = None  # the load balancer's status, for keepalives
     known: Collection[Ref] = ()  # the objects that Octavia surely has
-    is_due: Callable[[], bool] = lambda: True  # asked before each try at the last message
+    is_due: Callable[[], bool] = lambda: True  # asked before each try at the unlock; False abandons
 
 
 class StatusSender:
@@ -57,9 +64,13 @@ class StatusSender:
         self._costly = threading.Semaphore(_COSTLY_AT_ONCE)
 
     def deliver(self, delivery: Delivery, deadline: Deadline, logger: Logger) -> None:
-        """Each acknowledged sign of life renews the deadline, as it does the agent's clock."""
+        """Send the delivery's statuses in as many messages as they need, retrying during outages.
+
+        Each accepted keepalive restarts our deadline, as it restarts the provider agent's takeover
+        timer. So keepalives are also sent while a costly message waits for its turn.
+        """
         balancer = Ref(Kind.BALANCER, delivery.id)
-        alive = {balancer: Status(None, delivery.operating)} if delivery.operating else {}
+        keepalive = {balancer: Status(None, delivery.operating)} if delivery.operating else {}
         messages = list(_messages(delivery.report, delivery.size + len(delivery.report)))
 
         def attempt(message: Report, *, last: bool) -> None:
@@ -70,7 +81,7 @@ class StatusSender:
         def send(message: Report, *, last: bool = False) -> None:
             nonlocal deadline
             retry(partial(attempt, message, last=last), deadline, logger)
-            if alive and deadline.left:
+            if keepalive and deadline.left:
                 deadline = deadline.renewed()
 
         for number, (message, load) in enumerate(messages, 1):
@@ -78,14 +89,15 @@ class StatusSender:
             with contextlib.ExitStack() as turn:
                 if load >= _COSTLY:
                     while not self._costly.acquire(timeout=deadline.left / 2):
-                        send(dict(alive))
+                        send(dict(keepalive))
                     turn.callback(self._costly.release)
-                send(message if last else message | alive, last=last)
+                send(message if last else message | keepalive, last=last)
 
     def wait_for_commit(self, id: str, operating: Operating) -> None:
-        """Return once no API call on the load balancer is uncommitted.
+        """Block until any open API call on the load balancer has committed or rolled back.
 
-        Octavia cannot write this status while a call holds the row, on one database writer.
+        It sends the operating status, which Octavia cannot write while a call holds the load
+        balancer's database row. This works only if the database has a single writer.
         """
         self._sockets.send({Ref(Kind.BALANCER, id): Status(None, operating)})
 
@@ -96,19 +108,24 @@ class StatusSender:
         known: Collection[Ref] = (),
         deadline: Deadline | None = None,
     ) -> None:
-        """One try at one message, less any listener that Octavia turns out not to have."""
+        """Send one message, without retrying an outage.
+
+        If Octavia rejects a listener that is not in ``known``, the listener is removed from
+        ``message``, ``say`` is told, and the rest is sent again. An unlock that gets no answer
+        raises ``Abandoned``.
+        """
         unlocks = any(r.kind is Kind.BALANCER and each.provisioning for r, each in message.items())
         while message:
             try:
-                with self._turn(message, deadline or Deadline(self._timing.work)):
+                with self._slot(message, deadline or Deadline(self._timing.work)):
                     return self._sockets.send(message)
             except Rejected as rejection:
-                # Rows can name a listener that Octavia deleted long ago.
+                # OVN's rows can name a listener that Octavia deleted long ago.
                 ref = rejection.ref
                 if ref.kind is not Kind.LISTENER or ref in known or ref not in message:
                     raise
                 if message[ref].provisioning is Provisioning.DELETED:
-                    raise  # Octavia ignores that of an unknown one, so this was a conflict
+                    raise  # a conflict, since Octavia ignores DELETED for an unknown listener
                 say(f"{rejection}; going on without it")
                 del message[ref]
             except Unanswered as error:
@@ -118,20 +135,25 @@ class StatusSender:
         return None
 
     def correct(self, id: str, sent: Report, logger: Logger) -> None:
-        """Mend operating statuses that the agent changed, and reported, while ours were under way.
+        """Send again each operating status in ``sent`` that OVN's rows now contradict.
 
-        Whoever reports looks at the rows again afterwards, so the last word is the right one.
+        The provider agent may have reported a newer health while ``sent`` was under way, and been
+        overwritten. Every reporter rereads the rows afterwards, so the last status to arrive is
+        right. A failure is only logged.
         """
-        told = {ref: each.operating for ref, each in sent.items() if each.operating}
+        reported = {ref: each.operating for ref, each in sent.items() if each.operating}
         deadline = Deadline(self._timing.request)
 
         def attempt() -> bool:
+            """Send the statuses that are out of date, and return whether there were any."""
             self._nb.catch_up(deadline)
             balancer = decode(id, self._nb.read(id)).balancer
             now = status.measured(balancer) if balancer else {}
-            stale = {ref: now[ref] for ref in told if now.get(ref, told[ref]) != told[ref]}
+            stale = {
+                ref: now[ref] for ref in reported if now.get(ref, reported[ref]) != reported[ref]
+            }
             self.send({ref: Status(None, each) for ref, each in stale.items()}, logger.warning)
-            told.update(stale)
+            reported.update(stale)
             return bool(stale)
 
         try:
@@ -142,7 +164,11 @@ class StatusSender:
             logger.warning("could not check that the health it reported still holds: %s", error)
 
     @contextlib.contextmanager
-    def _turn(self, message: Report, deadline: Deadline) -> Iterator[None]:
+    def _slot(self, message: Report, deadline: Deadline) -> Iterator[None]:
+        """Hold a slot for sending the message. Raises ``Outage`` if none is free in time.
+
+        A message with deletions also needs one of the fewer slots for deletions.
+        """
         deletes = any(each.provisioning is Provisioning.DELETED for each in message.values())
         with contextlib.ExitStack() as held:
             for limit in (self._deleting, self._any) if deletes else (self._any,):
@@ -153,7 +179,12 @@ class StatusSender:
 
 
 def _messages(report: Report, size: int) -> Iterator[tuple[Report, float]]:
-    """Each with its share of what Octavia can do in one answer."""
+    """Split the report into messages, children first, and yield each with its load.
+
+    A load of 1 is as much as Octavia can answer in time. ``size`` is the number of the load
+    balancer's objects, which sets the cost of a deletion. The load balancer's own status never
+    starts a new message.
+    """
     order = list(Kind)
     message: Report = {}
     load = 0.0

@@ -1,9 +1,15 @@
-"""The end of an operation that Octavia has locked a load balancer for.
+"""Sending an operation's final statuses, so that a late unlock does no harm.
+
+Octavia locks a load balancer in a PENDING status during an operation. The *unlock* is its final
+provisioning status. If none comes in time, the provider agent *takes over* and finishes the
+operation.
 
 Octavia checks no state when it takes a status, so a late ACTIVE would revive a load balancer that
-was deleted meanwhile. None is sent after the deadline, which passes before the agent takes over. A
-slow one first asks whether the load balancer exists. And one that the driver agent itself has sat
-on is followed up.
+was deleted meanwhile. Three things guard against that:
+
+* No unlock is sent after the deadline, which passes before the agent takes over.
+* A slow operation first asks Octavia whether the load balancer still exists.
+* If Octavia answers an unlock late or not at all, later checks delete a revived load balancer.
 """
 
 from functools import partial
@@ -20,10 +26,13 @@ from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.status import Provisioning, Report, Status
 from ovn_lb_provider.retry import retry
 
-_FOLLOW_UPS = (0, *Backoff(2, 8).pauses())  # times the age at which the agent takes over
+# The delays of the checks for a revival, as multiples of the age at which the agent takes over.
+_FOLLOW_UPS = (0, *Backoff(2, 8).pauses())
 
 
 class Unfinished(ProviderError):
+    """The load balancer may still be pending. The agent will take the operation over."""
+
     def __init__(self, cause: Exception) -> None:
         super().__init__(f"{cause}; left to the agent's recovery")
 
@@ -37,11 +46,16 @@ def report(
     deadline: Deadline,
     logger: Logger,
 ) -> None:
-    """``view`` is the load balancer as the rows hold it, or last held it."""
+    """Send the statuses, the unlock last. Raises ``Unfinished`` if they could not all be sent.
+
+    ``view`` is the load balancer as its OVN rows hold it, or last held it. If the unlock got no
+    answer or the deadline has passed, checks for a revival are queued.
+    """
     own = statuses[Ref(Kind.BALANCER, id)]
     deletes = own.provisioning is Provisioning.DELETED
 
     def is_due() -> bool:
+        """Whether the unlock is safe: it deletes, is prompt, or the load balancer still exists."""
         prompt = deadline.elapsed < engine.timing.request
         return deletes or prompt or engine.sockets.balancer(id) is not None
 
@@ -67,7 +81,12 @@ def report(
 
 
 def _undo_revival(engine: Engine, balancer: Balancer, logger: Logger) -> None:
-    """A deletion leaves no row, no child and no port of ours. Only the record can come back."""
+    """Report the load balancer DELETED again, if a late status has revived it in Octavia.
+
+    A revived load balancer is recognised by having a record in Octavia, but no OVN row, no
+    listener, no pool and no VIP port of ours: a deletion removes all those, and only the record can
+    come back.
+    """
     deadline, id = engine.request_deadline(), balancer.id
 
     def check() -> None:

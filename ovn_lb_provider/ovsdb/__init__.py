@@ -1,1 +1,1 @@
-"""The OVN databases."""
+"""Reading OVN's Northbound and Southbound databases, and writing the Northbound one."""

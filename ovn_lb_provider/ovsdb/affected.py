@@ -1,4 +1,10 @@
-"""From changes in the Northbound replica to the load balancers that they may concern."""
+"""Finding the load balancers that changes in the Northbound database may affect.
+
+An ``Event`` is a change of one row in the *replica*, this process's copy of the database. For each
+of the table's indexes (see ``tables``), it has the row's keys before and after. A load balancer
+*mentions* the ids and names in its rows' ``external_ids``: VIP ports, pools, subnets, switches and
+some addresses.
+"""
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
@@ -13,11 +19,14 @@ from ovn_lb_provider.ovsdb.tables import INTERFACES, NATS, PORTS
 
 @dataclass
 class Affected:
-    changed: set[str] = field(default_factory=set)
+    """What a batch of events affects: load balancers by id, and switches by name."""
+
+    changed: set[str] = field(default_factory=set)  # the load balancers to reconcile
     written: set[str] = field(default_factory=set)  # those of them whose own rows changed
-    # Neutron updates a floating IP by deleting its row and adding it again, so these can wait.
+    # Load balancers affected by a deleted NAT row. They are reconciled after a delay, because
+    # Neutron updates a floating IP by deleting its row and adding it again.
     lost_floating_ip: set[str] = field(default_factory=set)
-    # By load balancer: (router, switch).
+    # By load balancer, the interfaces that its routers have lost, as (router, switch).
     unplugged: dict[str, set[tuple[str, str]]] = field(default_factory=dict)
     # Switches that may have gained or lost a port.
     switches: set[str] = field(default_factory=set)
@@ -28,30 +37,34 @@ class Affected:
 
 
 def by_events(nb: Northbound, events: list[Event]) -> Affected:
-    """Call with the replica locked."""
+    """Return the load balancers and switches that these events may affect.
+
+    It errs towards too many: a needless reconcile changes nothing. Call with the replica locked.
+    """
     found = Affected()
-    former_owners = {
+    former_routers = {
         port: event.uuid
         for event in events
         if event.table == ROUTERS
         for port in event.keys["ports"][0]
     }
     for event in events:
+        # By index: the keys that the row lost, that it lost or gained, and that it had or has.
         gone = {name: old - new for name, (old, new) in event.keys.items()}
         moved = {name: old ^ new for name, (old, new) in event.keys.items()}
         either = {name: old | new for name, (old, new) in event.keys.items()}
         if event.table == BALANCERS:
-            found.written |= _named(nb, [event.uuid])
+            found.written |= _owning(nb, [event.uuid])
             found.changed.update(map(str, gone["name"]))
             sharing = (x for key in either["backends"] for x in nb.find(BALANCERS, "backends", key))
-            found.changed |= _named(nb, {row.uuid for row in sharing})
+            found.changed |= _owning(nb, {row.uuid for row in sharing})
         elif event.table == SWITCHES:
-            found.changed |= _named(nb, moved["balancers"]) | _mentioning(nb, moved["name"])
+            found.changed |= _owning(nb, moved["balancers"]) | _mentioning(nb, moved["name"])
             found.switches.update(map(str, either["name"]))
         elif event.table == ROUTERS:
-            found.changed |= _named(nb, (either if moved["ports"] else moved)["balancers"])
+            found.changed |= _owning(nb, (either if moved["ports"] else moved)["balancers"])
             if moved["ports"] or moved["routes"]:
-                found.changed |= _beside(nb, event.uuid)
+                found.changed |= _near_router(nb, event.uuid)
         elif event.table == PORTS:
             lost = cast("set[tuple[str, str]]", gone["source"])
             found.changed |= _mentioning(nb, {subnet_id for subnet_id, _ in lost})
@@ -63,18 +76,18 @@ def by_events(nb: Northbound, events: list[Event]) -> Affected:
             (found.lost_floating_ip if gone["port"] else found.changed).update(concerned)
             if event.keys["distributed"][1] and nb.replies_by_gateway:
                 for router in nb.find(ROUTERS, "nats", event.uuid):
-                    found.changed |= _named(nb, router.load_balancer)
+                    found.changed |= _owning(nb, router.load_balancer)
         elif event.table == INTERFACES:
             routers = nb.find(ROUTERS, "ports", event.uuid)
-            if former := nb.rows(ROUTERS).get(former_owners.get(event.uuid)):  # type: ignore[arg-type]
+            if former := nb.rows(ROUTERS).get(former_routers.get(event.uuid)):  # type: ignore[arg-type]
                 routers.append(former)
             found.changed |= _mentioning(nb, either["subnets"] | either["switch"])
             found.changed |= _on_switches(nb, either["switch"])
             if moved["switch"] or moved["subnets"]:
                 found.rewired.update(str(name) for name in either["switch"] if name)
             for router in routers:
-                found.changed |= _beside(nb, router.uuid)
-                for id in _named(nb, router.load_balancer):
+                found.changed |= _near_router(nb, router.uuid)
+                for id in _owning(nb, router.load_balancer):
                     found.changed.add(id)
                     for switch in either["switch"] if gone["subnets"] else gone["switch"]:
                         found.unplugged.setdefault(id, set()).add((router.name, str(switch)))
@@ -83,39 +96,46 @@ def by_events(nb: Northbound, events: list[Event]) -> Affected:
 
 
 def rewritten(nb: Northbound, events: list[Event]) -> set[str]:
-    """The load balancers whose own rows or health checks these events are about."""
+    """Return the ids of the load balancers whose own rows or health checks these events changed."""
     ids: set[str] = set()
     for event in events:
         if event.table == BALANCERS:
             old, new = event.keys["name"]
-            ids |= _named(nb, [event.uuid]) | set(map(str, old - new))
+            ids |= _owning(nb, [event.uuid]) | set(map(str, old - new))
         elif event.table == CHECKS:
             settings = cast("set[tuple[str, int]]", event.keys["settings"][1])
             ids |= _mentioning(nb, (pool_id for pool_id, _ in settings))
     return ids
 
 
-def _named(nb: Northbound, uuids: Iterable[Any]) -> set[str]:
+def _owning(nb: Northbound, uuids: Iterable[Any]) -> set[str]:
+    """Return the ids of the load balancers that own the rows with these UUIDs."""
     rows = nb.rows(BALANCERS)
     return owners(rows[uuid] for uuid in uuids if uuid in rows)
 
 
 def _mentioning(nb: Northbound, mentions: Iterable[Hashable]) -> set[str]:
+    """Return the ids of the load balancers that mention any of these ids, names or addresses."""
     return owners(row for key in mentions for row in nb.find(BALANCERS, "mentions", key))
 
 
 def _on_switches(nb: Northbound, names: Iterable[Hashable]) -> set[str]:
+    """Return the ids of the load balancers that are attached to any of these switches."""
     switches = [switch for name in names for switch in nb.find(SWITCHES, "name", name)]
-    return _named(nb, (uuid for switch in switches for uuid in switch.load_balancer))
+    return _owning(nb, (uuid for switch in switches for uuid in switch.load_balancer))
 
 
-def _beside(nb: Northbound, router_uuid: Any) -> set[str]:
-    """Those on a router, its networks and their routers: its routes decide where they belong."""
+def _near_router(nb: Northbound, router_uuid: Any) -> set[str]:
+    """Return the ids of the load balancers whose attachments may depend on this router's routes.
+
+    They are attached to the router, to its internal switches or to other routers on its subnets, or
+    they mention those switches or subnets.
+    """
     router, ports = nb.rows(ROUTERS).get(router_uuid), nb.rows(INTERFACES)
     own = [ports[uuid] for uuid in router.ports if uuid in ports] if router else []
     inside = [port for port in own if not tables.is_gateway(port)]
     switches = [tables.switch_of(port) for port in inside]
     subnet_ids = [id for port in inside for id in tables.subnets_of(port)]
     near = [router, *(x for id in subnet_ids for x in nb.routers_on(id))] if router else []
-    carried = _named(nb, (uuid for each in near for uuid in each.load_balancer))
+    carried = _owning(nb, (uuid for each in near for uuid in each.load_balancer))
     return carried | _mentioning(nb, [*switches, *subnet_ids]) | _on_switches(nb, switches)

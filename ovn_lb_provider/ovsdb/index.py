@@ -1,15 +1,15 @@
-"""Look-ups in a replica that cost the same in a cloud of any size."""
+"""An index over the rows of an OVSDB table, so that a look-up does not slow as the cloud grows."""
 
 import sys
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import Any
 from uuid import UUID
 
-Keys = Callable[[Any], Iterable[Hashable]]
+Keys = Callable[[Any], Iterable[Hashable]]  # returns a row's keys
 
 
 class Index:
-    """From keys to rows, with any number of keys a row. The IDL's own indexes take only one."""
+    """Maps keys to row UUIDs. A row may have many keys, whereas the IDL's own indexes allow one."""
 
     def __init__(self, keys: Keys) -> None:
         self._keys_of = keys
@@ -17,7 +17,7 @@ class Index:
         self._rows: dict[Hashable, list[UUID]] = {}
 
     def update(self, uuid: UUID, row: Any | None) -> tuple[set[Hashable], set[Hashable]]:
-        """Note a row's new state, or its deletion. Returns its old keys and its new ones."""
+        """Index the row's new state, or with None its deletion. Returns its old and new keys."""
         old = set(self._keys.pop(uuid, ()))
         keys = () if row is None else self._keys_of(row)
         new = {sys.intern(key) if type(key) is str else key for key in keys}
@@ -32,7 +32,7 @@ class Index:
         return old, new
 
     def beyond(self, rows: Mapping[UUID, Any]) -> set[UUID]:
-        """The indexed rows that are not among these."""
+        """Return the UUIDs that are in the index but not in ``rows``."""
         return self._keys.keys() - rows.keys()
 
     def __getitem__(self, key: Hashable) -> list[UUID]:

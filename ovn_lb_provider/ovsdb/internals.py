@@ -9,7 +9,11 @@ from ovsdbapp.backend.ovs_idl import connection
 
 
 class Link(jsonrpc.Session):  # type: ignore[misc]
-    """A JSON-RPC session with hooks, to take the place of one that has not connected yet."""
+    """A JSON-RPC session with hooks, which replaces an ``original`` that has not connected yet.
+
+    ``dial`` returns a stream for a remote, and ``read`` a JSON-RPC connection for that stream once
+    it is open. ``intercept`` sees each message first, and returns True to hide it from the library.
+    """
 
     def __init__(
         self,
@@ -22,18 +26,21 @@ class Link(jsonrpc.Session):  # type: ignore[misc]
         self._dial, self._read, self._intercept = dial, read, intercept
 
     def _Session__connect(self) -> None:
+        """Replaces the library's private method, so that the stream comes from ``dial``."""
         self._Session__disconnect()
         self.stream = self._dial(self.get_name())
         self.reconnect.connecting(timeval.msec())
         self.seqno += 1
 
     def run(self) -> None:
+        """As the library's, but a connection that has just opened is replaced with ``read``'s."""
         before = self.is_connected()
         super().run()
         if self.is_connected() and not before:
             self.rpc: Any = self._read(self.rpc.stream)
 
     def recv(self) -> Any:
+        """Return the next message, or None if there is none or ``intercept`` has taken it."""
         message = super().recv()
         return None if message and self._intercept(message) else message
 
@@ -53,12 +60,16 @@ class Idl(connection.OvsdbIdl):  # type: ignore[misc]
         super().__init__(",".join(remotes), helper, probe_interval)
         self.link = Link(self._session, dial, read, self._intercept)
         self._session: Any = self.link
-        self._askers: dict[Hashable, Callable[[Any], None]] = {}
+        self._askers: dict[Hashable, Callable[[Any], None]] = {}  # ``ask``'s callbacks, by request
         self.cluster: Hashable = None  # the id of the Raft cluster that last served
-        self._reached: dict[Hashable, int] = {}
+        self._reached: dict[Hashable, int] = {}  # by cluster, the highest Raft log index seen
 
     def _Idl__check_server_db(self) -> bool:
-        """A cluster rebuilt from a backup counts from 1 again, and would be refused as stale."""
+        """Return whether the server is usable, as the library does, but judge each cluster apart.
+
+        The library refuses a server whose Raft log index is below the highest that it has seen. A
+        cluster rebuilt from a backup counts from 1 again, and would be refused as stale.
+        """
         databases = self.server_tables["Database"].rows.values()
         cluster = next((id for x in databases if x.name == self._db.name for id in x.cid), None)
         self._min_index = self._reached.get(cluster, 0)
@@ -68,29 +79,41 @@ class Idl(connection.OvsdbIdl):  # type: ignore[misc]
 
     @property
     def oldest_unanswered(self) -> Hashable:
-        """The id of a transaction, or None."""
+        """The request id of the oldest transaction that awaits its answer, or None."""
         return next(iter(self._outstanding_txns), None)
 
     def table_of(self, row: Any) -> str | None:
-        """None for the rows of _Server, which older libraries announce too."""
+        """Return the name of the row's table, or None for a row of the ``_Server`` database.
+
+        Older libraries announce changes of those rows too.
+        """
         return str(row._table.name) if row._table.name in self.tables else None
 
     def restart_fsm(self) -> None:
+        """Start over on a new connection, and forget what ``ask`` sent on the old one."""
         self._askers.clear()
         super().restart_fsm()
 
     @property
     def asking(self) -> bool:
+        """Whether a request from ``ask`` still awaits its answer."""
         return bool(self._askers)
 
     def ask(self, method: str, params: Sequence[Any], on_result: Callable[[Any], None]) -> None:
-        """A request about this database. The IDL's own transactions drop what was selected."""
+        """Send a JSON-RPC request about this database. ``on_result`` is called with the result.
+
+        It is needed for selects, whose rows the IDL's own transactions drop. After an error or a
+        lost connection, ``on_result`` is never called.
+        """
         request = jsonrpc.Message.create_request(method, [self._db.name, *params])
         self._askers[request.id] = on_result
         self.link.send(request)
 
     def send(self, operations: Sequence[dict[str, Any]]) -> Any:
-        """Send raw operations, and return their transaction."""
+        """Send raw OVSDB operations without waiting. Returns the transaction, for its outcome.
+
+        ovs 3.1 has no ``add_op``, so there the request is built and registered by hand.
+        """
         transaction = idl.Transaction(self)
         if hasattr(transaction, "add_op"):
             for operation in operations:
@@ -110,7 +133,10 @@ class Idl(connection.OvsdbIdl):  # type: ignore[misc]
         return transaction
 
     def _intercept(self, message: Any) -> bool:
-        """Returns whether the library is not to see the message."""
+        """Handle a message before the library does. Returns True if the library must not see it.
+
+        It delivers the answers to ``ask``, and works around two faults of ovs 3.1.
+        """
         if message.method == "monitor_canceled":
             # The schema was converted. ovs 3.1 would stay connected, and never hear of a row again.
             self.link.reset_backoff()
@@ -127,6 +153,7 @@ class Idl(connection.OvsdbIdl):  # type: ignore[misc]
             and message.id == self._monitor_request_id
             and self.state == self.IDL_S_DATA_MONITOR_COND_SINCE_REQUESTED
         ):
-            # ovs 3.1 forgets this, and after the next reconnection applies the same changes again.
+            # ovs 3.1 does not store the id of the last transaction, and so would apply the same
+            # changes again after the next reconnection.
             self.last_id = message.result[1]
         return False

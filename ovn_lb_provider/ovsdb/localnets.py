@@ -1,8 +1,9 @@
-"""Which switches are provider networks.
+"""Finding out which logical switches are provider networks.
 
 Neutron marks a switch with the type of its segment, but a network of several segments may have no
-mark, or that of a tunnel. Its ``localnet`` ports tell. Only a switch's ``ports`` say whose they
-are, and that column is too large to copy, so the server is asked, once for each such port.
+mark, or that of a tunnel. Such a switch is a provider network if it has a ``localnet`` port. Only a
+switch's ``ports`` column says which switch a port is on, and that column is too large to copy. So
+the server is asked, once for each ``localnet`` port.
 """
 
 from collections.abc import Set
@@ -16,16 +17,19 @@ from ovn_lb_provider.ovsdb.session import Session
 _TYPE = "neutron:provnet-network-type"
 _PHYSICAL = ("flat", "vlan")
 _UNMARKED = [["external_ids", "excludes", ["map", [[_TYPE, each]]]] for each in _PHYSICAL]
-# Each look-up makes the server go through the switches. Beyond this many, it does so only once.
+# Each port's look-up makes the server scan the switches. For more ports than this, one select
+# fetches all unmarked switches instead.
 _SINGLY = 50
 
 
 class Localnets:
     def __init__(self) -> None:
-        self._homes: dict[UUID, str | None] = {}  # None on a switch that is marked
+        # By localnet port, the name of its switch. None if that is marked, and so not looked up.
+        self._switch_of_port: dict[UUID, str | None] = {}
         self._switches: set[str | None] = set()
 
     def is_provider(self, switch: Any) -> bool:
+        """Whether the switch is marked as a physical network, or has a localnet port."""
         return (
             switch.external_ids.get(_TYPE) in _PHYSICAL
             or bool(switch.external_ids.get("neutron:provnet-physical-network"))
@@ -33,10 +37,16 @@ class Localnets:
         )
 
     def follow(self, session: Session, ports: Set[UUID]) -> bool:
-        """Returns whether all ``ports`` are placed. If not, the answer is on its way."""
-        if gone := self._homes.keys() - ports:
-            self._keep({port: home for port, home in self._homes.items() if port not in gone})
-        new = ports - self._homes.keys()
+        """Return whether the switch of each of these localnet ``ports`` is known.
+
+        If not, the server is asked without waiting, and the caller calls again later. Other ports
+        are forgotten.
+        """
+        if gone := self._switch_of_port.keys() - ports:
+            self._keep(
+                {port: name for port, name in self._switch_of_port.items() if port not in gone}
+            )
+        new = ports - self._switch_of_port.keys()
         if new and not session.asking:
             holding = [[["ports", "includes", ["uuid", str(port)]]] for port in new]
             select = {"op": "select", "table": SWITCHES, "columns": ["name", "ports"]}
@@ -46,18 +56,19 @@ class Localnets:
                     {**select, "where": _UNMARKED + where}
                     for where in (holding if len(new) <= _SINGLY else [[]])
                 ],
-                partial(self._place, new),
+                partial(self._record_answer, new),
             )
         return not new
 
-    def _place(self, ports: Set[UUID], results: list[Any]) -> None:
-        homes = {
+    def _record_answer(self, ports: Set[UUID], results: list[Any]) -> None:
+        """Record each port's switch from the server's answer, or None if the answer lacks it."""
+        switch_of_port = {
             port: row["name"]
             for result in results
             for row in result["rows"]
             for _, port in (row["ports"][1] if row["ports"][0] == "set" else [row["ports"]])
         }
-        self._keep(self._homes | {port: homes.get(str(port)) for port in ports})
+        self._keep(self._switch_of_port | {port: switch_of_port.get(str(port)) for port in ports})
 
-    def _keep(self, homes: dict[UUID, str | None]) -> None:
-        self._homes, self._switches = homes, set(homes.values())
+    def _keep(self, switch_of_port: dict[UUID, str | None]) -> None:
+        self._switch_of_port, self._switches = switch_of_port, set(switch_of_port.values())

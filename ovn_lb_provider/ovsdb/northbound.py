@@ -1,7 +1,15 @@
-"""The Northbound database, read as plain values and written in guarded transactions.
+"""OVN's Northbound database, read as plain values and written in guarded transactions.
 
-ovsdbapp's own Northbound API writes through the IDL's rows, and so
-cannot make a write depend on rows that it does not touch.
+* replica: this process's live copy of the database. ``stale`` accepts its state before an outage.
+* agent: our process in ``octavia-driver-agent``. It is ``watching``, and copies more than an API
+  worker does. Of all agents, only the one that holds the OVSDB lock works.
+* guarded transaction: one that fails if the load balancer's rows have changed since they were read.
+* probe port: the Neutron port whose address, the *source*, OVN's health probes come from.
+* distributed floating IP: one that is translated on its server's host. A *centralised* one is
+  translated on the gateway chassis.
+
+ovsdbapp's own Northbound API is not used. It writes through the IDL's rows, and so cannot make a
+write depend on rows that it does not touch.
 """
 
 import contextlib
@@ -23,10 +31,10 @@ from ovn_lb_provider.ovsdb.session import Operation, Session
 from ovn_lb_provider.ovsdb.tables import GLOBAL, INTERFACES, NATS, PORTS
 from ovn_lb_provider.settings import Database
 
-# ovn-octavia-provider's, so that its agents and ours keep out of each other's way in an upgrade.
+# The lock that ovn-octavia-provider uses, so that its agents and ours never work at the same time.
 LOCK = "neutron_ovn_octavia_event_lock"
 PROTOCOLS = {each.value: each for each in Protocol}  # a newer OVN may have others
-_OVN_23_09 = (7, 1, 0)  # its schema
+_OVN_23_09 = (7, 1, 0)  # that release's schema version
 
 
 class Northbound(Replica):
@@ -34,22 +42,29 @@ class Northbound(Replica):
         super().__init__(
             "Northbound", "OVN_Northbound", tables.northbound(watching=watching), database
         )
-        # The databases that have served. One that was rebuilt or restored is another.
+        # Each database seen so far, as (Raft cluster id, UUID of NB_Global). One that was rebuilt
+        # or restored from a backup adds an entry.
         self.origins: set[Hashable] = set()
         self._watching = watching
         self._localnets = Localnets()
-        self._localnets_placed = False
-        self._followed: list[Any] = tables.WATCHED_PORTS
-        self._inherited: set[UUID] = set()  # NAT rows that were distributed before we led
-        self._redirected = True  # what ``replies_by_gateway`` last was
+        self._localnets_placed = False  # the switch of every localnet port is known
+        self._followed: list[Any] = tables.WATCHED_PORTS  # conditions for the ports to copy
+        # The NAT rows that were already distributed while this agent did not hold the lock.
+        self._inherited: set[UUID] = set()
+        self._replied_by_gateway = True  # what ``replies_by_gateway`` last was
 
     def transact(self, operations: Sequence[Operation], deadline: Deadline) -> bool:
-        """An agent that has stopped asking for the lock would no longer be held to it."""
+        """As ``Replica.transact``, but an agent that does not hold the lock gets an ``Outage``.
+
+        The server checks the lock only for a client that asks for it, and an agent may have stopped
+        asking.
+        """
         if self._watching and self.connected and not self.has_lock:
             raise Outage("this agent does not hold the lock")
         return super().transact(operations, deadline)
 
     def _changed(self, table: str, row: Any, exists: bool) -> None:
+        """Index the row. Also note a change of ports, and keep ``_inherited`` up to date."""
         super()._changed(table, row, exists)
         self._localnets_placed &= table != PORTS
         if table == NATS:
@@ -66,26 +81,35 @@ class Northbound(Replica):
             self._wake()
 
     def _complete(self, session: Session) -> bool:
+        """Return whether the switch of every localnet port is known, and ask the server if not.
+
+        In an agent, it also requests the ports to copy, and notes a restored database or an
+        upgraded OVN.
+        """
         if self._watching:
             session.follow(PORTS, self._followed)
             self.origins.update((session.cluster, uuid) for uuid in self.rows(GLOBAL))
-            if self.replies_by_gateway and not self._redirected:
-                self._inherited.clear()  # an upgrade of OVN has just broken them
-            self._redirected = self.replies_by_gateway
+            if self.replies_by_gateway and not self._replied_by_gateway:
+                # An upgrade of OVN has just broken members' distributed floating IPs, so there is
+                # no more reason to leave them alone.
+                self._inherited.clear()
+            self._replied_by_gateway = self.replies_by_gateway
         if not (self._localnets_placed and self.connected):
             ports = {port.uuid for port in self.find(PORTS, "localnet", True)}
             self._localnets_placed = self._localnets.follow(session, ports)
         return self._localnets_placed
 
     def is_provider(self, switch: Any) -> bool:
-        """Call with the replica locked."""
+        """Whether the switch is a provider network's. Call inside ``reading``."""
         return self._localnets.is_provider(switch)
 
     def owner_is_harmless(self, network_id: str, *, stale: bool = False) -> bool:
-        """Whether clients would find a VIP on the network although its port had an owner.
+        """Whether a VIP on this network stays reachable if its Neutron port has a device owner.
 
-        Routers with a gateway there believe such a port's addresses, and with ``ignore_lsp_down``
-        everybody does.
+        Neutron tells OVN the addresses of a port with an owner, and whoever believes them sends the
+        VIP's traffic to that port, which leads nowhere. Routers with a gateway on the network
+        believe them, and everybody does unless ``ignore_lsp_down`` is false. A provider network
+        counts as unsafe too.
         """
         name = keys.NEUTRON_PREFIX + network_id
         with self.reading(stale=stale):
@@ -96,7 +120,10 @@ class Northbound(Replica):
             )
 
     def lacks_ipv6_hash(self) -> bool:
-        """False while the schema is unknown."""
+        """Whether this OVN is known to be unable to hash on IPv6 addresses.
+
+        It waits a moment for the schema, and is False if that is still unknown.
+        """
         if not self.schema:
             with contextlib.suppress(Outage):
                 self.wait(0.5, stale=True)
@@ -104,12 +131,17 @@ class Northbound(Replica):
 
     @property
     def hashes_ipv6(self) -> bool:
+        """Whether the schema allows IPv6 addresses in a load balancer's ``selection_fields``."""
         allowed = self.schema["tables"][BALANCERS]["columns"]["selection_fields"]["type"]["key"]
         return set(allowed["enum"][1]) >= spread.IPV6_FIELDS
 
     @property
     def replies_by_gateway(self) -> bool:
-        """Whether OVN may send all that comes from a backend's port to the gateway chassis."""
+        """Whether OVN is 23.09 or later, and may route a backend's replies by the gateway chassis.
+
+        Such an OVN may send all that comes from a backend's port there, even if the VIP has no
+        floating IP.
+        """
         return tuple(map(int, self.schema["version"].split("."))) >= _OVN_23_09
 
     def probe_mac(self) -> str | None:
@@ -118,10 +150,14 @@ class Northbound(Replica):
             return self._option("svc_monitor_mac")
 
     def _option(self, name: str) -> str | None:
+        """Return an option of ``NB_Global``, or None if it is not set."""
         return next((row.options.get(name) for row in self.rows(GLOBAL).values()), None)
 
     def unreserved(self, sources: Iterable[tuple[str, str]]) -> frozenset[tuple[str, str]]:
-        """Of these subnets and addresses, those that no probe port has. Only an agent knows."""
+        """Return the (subnet id, address) pairs among ``sources`` that no probe port has.
+
+        Only an agent can call this, since only its replica has the probe ports.
+        """
         with self.reading():
             return frozenset(each for each in sources if not self.find(PORTS, "source", each))
 
@@ -130,22 +166,26 @@ class Northbound(Replica):
             return sorted(owners(self.rows(BALANCERS).values()))
 
     def mentioning(self, key: str, *, stale: bool = False) -> list[str]:
-        """The load balancers with this pool, subnet or VIP port."""
+        """Return the ids of the load balancers whose rows name this pool, subnet or VIP port."""
         with self.reading(stale=stale):
             return sorted(owners(self.find(BALANCERS, "mentions", key)))
 
     def probing(self, port_ids: Iterable[str]) -> list[str]:
+        """Return the ids of the load balancers that probe these Neutron ports. Agent only."""
         with self.reading():
             return sorted(owners(r for id in port_ids for r in self.find(BALANCERS, "probed", id)))
 
     def with_backends(self, backends: Iterable[tuple[str, int]]) -> set[str]:
-        """The load balancers that may probe these Neutron ports on these port numbers."""
+        """Return the ids of the load balancers that may probe any of these backends. Agent only.
+
+        A backend is given as (Neutron port id, port number).
+        """
         with self.reading():
             found = {x.uuid: x for key in backends for x in self.find(BALANCERS, "backends", key)}
             return owners(found.values())
 
     def answering_at(self, address: str) -> list[str]:
-        """The load balancers with this VIP or floating IP. It goes through every row."""
+        """Return the ids of the load balancers with this VIP or floating IP. It scans every row."""
         with self.reading():
             nats = [nat for nat in self.rows(NATS).values() if nat.external_ip == address]
             port_ids = {id for nat in nats for id in tables.floating_port(nat)}
@@ -159,11 +199,16 @@ class Northbound(Replica):
             )
 
     def read(self, id: str, *, stale: bool = False) -> Rows:
+        """Return the load balancer's rows, or an empty tuple if it has none.
+
+        Auxiliary rows, which serve no client, come last.
+        """
         with self.reading(stale=stale):
             found = map(self._row, self.find(BALANCERS, "name", id))
             return tuple(sorted(found, key=lambda row: (row.auxiliary, row.uuid)))
 
     def _row(self, row: Any) -> Row:
+        """Convert an IDL row to a ``Row``, with its health checks and what it is attached to."""
         checks = self.rows(CHECKS)
         return Row(
             uuid=str(row.uuid),
@@ -183,11 +228,12 @@ class Northbound(Replica):
         )
 
     def routers_on(self, subnet_id: str) -> list[Any]:
-        """Call with the replica locked."""
+        """Return the routers with a non-gateway port on the subnet. Call inside ``reading``."""
         ports = self.find(INTERFACES, "subnets", subnet_id)
         return [router for port in ports for router in self.find(ROUTERS, "ports", port.uuid)]
 
     def floating_ips(self, vips: Iterable[Vip]) -> dict[str, tuple[str, ...]]:
+        """Return each VIP's floating IPs, by VIP address."""
         with self.reading():
             return {
                 vip.address: tuple(
@@ -199,6 +245,7 @@ class Northbound(Replica):
             }
 
     def router_of(self, vip: Vip, floating_ip: str) -> str | None:
+        """Return the name of the router that translates the VIP's floating IP, or None."""
         with self.reading():
             nats = [x for x in self.find(NATS, "port", vip.port_id) if x.external_ip == floating_ip]
             return next(
@@ -206,7 +253,11 @@ class Northbound(Replica):
             )
 
     def member_nats(self, members: Iterable[Member]) -> dict[tuple[str, str], Nat]:
-        """Tenants reuse addresses, but not behind one router."""
+        """Return the members' own floating IPs, by the member's subnet id and address.
+
+        A NAT row counts only if its router is on the member's subnet: tenants reuse addresses, but
+        not behind one router.
+        """
         found = {}
         with self.reading():
             for subnet_id, address in {(member.subnet_id, member.address) for member in members}:
@@ -228,9 +279,9 @@ class Northbound(Replica):
         return found
 
     def is_needlessly_centralised(self, nat: Nat) -> bool:
-        """Whether a floating IP is centralised although no load balancer has its server.
+        """Whether the floating IP is still centralised, although no pool has its server any more.
 
-        Neutron writes a new row whenever it refreshes a floating IP.
+        False if the NAT row is gone: Neutron replaces the row whenever it refreshes a floating IP.
         """
         with self.reading():
             row = self.rows(NATS).get(UUID(nat.uuid))
@@ -240,9 +291,12 @@ class Northbound(Replica):
             )
 
     def write(self, id: str, old: Rows, new: Rows, nats: Sequence[Nat], deadline: Deadline) -> bool:
-        """Returns False, with nothing written, if the rows are no longer ``old``."""
+        """In one transaction, turn the rows from ``old`` into ``new``, and centralise ``nats``.
+
+        Returns False, with nothing written, if the rows are no longer ``old``.
+        """
         with self.reading():
-            # A protocol of a newer OVN was read as none, and would never compare equal.
+            # A protocol that we do not know was read as None, so the guard must not compare it.
             rows = self.find(BALANCERS, "name", id)
             known = all(set(row.protocol) <= PROTOCOLS.keys() for row in rows)
         return self.transact(
@@ -255,10 +309,15 @@ class Northbound(Replica):
         )
 
     def is_localport(self, port_id: str, deadline: Deadline) -> bool:
+        """Whether the switch port exists and has the type ``localport``. The server is asked."""
         where = [["name", "==", port_id]]
         test = operations.wait(PORTS, where, [{"type": "localport"}])
         return self.transact([test], deadline)
 
 
 def owners(rows: Iterable[Any]) -> set[str]:
+    """Return the ids of the load balancers that these rows belong to.
+
+    Rows of others, such as Neutron's port forwardings, are skipped.
+    """
     return {id for row in rows if (id := keys.owner(row.name, row.external_ids))}

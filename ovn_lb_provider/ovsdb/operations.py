@@ -1,8 +1,13 @@
-"""The difference between two sets of rows, as one guarded OVSDB transaction.
+"""Building the OVSDB operations that turn a load balancer's old rows into its new ones.
 
-The guard comes first and compares every row of the load balancer's name, and every check, with
-what was read. It so fails on any change by another writer, a twin row included. The IDL's
-``verify`` cannot do this: it covers neither untouched rows nor absent ones.
+* row: a ``Load_Balancer``. It is named by the load balancer's id, and there may be several.
+* auxiliary row: a row that serves no client. Its name has a prefix.
+* check: a ``Load_Balancer_Health_Check``.
+* guard: the ``wait`` operations that start a transaction, and fail it unless all rows and checks
+  are still as they were read.
+
+The guard also fails if another writer has added a row with the same name. The IDL's ``verify``
+cannot do this: it covers neither untouched rows nor absent ones.
 """
 
 import itertools
@@ -23,7 +28,12 @@ _Reference = list[str]
 
 
 def guard(id: str, rows: Rows, *, with_protocol: bool) -> Iterator[Operation]:
-    # A twin annex is harmless, and goes with the next plan, so its absence is not worth a scan.
+    """Yield the ``wait`` operations that fail unless the load balancer has exactly these rows.
+
+    ``with_protocol`` says whether the ``protocol`` column is compared too.
+    """
+    # The auxiliary name is checked only if such a row was read. Each name costs the server a scan,
+    # and a duplicate auxiliary row is harmless: the next plan deletes it.
     named: dict[str, list[dict[str, Any]]] = {id: []}
     for row in rows:
         stored = _balancer(row, [_uuid(check.uuid) for check in row.checks])
@@ -37,6 +47,11 @@ def guard(id: str, rows: Rows, *, with_protocol: bool) -> Iterator[Operation]:
 
 
 def wait(table: str, where: list[Any], rows: list[dict[str, Any]]) -> Operation:
+    """Return an operation that fails the transaction unless ``where`` selects exactly ``rows``.
+
+    Only the columns that ``rows`` have are compared. With no ``rows``, it requires that nothing
+    matches.
+    """
     columns = list(rows[0]) if rows else ["_uuid"]
     return {
         "op": "wait",
@@ -50,7 +65,10 @@ def wait(table: str, where: list[Any], rows: list[dict[str, Any]]) -> Operation:
 
 
 def writes(id: str, old: Rows, new: Rows) -> Iterator[Operation]:
-    """OVSDB itself drops unreferenced checks, and the attachments of a deleted row."""
+    """Yield the operations that turn the ``old`` rows, checks and attachments into the ``new``.
+
+    OVSDB itself drops checks that no row refers to, and the attachments of a deleted row.
+    """
     names = (f"new{n}" for n in itertools.count())
     before = {row.uuid: row for row in old}
     for uuid in before.keys() - {row.uuid for row in new}:
@@ -75,6 +93,7 @@ def writes(id: str, old: Rows, new: Rows) -> Iterator[Operation]:
 
 
 def centralise(nat: Nat) -> Operation:
+    """Return the operation that moves a distributed floating IP to its router's gateway chassis."""
     row = {"external_mac": _set([]), "logical_port": _set([])}
     return {"op": "update", "table": "NAT", "where": _where(nat.uuid), "row": row}
 
@@ -86,6 +105,11 @@ def _put(
     wanted: dict[str, Any],
     names: Iterator[str],
 ) -> tuple[_Reference, list[Operation]]:
+    """Return a reference to the row, and the operations that make it as ``wanted``.
+
+    That is an insert for a new row, an update of the changed columns, or nothing. An insert takes
+    its temporary name from ``names``.
+    """
     if uuid is None or stored is None:
         name = next(names)
         return ["named-uuid", name], [
@@ -99,7 +123,11 @@ def _put(
 def _attach(
     table: str, old: frozenset[str], new: frozenset[str], row: _Reference
 ) -> Iterator[Operation]:
-    """Others share the column, so it is never assigned. A name that has gone matches nothing."""
+    """Yield the mutations that move the row from the ``old`` switches or routers to the ``new``.
+
+    Others share the ``load_balancer`` column, so it is mutated and never assigned. For a switch or
+    router that is gone, the mutation does nothing.
+    """
     for name in sorted(old ^ new):
         mutation = ["load_balancer", "insert" if name in new else "delete", _set([row])]
         yield {
@@ -115,6 +143,7 @@ def _name(id: str, row: Row) -> str:
 
 
 def _balancer(row: Row, checks: list[_Reference]) -> dict[str, Any]:
+    """Return the row's columns, other than its name, in OVSDB's JSON notation."""
     return {
         "protocol": _set([row.protocol] if row.protocol else []),
         "external_ids": _map(row.external_ids),

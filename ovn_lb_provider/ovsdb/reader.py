@@ -1,7 +1,7 @@
-"""Reading JSON-RPC with the standard library's parser.
+"""Reading JSON-RPC messages with the standard library's parser instead of the ovs library's.
 
-Without its C extension, the ovs library parses one character at a time, which is most of the
-cost of a large database's first dump. It also drops a character that two reads have split.
+Without its C extension, the ovs library parses one character at a time, which is most of the cost
+of loading a large database. It also drops a character that two reads have split.
 """
 
 import errno
@@ -12,10 +12,12 @@ from typing import Any
 from ovs import jsonrpc
 
 _CHUNK = 65536
-# Both always match, so neither searches. Possessive quantifiers are broken in Python 3.11.2.
+# The inside of a JSON string. Both patterns below always match, so neither has to search. They do
+# without possessive quantifiers, which are broken in Python 3.11.2.
 _TEXT = rb'[^"\\]*(?:\\.[^"\\]*)*'
 # Up to the next brace outside a string, or else into a string that is not complete yet.
 _TO_BRACE = re.compile(rb'[^"{}]*(?:"%s"[^"{}]*)*([{}"])?' % _TEXT, re.DOTALL)
+# The rest of such a string, with its closing quote if that has arrived.
 _TO_QUOTE = re.compile(rb'%s(")?' % _TEXT, re.DOTALL)
 
 
@@ -23,12 +25,13 @@ class Reader(jsonrpc.Connection):  # type: ignore[misc]
     def __init__(self, stream: Any) -> None:
         super().__init__(stream)
         self._buffer = bytearray()
-        self._scanned = 0
-        self._depth = 0
-        self._pattern = _TO_BRACE
-        self._starved = True
+        self._scanned = 0  # how far the buffer has been searched for the end of a message
+        self._depth = 0  # the number of open braces at that point
+        self._pattern = _TO_BRACE  # or _TO_QUOTE, if that point is inside a string
+        self._starved = True  # the buffer is known to hold no complete message
 
     def recv(self) -> tuple[int, Any]:
+        """Return ``(0, message)`` or ``(error, None)``. EAGAIN: no message is complete yet."""
         while not self.status:
             if text := self._take():
                 return self._parse(text)
@@ -43,13 +46,18 @@ class Reader(jsonrpc.Connection):  # type: ignore[misc]
         return self.status, None
 
     def recv_wait(self, poller: Any) -> None:
+        """Wait for the socket, unless the buffer may already hold another message."""
         if self._starved:
             super().recv_wait(poller)
         else:
             poller.immediate_wake()
 
     def _take(self) -> bytes | None:
-        """The first message, if all of it has arrived."""
+        """Remove the first message from the buffer and return it, or None if it is incomplete.
+
+        A message ends where the braces outside strings balance. The scan resumes where the last one
+        stopped.
+        """
         while match := self._pattern.match(self._buffer, self._scanned):
             self._scanned = match.end()
             if not match[1]:
@@ -66,6 +74,7 @@ class Reader(jsonrpc.Connection):  # type: ignore[misc]
         return None
 
     def _parse(self, text: bytes) -> tuple[int, Any]:
+        """Return ``(0, message)``. Invalid text closes the connection, and returns an error."""
         try:
             message = jsonrpc.Message.from_json(json.loads(text))
         except ValueError:

@@ -1,7 +1,9 @@
-"""Reaching a database's servers, and a schema fetch that cannot hang.
+"""Connecting to a database's servers, and fetching its schema without the risk of hanging.
 
-The ovs library's own way to connect resolves no names without unbound, has one set of
-certificates for the whole process, and gives a handshake no longer than its back-off.
+A *remote* is a server's address: ``tcp:HOST:PORT``, ``ssl:HOST:PORT`` or ``unix:FILE``.
+
+The ovs library's own way to connect is not used. It resolves no names without unbound, has one set
+of certificates for the whole process, and gives a handshake no longer than its back-off.
 """
 
 import errno
@@ -26,9 +28,10 @@ _POLL_MS = 5
 
 
 class Dialer:
-    """Connects on threads of its own.
+    """Opens connections on background threads, one attempt at a time for each remote.
 
-    A caller may move on to another server. The attempt goes on, and is there at its next turn.
+    If the caller moves on to another server, the attempt goes on, and its result is kept for that
+    remote's next turn.
     """
 
     def __init__(self, database: Database) -> None:
@@ -37,6 +40,7 @@ class Dialer:
         self.failures: dict[str, str] = {}  # why each remote's last attempt failed
 
     def dial(self, remote: str) -> "futures.Future[Any]":
+        """Start to connect, unless an attempt is running or has succeeded. Returns its future."""
         attempt = self._attempts.get(remote)
         if not attempt or (attempt.done() and attempt.exception()):
             attempt = self._attempts[remote] = futures.Future()
@@ -46,13 +50,16 @@ class Dialer:
         return attempt
 
     def take(self, remote: str, timeout: float) -> Any:
-        """The stream that was dialled, or None if it is not there yet. Raises if there is none."""
+        """Return the stream that ``dial`` opened, or None if it is not open within ``timeout``.
+
+        Raises ``OSError`` if the attempt failed. The caller now owns the stream.
+        """
         if not futures.wait([self._attempts[remote]], timeout).done:
             return None
         return self._attempts.pop(remote).result()
 
     def hang_up(self) -> None:
-        """Close what nobody has taken."""
+        """Close every stream that nobody has taken, as soon as its attempt ends."""
         while self._attempts:
             self._attempts.popitem()[1].add_done_callback(
                 lambda attempt: attempt.exception() or attempt.result().close()
@@ -70,7 +77,7 @@ class Dialer:
 
 
 class Dialling:
-    """What the library's session takes for a stream that is still connecting."""
+    """Presents a ``Dialer``'s attempt to the ovs library as a stream that is still connecting."""
 
     def __init__(self, dialer: Dialer, remote: str) -> None:
         self._dialer, self.name = dialer, remote
@@ -78,6 +85,7 @@ class Dialling:
         self.opened: Any = None
 
     def connect(self) -> int:
+        """Return 0 once ``opened`` is set, EAGAIN while connecting, or ENOTCONN after a failure."""
         try:
             self.opened = self._dialer.take(self.name, 0)
         except OSError:
@@ -85,6 +93,7 @@ class Dialling:
         return 0 if self.opened else errno.EAGAIN
 
     def connect_wait(self, waiter: Any) -> None:
+        """Have the poller wake soon. It must poll, since it has no socket to wait on yet."""
         waiter.timer_wait(0 if self._attempt.done() else _POLL_MS)
 
     def run(self) -> None:
@@ -94,10 +103,11 @@ class Dialling:
         pass
 
     def close(self) -> None:
-        """The attempt stays with the dialer."""
+        """Does nothing: the attempt stays with the dialer, for the remote's next turn."""
 
 
 def _open(remote: str, database: Database) -> Any:
+    """Connect to the remote, blocking through any TLS handshake, and return an ovs stream."""
     method, _, address = remote.partition(":")
     if method == "unix":
         error, opened = stream.Stream.open_block(stream.Stream.open(remote), _TCP_TIMEOUT * 1000)
@@ -106,7 +116,7 @@ def _open(remote: str, database: Database) -> Any:
         return opened
     host, _, port = address.rpartition(":")
     context = _context(database.tls) if method == "ssl" and database.tls else None
-    sock = _reach(host.strip("[]"), int(port))
+    sock = _connect_tcp(host.strip("[]"), int(port))
     if context:
         sock.settimeout(database.timeout)
         sock = context.wrap_socket(sock)
@@ -114,8 +124,12 @@ def _open(remote: str, database: Database) -> Any:
     return (stream.SSLStream if context else stream.TCPStream)(sock, remote, 0)
 
 
-def _reach(host: str, port: int) -> socket.socket:
-    """In any order: a name may stand for a whole cluster, of which only the leader will do."""
+def _connect_tcp(host: str, port: int) -> socket.socket:
+    """Return a TCP socket connected to one of the host's addresses, or raise the last failure.
+
+    The addresses are tried in random order: a name may stand for a whole cluster, of which only the
+    leader will do.
+    """
     found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM)
     for *_, address in random.sample(found, len(found)):
         try:
@@ -130,7 +144,7 @@ def _reach(host: str, port: int) -> socket.socket:
 
 
 def _context(tls: Tls) -> ssl.SSLContext:
-    """Read for each connection, since certificates are renewed."""
+    """Return a TLS context. The files are read each time, since certificates are renewed."""
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.check_hostname = False  # as in all of OVN, whose certificates name no host
     context.load_verify_locations(tls.ca_cert)
@@ -139,7 +153,10 @@ def _context(tls: Tls) -> ssl.SSLContext:
 
 
 def fetch_schema(database: Database, dialer: Dialer, schema_name: str) -> dict[str, Any]:
-    """From the first server that answers. ovsdbapp's own fetch waits for ever on a silent one."""
+    """Return the schema from the first server that answers, or raise ``Outage`` if none does.
+
+    ovsdbapp's own fetch waits for ever on a server that hangs.
+    """
     failures = []
     for remote in database.remotes:
         try:
@@ -153,6 +170,7 @@ def fetch_schema(database: Database, dialer: Dialer, schema_name: str) -> dict[s
 
 
 def _fetch_schema(rpc: Reader, schema_name: str) -> dict[str, Any]:
+    """Return the schema from this connection, and close it. Raises ``OSError`` on any failure."""
     deadline = Deadline(_SCHEMA_TIMEOUT)
     try:
         rpc.send(jsonrpc.Message.create_request("get_schema", [schema_name]))
@@ -177,9 +195,11 @@ def _fetch_schema(rpc: Reader, schema_name: str) -> dict[str, Any]:
 
 
 def _explain(error: Exception) -> str:
+    """Return a short text for an exception that was raised while connecting."""
     text = getattr(error, "strerror", None) or str(error)
     return f"cannot resolve the name: {text}" if isinstance(error, socket.gaierror) else text
 
 
 def _describe(error: int | None) -> str:
+    """Return the text of an ovs error code, which is an errno or else means end of file."""
     return os.strerror(error) if error and error > 0 else "connection closed"

@@ -1,7 +1,12 @@
-"""One lasting session with a database, and an indexed copy of the columns that we use.
+"""``Replica``: one lasting session with an OVSDB database, and an indexed copy of its rows.
 
-Nothing here waits for a server while it holds the replica's lock, so a slow or silent server
-stalls no reader. A transaction is sent once; whether to try again is the caller's decision.
+* dump: all the rows that we copy, which a server sends when a session starts.
+* stale: what the replica last knew before an outage.
+* the database's lock: an OVSDB lock, which elects the one agent that works. It is not the thread
+  lock, which ``reading`` takes to keep the replica from changing.
+
+Nothing here waits for a server while it holds the thread lock, so a slow or hung server stalls no
+reader. A transaction is sent once; whether to try again is the caller's decision.
 """
 
 import contextlib
@@ -27,18 +32,22 @@ from ovn_lb_provider.settings import Database
 
 LOG = log.getLogger(__name__)
 
-_LONGEST_RETRY = 4  # seconds; operations are waiting
-_LONGEST_SELECT = 10
+_LONGEST_RETRY = 4  # seconds between attempts to connect; short, because operations are waiting
+_LONGEST_SELECT = 10  # seconds
 
 
 @dataclass(frozen=True)
 class Table:
+    """What to copy of a table: columns, indexes by name, and the rows that meet any ``where``."""
+
     columns: Sequence[str]
     indexes: Mapping[str, Keys] = field(default_factory=dict)
     where: Sequence[Sequence[Any]] | None = None
 
 
 class Event(NamedTuple):
+    """A row was inserted, updated or deleted."""
+
     table: str
     uuid: UUID
     # For each index, the row's keys before and after.
@@ -58,10 +67,12 @@ class Replica:
         self.connected = False  # and up to date
         self.has_lock = False
         self.times_contended = 0  # grows whenever somebody else is seen to hold the lock
-        # These are called on the session's thread, with the replica locked.
+        # The three callbacks run on the session's thread, which holds the thread lock.
+        # Called with the changes that arrive while connected.
         self.on_events: Callable[[list[Event]], None] | None = None
-        # Given the changes that were found on reconnecting.
+        # Called on reconnecting, with the changes that were made during the outage.
         self.on_missed: Callable[[list[Event]], None] | None = None
+        # Called when ``connected`` or ``has_lock`` changes.
         self.on_state: Callable[[], None] | None = None
 
         self._schema_name = schema_name
@@ -75,8 +86,8 @@ class Replica:
         self._dialer = remotes.Dialer(database)
         self._connection: Any = None
         self._copies: Mapping[str, Any] = {}  # the tables of the last session that had a dump
-        self._trouble = "not connected yet"
-        self._loaded = False
+        self._outage_cause = "not connected yet"
+        self._loaded = False  # a dump has been received at least once
         self._events: list[Event] = []
         self._missed: list[Event] = []
         self._progress = threading.Condition()
@@ -84,6 +95,7 @@ class Replica:
         self._opener = threading.Thread(target=self._open, name=f"ovn-{title}", daemon=True)
 
     def start(self) -> None:
+        """Connect in the background. ``wait`` blocks until the replica can be read."""
         self._opener.start()
 
     def close(self) -> None:
@@ -94,7 +106,7 @@ class Replica:
         if self._opener.is_alive():
             self._opener.join(5)
         if self._connection:
-            # Its own stop() blocks for good if the thread ends with a transaction still queued.
+            # Not ovsdbapp's stop(), which hangs if the thread ends with a transaction still queued.
             self._connection.is_running = False
             self._wake()
             self._connection.thread.join(5)
@@ -102,28 +114,39 @@ class Replica:
 
     @property
     def interrupted(self) -> bool:
-        """Whether the replica holds what was known before an outage."""
+        """Whether the connection has been lost, so that the replica holds only stale rows."""
         return self._loaded and not self.connected
 
     def want_lock(self, name: str | None) -> None:
-        """Ask for a lock, or give it up. While one is asked for, writes need it."""
+        """Ask for the database's lock of this name, or give it up with None.
+
+        While a lock is asked for, transactions fail unless it is held.
+        """
         self._lock_name = name
         if self._connection:
             self._wake()
 
     def _wake(self) -> None:
+        """Make the session's thread run once more, without waiting for it."""
         self._connection.idl.run_again = True
         with contextlib.suppress(queue.Full):  # then it is awake already
             self._connection.txns.put(None, block=False)
 
     def wait(self, timeout: float, *, stale: bool = False) -> None:
-        """Until the replica can be read."""
+        """Block until the replica can be read, or raise ``Outage`` after ``timeout`` seconds.
+
+        ``stale`` accepts the last state known before an outage.
+        """
         with self._progress:
             if not self._progress.wait_for(lambda: self._readable(stale), timeout):
                 raise self._outage()
 
     def wait_for_dump(self, timeout: float) -> None:
-        """Give a server that has not answered ``timeout``, and one that has all it may take."""
+        """Block until the replica is up to date, or raise ``Outage``.
+
+        A server gets ``timeout`` seconds to accept the connection. One that has accepted it may be
+        sending a large dump, and gets the database's own time-out in all.
+        """
         try:
             self.wait(timeout)
         except Outage:
@@ -133,7 +156,10 @@ class Replica:
 
     @contextlib.contextmanager
     def reading(self, *, stale: bool = False) -> Iterator[None]:
-        """Hold the replica still. ``stale`` accepts the last state known before an outage."""
+        """Keep the replica from changing during the ``with`` block, or raise ``Outage``.
+
+        ``stale`` accepts the last state known before an outage.
+        """
         if not self._readable(stale):
             raise self._outage()
         if not self._connection.lock.acquire(timeout=2):
@@ -144,16 +170,19 @@ class Replica:
             self._connection.lock.release()
 
     def rows(self, table: str) -> Mapping[UUID, Any]:
+        """Return the table's rows by UUID, or none if it is not copied. Call inside ``reading``."""
         return self._copies[table].rows if table in self._copies else {}
 
     def find(self, table: str, index: str, key: Hashable) -> list[Any]:
+        """Return the table's rows with this key in the named index. Call inside ``reading``."""
         rows = self.rows(table)
         return [rows[uuid] for uuid in self._indexes[table][index][key] if uuid in rows]
 
     def transact(self, operations: Sequence[Operation], deadline: Deadline) -> bool:
-        """Returns False if a ``wait`` did not hold. Either way the replica has then caught up.
+        """Send one transaction. Returns True if it committed, False if a ``wait`` in it failed.
 
-        After an Outage the transaction may have been committed, or not.
+        In both cases the replica has then caught up with the server. After an ``Outage``, the
+        transaction may or may not have been committed.
         """
         deadline = deadline.at_most(self._database.timeout)
         sent = self._send(lambda session: session.send(operations), deadline)
@@ -175,7 +204,10 @@ class Replica:
     def select(
         self, table: str, wheres: Sequence[Any], columns: Sequence[str], deadline: Deadline
     ) -> list[dict[str, Any]]:
-        """Ask the server for the rows that meet any of ``wheres``, in OVSDB's own notation."""
+        """Return the rows that meet any of ``wheres``, from the server instead of the replica.
+
+        Conditions and rows are in OVSDB's JSON notation.
+        """
         selects = [{"op": "select", "table": table, "where": x, "columns": columns} for x in wheres]
         deadline, answers = deadline.at_most(_LONGEST_SELECT), list[Any]()
         self._send(lambda session: session.ask("transact", selects, answers.append), deadline)
@@ -186,6 +218,7 @@ class Replica:
         return [row for result in answers[0] for row in result["rows"]]
 
     def _send(self, send: Callable[[Session], Any], deadline: Deadline) -> Any:
+        """Call ``send`` on the session's thread and return its result, without awaiting a reply."""
         if not self.connected:
             raise self._outage()
         try:
@@ -194,7 +227,11 @@ class Replica:
             raise Outage(f"the session with the {self.title} database is busy") from error
 
     def catch_up(self, deadline: Deadline) -> None:
-        """A server sends what was committed earlier before it answers."""
+        """Block until the replica has everything that was committed before this call.
+
+        It sends a transaction that changes nothing: a server sends earlier updates before it
+        answers.
+        """
         while not self.transact([{"op": "comment", "comment": "ovn-lb-provider"}], deadline):
             pass
 
@@ -202,11 +239,13 @@ class Replica:
         return self._loaded if stale else self.connected
 
     def _outage(self) -> Outage:
+        """Return an error that says why the database is unreachable, server by server."""
         failures = self._dialer.failures.copy() if self._connection else {}
-        causes = "; ".join([self._trouble, *(f"{r}: {why}" for r, why in failures.items())])
+        causes = "; ".join([self._outage_cause, *(f"{r}: {why}" for r, why in failures.items())])
         return Outage(f"the {self.title} database is unreachable ({causes})")
 
     def _open(self) -> None:
+        """Fetch the schema, retrying until closed, and then start the session's thread."""
         retrying = tenacity.Retrying(
             wait=Backoff(0.1, min(_LONGEST_RETRY, self._database.retry_max_interval)),
             stop=tenacity.stop_when_event_set(self._closed),
@@ -218,7 +257,7 @@ class Replica:
                 remotes.fetch_schema, self._database, self._dialer, self._schema_name
             )
             session = self._new_session(self.schema)
-            self._trouble = f"no leader has answered at {', '.join(self._database.remotes)}"
+            self._outage_cause = f"no leader has answered at {', '.join(self._database.remotes)}"
             with self._progress:
                 if not self._closed.is_set():
                     self._connection = connection.Connection(session, self._database.timeout)
@@ -226,7 +265,9 @@ class Replica:
 
     def _new_session(self, schema: dict[str, Any]) -> Session:
         columns = {name: table.columns for name, table in self._tables.items()}
-        session = Session(self._database, self._dialer, schema, columns, self._changed, self._ran)
+        session = Session(
+            self._database, self._dialer, schema, columns, self._changed, self._after_run
+        )
         for name, table in self._tables.items():
             if table.where and name in session.tables:
                 session.cond_change(name, table.where)
@@ -234,18 +275,29 @@ class Replica:
         return session
 
     def _complete(self, session: Session) -> bool:
-        """Learn what the copied columns do not tell. Returns whether that is done."""
+        """A hook for fetching what the copied columns do not tell. Returns whether that is done.
+
+        It runs after each turn of an up-to-date session. A new connection does not count as
+        ``connected`` until it returns True.
+        """
         return True
 
     def _note_failure(self, state: tenacity.RetryCallState) -> None:
-        self._trouble = str(state.outcome and state.outcome.exception())
+        """Record why the schema could not be fetched, and log it the first time."""
+        self._outage_cause = str(state.outcome and state.outcome.exception())
         if state.attempt_number == 1:
             LOG.warning("%s; trying again", self._outage())
 
     def _changed(self, table: str, row: Any, exists: bool) -> None:
+        """Called by the session for each row that is inserted, updated or deleted."""
         self._index(table, row.uuid, row if exists else None)
 
     def _index(self, table: str, uuid: UUID, row: Any | None) -> None:
+        """Update the indexes for a row, or for its deletion if ``row`` is None, and queue an event.
+
+        While reconnecting, the event is for ``on_missed``, and is queued only if the row's keys
+        changed: a dump repeats all rows.
+        """
         keys = {name: index.update(uuid, row) for name, index in self._indexes[table].items()}
         if self.on_events and self.connected:
             self._events.append(Event(table, uuid, keys))
@@ -253,12 +305,20 @@ class Replica:
             self._missed.append(Event(table, uuid, keys))
 
     def _prune(self) -> None:
-        """A fresh dump announces no deletion for the rows that went meanwhile."""
+        """Drop the rows that were deleted during an outage from the indexes.
+
+        A fresh dump leaves them out, but announces no deletion.
+        """
         for table, indexes in self._indexes.items():
             for uuid in {x for index in indexes.values() for x in index.beyond(self.rows(table))}:
                 self._index(table, uuid, None)
 
-    def _ran(self, session: Session) -> None:
+    def _after_run(self, session: Session) -> None:
+        """After each turn of the session, update ``connected`` and ``has_lock``, and call back.
+
+        It also replaces the session if the server's schema has changed, and passes on
+        ``want_lock``'s request.
+        """
         if session.successor:
             LOG.info("The %s schema is now %s", self.title, session.successor.get("version"))
             self._connection.idl = self._new_session(session.successor)
@@ -271,7 +331,7 @@ class Replica:
             connected = self._complete(session) or self.connected
         has_lock = connected and bool(session.lock_name) and session.has_lock
         self.times_contended += bool(session.is_lock_contended)
-        moved = (connected, has_lock) != (self.connected, self.has_lock)
+        state_changed = (connected, has_lock) != (self.connected, self.has_lock)
         if connected and not self.connected:
             self._prune()
             LOG.info("Connected to the %s database", self.title)
@@ -287,5 +347,5 @@ class Replica:
         events, self._events = self._events, []
         if events and self.on_events:
             self.on_events(events)
-        if moved and self.on_state:
+        if state_changed and self.on_state:
             self.on_state()

@@ -1,4 +1,11 @@
-"""The routers and switches near one load balancer, read from the Northbound replica."""
+"""The routers and switches near one load balancer, read from our copy of the Northbound database.
+
+* rows: the load balancer's ``Load_Balancer`` rows.
+* interface: a router's port. A *gateway* is an interface on an external network.
+* nearby routers: those that the rows name or that are on the load balancer's subnets, and their
+  neighbours that have static routes.
+* place: a subnet and its logical switch.
+"""
 
 import ipaddress
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,19 +22,22 @@ from ovn_lb_provider.ovsdb.tables import INTERFACES, NATS, ROUTES
 
 
 def subnets_near(nb: Northbound, rows: Rows, subnet_ids: Iterable[str]) -> set[str]:
-    """All that are behind the routers near these."""
+    """Return the ids of the internal subnets of all routers near these rows and subnets."""
     with nb.reading():
         return {id for router in _routers(nb, rows, subnet_ids) for id in _subnets(nb, router)}
 
 
 def subnets_beside(nb: Northbound, subnet_ids: Iterable[str]) -> set[str]:
-    """All that share a router with these."""
+    """Return the ids of the internal subnets of the routers that are on any of these subnets."""
     with nb.reading(stale=True):
         return {id for own in subnet_ids for x in nb.routers_on(own) for id in _subnets(nb, x)}
 
 
 def routed_subnets(nb: Northbound, count: int) -> dict[str, str]:
-    """Any few subnets that routers have an interface on, each with the id of its network."""
+    """Return a sample of about ``count`` subnets that are on routers, as {subnet id: network id}.
+
+    Gateways do not count.
+    """
     with nb.reading(stale=True):
         found: dict[str, str] = {}
         for port in nb.rows(INTERFACES).values():
@@ -40,7 +50,11 @@ def routed_subnets(nb: Northbound, count: int) -> dict[str, str]:
 
 
 def floating_ips(nb: Northbound, vips: Iterable[Vip]) -> dict[str, Place]:
-    """Each is on the network of its router's gateway."""
+    """Return the place of each of the VIPs' floating IPs, by floating address.
+
+    The place is that of its router's gateway. If the gateway has several subnets, the lowest id is
+    taken.
+    """
     with nb.reading():
         return {
             nat.external_ip: Place(min(each.subnet_ids, default=""), each.switch)
@@ -56,15 +70,19 @@ def topology(
     nb: Northbound,
     rows: Rows,
     vips: Mapping[str, Place],
-    homes: Iterable[str],
+    used_subnets: Iterable[str],
     subnets: Mapping[str, str],
 ) -> Topology:
-    """``homes`` are the subnets of the VIPs and the members; ``subnets`` has their switches."""
+    """Return the routers near the load balancer, with their interfaces, routes and switches.
+
+    ``used_subnets`` are the ids of the VIPs' and members' subnets. ``subnets`` maps subnet ids to
+    switch names. Switches that no longer exist are left out of ``switches``.
+    """
     switches = set(subnets.values())
     for row in rows:
         switches.update(row.switches, keys.json_object(row.external_ids.get(keys.SWITCH_REFS)))
     with nb.reading():
-        routers = _routers(nb, rows, homes)
+        routers = _routers(nb, rows, used_subnets)
         interfaces = tuple(each for router in routers for each in _interfaces(nb, router))
         switches.update(each.switch for each in interfaces)
         existing = [each for name in switches for each in nb.find(SWITCHES, "name", name)]
@@ -80,7 +98,11 @@ def topology(
 
 
 def _routers(nb: Northbound, rows: Rows, subnet_ids: Iterable[str]) -> list[Any]:
-    """Those that the rows name, those on the subnets, and their neighbours with static routes."""
+    """Return the routers that the rows name or that are on the subnets, and their neighbours.
+
+    A neighbour shares a subnet with a router found so far. It counts only if it has a static route
+    besides its gateway's default route.
+    """
     names = {name for row in rows for name in row.routers}
     names.update(
         name for row in rows for name in keys.split(row.external_ids.get(keys.ROUTER_REFS))
@@ -101,10 +123,12 @@ def _routers(nb: Northbound, rows: Rows, subnet_ids: Iterable[str]) -> list[Any]
 
 
 def _subnets(nb: Northbound, router: Any) -> set[str]:
+    """Return the ids of the router's internal subnets, which excludes its gateway's."""
     return {id for each in _interfaces(nb, router) if not each.gateway for id in each.subnet_ids}
 
 
 def _interfaces(nb: Northbound, router: Any) -> list[Interface]:
+    """Return the router's interfaces, gateways included. Ports that name no switch are skipped."""
     ports = nb.rows(INTERFACES)
     return [
         Interface(
@@ -121,6 +145,10 @@ def _interfaces(nb: Northbound, router: Any) -> list[Interface]:
 
 
 def _routes(nb: Northbound, router: Any) -> Iterator[Route]:
+    """Yield the router's static routes that have a valid prefix.
+
+    A next hop that is no IP address becomes None. ``external`` marks a gateway's default route.
+    """
     rows = nb.rows(ROUTES)
     for row in (rows[uuid] for uuid in router.static_routes if uuid in rows):
         if _is_prefix(row.ip_prefix):

@@ -1,4 +1,9 @@
-"""The IDL, as we need it: narrow, quick to leave a dead server, and never blocking its thread."""
+"""``Session``: the ovs library's IDL, adapted to our needs.
+
+It copies only the columns that we ask for, leaves a dead server quickly, and never blocks its
+thread. A *greeting* is the exchange at the start of a connection, which tells whether the server is
+a usable leader. The *dump* follows it, and holds all the rows that we copy.
+"""
 
 import time
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -14,16 +19,20 @@ from ovn_lb_provider.settings import Database
 
 Operation = dict[str, Any]
 
-# The library tries one server at a time, up to 8 s apart, and so outlasts a Raft election by far.
+# The least and the most pause between attempts to connect. The library tries one server at a time,
+# by default up to 8 s apart, which would take far longer than a Raft election.
 _BACKOFF_MS = (1000, 2000)
-# Seconds without an answer until another server is tried. The probe would take two minutes.
+# Seconds without an answer until another server is tried. The inactivity probe takes two minutes.
 _GREETING = 4
 _TRANSACTION = 15
 _GREETINGS = (idl.Idl.IDL_S_SERVER_SCHEMA_REQUESTED, idl.Idl.IDL_S_SERVER_MONITOR_REQUESTED)
 
 
 class Session(internals.Idl):
-    """Serves one schema: the IDL cannot change its columns."""
+    """An IDL for one version of the schema.
+
+    The IDL cannot change its columns, so a new schema needs a new session.
+    """
 
     def __init__(
         self,
@@ -34,7 +43,10 @@ class Session(internals.Idl):
         on_row: Callable[[str, Any, bool], None],
         on_run: Callable[["Session"], None],
     ) -> None:
-        """``on_row`` is given the table, the row and whether it still exists."""
+        """``on_row`` is called for each changed row, with its table, the row and whether it exists.
+
+        ``on_run`` is called at the end of each ``run``.
+        """
         super().__init__(
             database.remotes,
             _helper(schema, columns),
@@ -44,35 +56,45 @@ class Session(internals.Idl):
         )
         self.link.reconnect.set_backoff(*_BACKOFF_MS)
         self.schema = schema
-        # ovsdbapp empties its queue after a run, and so swallows a wake-up that came during it.
+        # Set by other threads to get one more run. ovsdbapp empties its queue after a run, and so
+        # would swallow a wake-up that came during it.
         self.run_again = False
         self._other_schema: dict[str, Any] | None = None
         self._on_row, self._on_run = on_row, on_run
-        self._has_choice = len(database.remotes) > 1
+        self._has_other_servers = len(database.remotes) > 1
         self._awaited: Hashable = None
         self._give_up_at = 0.0
 
     @property
     def in_session(self) -> bool:
+        """Whether a server is connected, even if its dump has not arrived yet."""
         return bool(self.link.is_connected())
 
     @property
     def up_to_date(self) -> bool:
+        """Whether the dump has arrived, and the server has the schema that this session uses."""
         return self.in_session and self.state == self.IDL_S_MONITORING and not self.successor
 
     @property
     def successor(self) -> dict[str, Any] | None:
-        """The schema of a leader that has another. A follower's may be out of date."""
+        """The server's schema if it differs from this session's, which must then be replaced.
+
+        Otherwise None, and also during the greeting: the server may be a follower whose schema is
+        out of date.
+        """
         return self._other_schema if self.state not in _GREETINGS else None
 
     def follow(self, table: str, where: Sequence[Sequence[Any]]) -> bool:
-        """Copy these rows from now on. Returns whether the server has sent them yet."""
+        """Copy the table's rows that meet any of ``where``. Returns whether they have arrived."""
         expected = self.cond_change(table, where)
         self.send_cond_change()
         return bool(expected == self.cond_seqno)
 
     def has_ever_connected(self) -> bool:
-        # Or ovsdbapp would wait for the first dump before it starts a thread that can be stopped.
+        """Always True, so that ovsdbapp starts its thread at once.
+
+        It would otherwise first wait for the dump, and that wait cannot be stopped.
+        """
         return True
 
     def notify(self, event: str, row: Any, updates: Any = None) -> None:
@@ -87,6 +109,7 @@ class Session(internals.Idl):
         return bool(changed)
 
     def wait(self, poller: Any) -> None:
+        """As the IDL's, but also wake for ``run_again``, and in time to leave a hung server."""
         super().wait(poller)
         if self.run_again:
             poller.immediate_wake()
@@ -94,18 +117,26 @@ class Session(internals.Idl):
             poller.timer_wait(max(1, int((self._give_up_at - time.monotonic()) * 1000)))
 
     def restart_fsm(self) -> None:
-        """A conversion ends the connection. _Server's copy of the schema may not show it."""
+        """Start the greeting on a new connection, and also ask the server for its schema.
+
+        A schema conversion ends the connection, and the ``_Server`` database's copy of the schema
+        may not show the change.
+        """
         super().restart_fsm()
         self._other_schema = None
-        self.ask("get_schema", [], self._compare)
+        self.ask("get_schema", [], self._compare_schema)
 
-    def _compare(self, served: dict[str, Any]) -> None:
+    def _compare_schema(self, served: dict[str, Any]) -> None:
         self._other_schema = None if served == self.schema else served
 
     def _watch_for_silence(self) -> bool:
-        """Returns whether an answer is awaited. The first dump may take as long as it likes."""
+        """Reconnect if a greeting or transaction is overdue. Returns whether one is being timed.
+
+        Nothing is timed if there is no other server to turn to. The dump is never timed, since it
+        can be large.
+        """
         awaited, patience = None, 0
-        if self._has_choice and self.in_session:
+        if self._has_other_servers and self.in_session:
             if self.state in _GREETINGS:
                 awaited, patience = self.link.get_seqno(), _GREETING
             elif self.up_to_date and self.oldest_unanswered is not None:
@@ -118,9 +149,10 @@ class Session(internals.Idl):
 
 
 def _helper(schema: Mapping[str, Any], wanted: Mapping[str, Sequence[str]]) -> Any:
-    """The columns that this OVN has, with references left as UUIDs.
+    """Return a ``SchemaHelper`` for those of the wanted columns that this OVN's schema has.
 
-    Resolving a reference costs a look-up, and needs the table it points to.
+    References are left as plain UUIDs: resolving one costs a look-up, and needs a copy of the table
+    it points to.
     """
     tables = {
         name: {"isRoot": True, "columns": {c: _plain(found[c]) for c in columns if c in found}}
@@ -133,6 +165,7 @@ def _helper(schema: Mapping[str, Any], wanted: Mapping[str, Sequence[str]]) -> A
 
 
 def _plain(column: dict[str, Any]) -> dict[str, Any]:
+    """Return the column's schema with a bare key type, so that a reference is a plain UUID."""
     kind = column["type"]
     if isinstance(kind, dict) and isinstance(kind["key"], dict):
         return {"type": {**kind, "key": kind["key"]["type"]}}
@@ -140,9 +173,9 @@ def _plain(column: dict[str, Any]) -> dict[str, Any]:
 
 
 class Attempt(transaction.Transaction):  # type: ignore[misc]
-    """Sends a request on the session's thread, and leaves the waiting to the caller.
+    """Calls ``send`` once on the session's thread, and leaves waiting for the answer to the caller.
 
-    ovsdbapp's own commit waits on that thread, with the replica locked, and repeats itself.
+    ovsdbapp's own commit would wait on that thread, which blocks all readers, and would retry.
     """
 
     def __init__(self, connection: Any, send: Callable[[Session], Any], deadline: Deadline) -> None:
@@ -151,5 +184,6 @@ class Attempt(transaction.Transaction):  # type: ignore[misc]
         self._deadline = deadline
 
     def do_commit(self) -> Any:
+        """Return the result of ``send``. Raises, with nothing sent, if the deadline has passed."""
         self._deadline.allow(0)
         return self._send(self.ovsdb_connection.idl)

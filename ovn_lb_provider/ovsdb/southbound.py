@@ -1,6 +1,12 @@
-"""The results of OVN's probes, and whether anybody is left to probe. It is only ever read.
+"""OVN's Southbound database, which is only read: probe results, and which hosts are down.
 
-``Port_Binding`` is large. An agent copies the rows without a chassis, and those on dead ones.
+* monitor: a ``Service_Monitor`` row, which holds the result of probing one backend.
+* heartbeat: an increment of ``nb_cfg``. Every live chassis *answers* by copying the number.
+* dead chassis: one that has stopped answering. Only a port's own chassis probes it, so its results
+  are then stale.
+
+``Port_Binding`` is large. The agent copies only the rows without a chassis, and those on dead
+chassis.
 """
 
 import threading
@@ -25,7 +31,7 @@ _GLOBAL = "SB_Global"
 _CHASSIS = "Chassis"
 _ANSWERS = "Chassis_Private"
 _UNBOUND: list[Any] = ["chassis", "==", ["set", []]]
-_VERDICTS = {"online": Operating.ONLINE, "offline": Operating.ERROR, "error": Operating.ERROR}
+_RESULTS = {"online": Operating.ONLINE, "offline": Operating.ERROR, "error": Operating.ERROR}
 _SETUP = 2  # seconds that a chassis is given to begin probing, and to write its result
 
 
@@ -33,7 +39,11 @@ class Southbound(Replica):
     def __init__(
         self, database: Database, only: Iterable[str] = (), host_timeout: float | None = None
     ) -> None:
-        """``only`` a few ports may be asked for. ``host_timeout`` turns on the chassis' answers."""
+        """``only`` limits the copy to the monitors and bindings of these Neutron ports.
+
+        ``host_timeout`` is the seconds without an answer after which a chassis is dead. Without it,
+        no chassis are copied.
+        """
         self._only = [["logical_port", "==", id] for id in only]
         by_port = {"port": lambda row: [row.logical_port]}
         columns = ["logical_port", "ip", "port", "protocol", "status", "options"]
@@ -48,39 +58,52 @@ class Southbound(Replica):
         super().__init__("Southbound", "OVN_Southbound", tables, database)
         self.host_timeout = host_timeout
         self.dead: frozenset[str] = frozenset()  # the UUIDs of chassis
-        self._listeners: list[Callable[[Any], None]] = []
-        # Newer releases of OVN insert a monitor as "offline". Until when that is no verdict:
-        self._presumed: dict[UUID, float] = {}
+        self._pings: list[Callable[[Any], None]] = []
+        # Newer releases of OVN insert a monitor as "offline", before any probe. By monitor, the
+        # monotonic time until which that status does not count as a probe result.
+        self._undecided_until: dict[UUID, float] = {}
         self._seen: set[UUID] = set()
 
     def _changed(self, table: str, row: Any, exists: bool) -> None:
+        """Index the row. A monitor inserted as "offline" is given time for its first result."""
         super()._changed(table, row, exists)
         if not exists or table != _MONITORS or row.status != ["offline"]:
-            self._presumed.pop(row.uuid, None)
+            self._undecided_until.pop(row.uuid, None)
         elif self.connected and row.uuid not in self._seen:
-            self._presumed[row.uuid] = time.monotonic() + _first_result(row.options)
+            self._undecided_until[row.uuid] = time.monotonic() + _seconds_to_first_result(
+                row.options
+            )
         (self._seen.add if exists else self._seen.discard)(row.uuid)
 
     def _complete(self, session: Session) -> bool:
-        """Without the bindings of the dead, their members' last verdicts would be believed."""
+        """Request the port bindings of the dead chassis, and return whether they have arrived.
+
+        Without them, the last probe results of members on dead hosts would be believed. This runs
+        on the session's thread, so it also sends the requests that ``hear_from_server`` has queued.
+        """
         if not self.host_timeout:
             return True
-        while self._listeners:
-            session.ask("transact", [], self._listeners.pop())
+        while self._pings:
+            session.ask("transact", [], self._pings.pop())
         if not self._loaded:
             self.dead = self._heartbeat().long_missing(time.time(), self.host_timeout)
         dead: list[Any] = [["chassis", "==", ["uuid", uuid]] for uuid in sorted(self.dead)]
         return session.follow(_BINDINGS, self._only or [_UNBOUND, *dead])
 
     def hear_from_server(self, timeout: float) -> None:
-        """As ``catch_up``, which would fail while somebody else has this database's lock."""
+        """Block until the server answers an empty request, which shows that the replica is current.
+
+        Raises ``Outage`` after ``timeout`` seconds. ``catch_up`` would fail while somebody else
+        holds this database's lock.
+        """
         heard = threading.Event()
-        self._listeners.append(lambda _: heard.set())
+        self._pings.append(lambda _: heard.set())
         self._wake()
         if not heard.wait(timeout):
             raise Outage("the Southbound database does not answer")
 
     def heartbeat(self) -> Heartbeat:
+        """Return the number of the latest heartbeat, and each chassis' last answer."""
         with self.reading():
             return self._heartbeat()
 
@@ -97,17 +120,22 @@ class Southbound(Replica):
             return bool(self.rows(_MONITORS))
 
     def take_for_dead(self, chassis: frozenset[str]) -> None:
-        """Their ports' bindings come and go as events."""
+        """Set the UUIDs of the dead chassis. Their port bindings are then copied, as events."""
         if chassis != self.dead:
             self.dead = chassis
             self._wake()
 
     def hosts(self, chassis: Iterable[str]) -> list[str]:
+        """Return the host names of the chassis with these UUIDs. Unknown chassis are left out."""
         with self.reading():
             rows = filter(None, (self.rows(_CHASSIS).get(UUID(uuid)) for uuid in chassis))
             return [row.hostname or row.name for row in rows]
 
     def down_hosts(self, port_ids: Iterable[str]) -> DownHosts:
+        """Return, by port id, those of the ports that nobody probes because they have no live host.
+
+        The value is the name of the port's dead host, or None if the port is bound to no host.
+        """
         with self.reading():
             return {
                 id: next(iter(self.hosts(chassis)), None)
@@ -117,11 +145,18 @@ class Southbound(Replica):
             }
 
     def undecided_for(self, uuid: UUID) -> float:
-        """For how many more seconds a monitor's "offline" may be only what it began with."""
-        return max(0, self._presumed.get(uuid, 0) - time.monotonic())
+        """Return for how many more seconds a monitor's "offline" may be just its initial status.
+
+        0 means that its status can be believed.
+        """
+        return max(0, self._undecided_until.get(uuid, 0) - time.monotonic())
 
     def bound_ports(self, port_ids: Iterable[str]) -> frozenset[str]:
-        """Those that are on a host. Without ``only``, that is all whose binding is not copied."""
+        """Return the ids of those of the ports that are bound to a chassis.
+
+        Without ``only``, bindings on live chassis are not copied, so a port without a copied
+        binding counts as bound.
+        """
         with self.reading():
             found = {id: self.find(_BINDINGS, "port", id) for id in port_ids}
             return frozenset(
@@ -131,21 +166,26 @@ class Southbound(Replica):
             )
 
     def probe_results(self, port_ids: Iterable[str]) -> ProbeResults:
+        """Return the result for each target that OVN probes on these ports. None: no result yet."""
         with self.reading():
             return {
-                Target(id, canonical(row.ip), row.port, protocol): self._verdict(row)
+                Target(id, canonical(row.ip), row.port, protocol): self._result_of(row)
                 for id in port_ids
                 for row in self.find(_MONITORS, "port", id)
                 if keys.is_address(row.ip)
                 and (protocol := next(map(PROTOCOLS.get, row.protocol), Protocol.TCP))
             }
 
-    def _verdict(self, row: Any) -> Operating | None:
-        return None if self.undecided_for(row.uuid) else next(map(_VERDICTS.get, row.status), None)
+    def _result_of(self, row: Any) -> Operating | None:
+        """Return the monitor's status as ONLINE or ERROR, or None if it has no probe result yet."""
+        return None if self.undecided_for(row.uuid) else next(map(_RESULTS.get, row.status), None)
 
 
-def _first_result(options: Mapping[str, str]) -> int:
-    """The seconds in which a healthy server is found to be so. The defaults are OVN's."""
+def _seconds_to_first_result(options: Mapping[str, str]) -> int:
+    """Return the seconds that a new monitor with these options needs to find a server healthy.
+
+    The defaults are OVN's.
+    """
     interval, timeout, successes = (
         int(text) if (text := options.get(name, "")).isdecimal() else default
         for name, default in [("interval", 5), ("timeout", 3), ("success_count", 1)]

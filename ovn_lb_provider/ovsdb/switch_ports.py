@@ -1,7 +1,7 @@
-"""Neutron's ports as the Northbound database has them.
+"""Asking the Northbound database which Neutron ports it has.
 
 Neutron writes a ``Logical_Switch_Port`` for each port, named by the port's id. That table is too
-large to replicate, so the server is asked. It goes through the whole table for each question.
+large to copy, so the server is asked. It scans the whole table for each condition.
 """
 
 from collections.abc import Collection, Mapping
@@ -23,7 +23,11 @@ class SwitchPort(NamedTuple):
 
 
 def some_of(nb: Northbound, ids: Collection[str], deadline: Deadline) -> list[SwitchPort]:
-    """Up to twenty of the ports with these ids. An empty list means that none of them exists."""
+    """Return up to ``_SAMPLE`` of the ports with these ids. An empty list means that none exists.
+
+    With many ids, all port names are fetched first, which costs one scan instead of one for each
+    id.
+    """
     if len(ids) > _SAMPLE:
         every = nb.select(tables.PORTS, [[]], ["name"], deadline)
         ids = sorted({row["name"] for row in every}.intersection(ids))[:_SAMPLE]
@@ -43,6 +47,7 @@ def owned_by(
 
 
 def _select(nb: Northbound, wheres: list[list[Any]], deadline: Deadline) -> list[SwitchPort]:
+    """Return the ports that meet any of ``wheres``. With no conditions, that is none."""
     rows = nb.select(tables.PORTS, wheres, ["name", "external_ids"], deadline) if wheres else []
     return [_port(row["name"], dict(row["external_ids"][1])) for row in rows]
 

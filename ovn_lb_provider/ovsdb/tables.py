@@ -1,7 +1,12 @@
-"""The Northbound columns that are replicated, and their indexes.
+"""The Northbound columns that a process copies, and the functions that give rows' index keys.
+
+* agent: our process in ``octavia-driver-agent``. It copies and indexes more than an API worker
+  does.
+* probe port: the Neutron port whose address, the *source*, OVN's health probes come from.
+* interface: a ``Logical_Router_Port``. A *gateway* is an interface on an external network.
 
 ``Logical_Switch_Port`` is by far the largest table. Only its ``localnet`` rows are copied, and in
-an agent the probe ports and VIP ports. Router ports and routes give the topology, NAT rows the
+the agent the probe ports and VIP ports. Interfaces and routes give the topology, NAT rows the
 floating IPs, and Neutron the few other ports needed.
 """
 
@@ -38,11 +43,15 @@ def on_switch(name: str) -> list[Any]:
     return ["external_ids", "includes", ["map", [[SWITCH_NAME, name]]]]
 
 
+# The conditions for the switch ports that the agent always copies.
 WATCHED_PORTS = [_LOCALNET, *map(owned_by, (neutron_ports.PROBE_OWNER, *neutron_ports.VIP_OWNERS))]
 
 
 def northbound(*, watching: bool) -> dict[str, Table]:
-    """An agent is ``watching``: it must also hear of ports, and find rows by their probes."""
+    """Return the tables to copy, by name, each with its columns and indexes.
+
+    ``watching`` is true in the agent, which must also hear of ports, and find rows by their probes.
+    """
     return {
         GLOBAL: Table(["options"], {"self": lambda row: [row.uuid]}),
         BALANCERS: Table(
@@ -74,7 +83,7 @@ def northbound(*, watching: bool) -> dict[str, Table]:
                 "name": _name,
                 "address": _addresses,
             },
-            where=WATCHED_PORTS if watching else [_LOCALNET],  # any one of them
+            where=WATCHED_PORTS if watching else [_LOCALNET],  # a row must meet any one of these
         ),
         ROUTERS: Table(
             ["name", "ports", "nat", "static_routes", "load_balancer"],
@@ -105,11 +114,16 @@ def northbound(*, watching: bool) -> dict[str, Table]:
 
 
 def is_pinned(interface: Any) -> bool:
+    """Whether the interface is assigned to gateway chassis."""
     return bool(interface.gateway_chassis or interface.ha_chassis_group)
 
 
 def is_gateway(interface: Any) -> bool:
-    """A gateway may not be scheduled yet; only an older Neutron leaves it unmarked."""
+    """Whether the interface is its router's external gateway.
+
+    Neutron's mark decides, since a gateway may have no chassis yet. An older Neutron sets no mark,
+    and then an interface with gateway chassis counts.
+    """
     mark = interface.external_ids.get("neutron:is_ext_gw")
     return is_pinned(interface) if mark is None else bool(mark.lower() == "true")
 
@@ -127,17 +141,18 @@ def _name(row: Any) -> list[str]:
 
 
 def _balancer_id(row: Any) -> list[str]:
+    """Index key: the load balancer's id, which is the row's name without any auxiliary prefix."""
     return [row.name.removeprefix(keys.AUXILIARY_PREFIX)]
 
 
 def fixed_ips(external_ids: Mapping[str, str]) -> list[str]:
-    """The addresses of a switch port. Its ``addresses`` column may lack them."""
+    """Return a switch port's IP addresses, from ``external_ids``: ``addresses`` may lack them."""
     ips = (cidr.partition("/")[0] for cidr in external_ids.get("neutron:cidrs", "").split())
     return [canonical(ip) for ip in ips if keys.is_address(ip)]
 
 
 def _sources(port: Any) -> list[tuple[str, str]]:
-    """A probe port's addresses, each after the id of its subnet."""
+    """Index keys: (subnet id, address) for each address of a probe port. Other ports have none."""
     ids = port.external_ids
     subnet_id = ids.get(OWNER) == neutron_ports.PROBE_OWNER and neutron_ports.probed_subnet(
         ids.get(PORT_NAME, "")
@@ -146,32 +161,41 @@ def _sources(port: Any) -> list[tuple[str, str]]:
 
 
 def _addresses(port: Any) -> list[tuple[str, str]]:
+    """Index keys: (switch name, address) for each address of the port."""
     ids = port.external_ids
     return [(ids.get(SWITCH_NAME, ""), ip) for ip in fixed_ips(ids)]
 
 
 def _inner_subnets(interface: Any) -> list[str]:
+    """Index keys: the ids of the interface's subnets. A gateway has none."""
     return [] if is_gateway(interface) else subnets_of(interface)
 
 
 def _inner_switch(interface: Any) -> list[str]:
+    """Index key: the name of the interface's switch. A gateway has none."""
     return [] if is_gateway(interface) else [switch_of(interface)]
 
 
 def _outer_switch(interface: Any) -> list[str]:
+    """Index key: the name of a gateway's switch. Other interfaces have none."""
     return [switch_of(interface)] if is_gateway(interface) else []
 
 
 def floating_port(nat: Any) -> list[str]:
+    """Return the id of the Neutron port behind a floating IP, in a list that may be empty."""
     return keys.split(nat.external_ids.get("neutron:fip_port_id"))
 
 
 def _probed_ports(row: Any) -> Iterator[str]:
+    """Index keys: the ids of the Neutron ports in a load balancer row's ``ip_port_mappings``."""
     return (value.partition(":")[0] for value in row.ip_port_mappings.values())
 
 
 def _probed_backends(row: Any) -> set[tuple[str, int]]:
-    """The id of the Neutron port and the port number, of each backend that may be probed."""
+    """Index keys: (Neutron port id, port number) for each of the row's backends that may be probed.
+
+    These are the backends whose address is in ``ip_port_mappings``.
+    """
     if not (probes := keys.parse_mappings(row.ip_port_mappings)):
         return set()
     backends = {each for text in set(row.vips.values()) for each in keys.split(text)}
@@ -185,12 +209,12 @@ def _probed_backends(row: Any) -> set[tuple[str, int]]:
 
 
 def _content(row: Any) -> list[int]:
-    """A digest, which tells whether a row came back changed after a lost connection."""
+    """Index key: a hash of the row, which shows after a reconnection whether it has changed."""
     return [hash(tuple(frozenset(each.items()) for each in (row.external_ids, row.vips)))]
 
 
 def _settings(check: Any) -> list[tuple[str, int]]:
-    """A health check's pool, and a digest of its settings."""
+    """Index key: a health check's pool id, with a hash that changes when its options do."""
     return [(check.external_ids.get(keys.CHECK_POOL, ""), hash(frozenset(check.options.items())))]
 
 

@@ -1,7 +1,8 @@
-"""Which ports have a load balancer's VIP addresses, as far as the agent's replica shows.
+"""Noticing from OVN that a VIP's Neutron port has gone, or that another port has taken its address.
 
-The replica has the ports with a VIP port's usual device owners, and all ports of the switches that
-the agent follows. What it shows is only a reason to ask Neutron.
+The *replica* is the agent's copy of the Northbound database. It has the switch ports with a VIP
+port's usual device owners, and all ports of the switches that the agent *follows*. It is
+incomplete, so what it shows is only a reason to ask Neutron.
 """
 
 from collections.abc import Mapping
@@ -15,12 +16,18 @@ from ovn_lb_provider.ovsdb.northbound import Northbound
 
 
 class Seen(NamedTuple):
-    differs: bool  # from the load balancer's ``lost_vips``
+    differs: bool  # the replica disagrees with the load balancer's ``lost_vips``
     # The switches to follow: a VIP's port there is gone, or has another device owner.
     unusual: frozenset[str]
 
 
 def seen(nb: Northbound, balancer: Balancer, places: Mapping[str, Place]) -> Seen:
+    """Compare who holds each VIP address in the replica with what the load balancer has recorded.
+
+    ``places`` has each VIP's switch, by address. A VIP is fine if its own port has the address,
+    TAKEN if another port or a floating IP has it, and otherwise FREE. A recorded TAKEN stands if
+    the replica shows no holder, since the replica may lack that port.
+    """
     differs, unusual = False, set()
     with nb.reading():
         for vip in balancer.vips:

@@ -1,7 +1,8 @@
-"""Which subnet each VIP is on, and which project a load balancer or a port belongs to.
+"""A cache of each VIP's place, and of the project that a load balancer or a port belongs to.
 
-Rows record none of this. It never changes, so it is remembered from Octavia's graphs and from
-Neutron's ports. None means "not known", and is no reason to change anything.
+A *place* is a subnet and its logical switch. OVN's rows record none of this. It never changes, so
+it is remembered from what Octavia says of a load balancer and from Neutron's ports. None means "not
+known", and is no reason to change anything.
 """
 
 from collections.abc import Collection, Mapping
@@ -26,18 +27,26 @@ class VipPlaces:
         return self._places.has(vips) and self._port_projects.has(port_ids)
 
     def remember(self, id: str, project_id: str, places: Mapping[Vip, Place]) -> None:
+        """Cache what Octavia says of load balancer ``id``: its project and its VIPs' places."""
         self._places.keep(places)
         self._projects.keep({(id, vip): project_id for vip in places})
 
     def project(self, balancer: Balancer) -> str | None:
-        """Known after ``remember``, or after ``of`` if we made the VIP's port."""
+        """Return the load balancer's project id from the cache, or None if it is not cached.
+
+        ``remember`` caches it. So does ``of``, if we made the VIP's port.
+        """
         key = balancer.id, balancer.vips[0]
         return self._projects.recall([key]).get(key)
 
     def of(
         self, vips: Collection[Vip], deadline: Deadline, *, afresh: bool = False
     ) -> dict[Vip, Place | None]:
-        """``afresh`` asks again about what was recently not found."""
+        """Return each VIP's place, from the cache or else from the VIP's port in Neutron.
+
+        The place is None if Neutron shows no such port, or the port lacks the address. That answer
+        is cached for a short time, and ``afresh`` ignores it.
+        """
         found = self._places.recall(vips, misses=not afresh)
         missing = [vip for vip in vips if vip not in found]
         shown = self._ports.neutron.ports_by("id", {vip.port_id for vip in missing}, deadline)
@@ -56,7 +65,7 @@ class VipPlaces:
         return found
 
     def port_projects(self, ids: Collection[str], deadline: Deadline) -> dict[str, str | None]:
-        """By port id. None: the port has been deleted."""
+        """Return each port's project id, by port id. It is None for a deleted port."""
         found = self._port_projects.recall(ids)
         missing = set(ids) - found.keys()
         shown = {port.id: port.project_id for port in self._ports.by_id(missing, deadline)}

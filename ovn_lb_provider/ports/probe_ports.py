@@ -1,9 +1,12 @@
-"""The whole life of the port that a subnet's probes come from.
+"""Finding, creating and deleting probe ports.
 
-A project has one port on a subnet, for all its load balancers with a monitored member there. No
-transaction spans Neutron and OVN, so both sides look twice: whoever commits a mapping then checks
-that the port is still there, and whoever deletes the port then checks that nobody has started to
-use it.
+A *probe port* is the Neutron port whose address, the *source*, OVN's health probes on a subnet come
+from. A project has one on a subnet, for all its load balancers with a monitored member there. A
+load balancer *uses* the port if its rows' ``ip_port_mappings`` name the source.
+
+No transaction spans Neutron and OVN, so both sides check afterwards: whoever commits a mapping then
+checks that the port is still there, and whoever deletes the port then checks that nobody has
+started to use it.
 """
 
 from collections.abc import Callable, Collection
@@ -24,7 +27,10 @@ from ovn_lb_provider.ports.lookup import PortLookup
 def find(
     lookup: PortLookup, project_id: str | None, subnet_ids: Collection[str], deadline: Deadline
 ) -> dict[str, Port]:
-    """The project's own, by subnet. Of several, the oldest, so that all agree on one."""
+    """Return the project's probe ports on these subnets, by subnet id. None means any project.
+
+    If a subnet has several, the oldest is returned, so that all processes agree on one.
+    """
     found = reversed(lookup.probing(subnet_ids, deadline))
     return {str(port.probes): port for port in found if project_id in (None, port.project_id)}
 
@@ -32,16 +38,19 @@ def find(
 def create(
     lookup: PortLookup, project_id: str, network_id: str, subnet_id: str, deadline: Deadline
 ) -> Port:
-    """Make the port with the MAC address of OVN's probes, if the network has no such port yet.
+    """Create a probe port on the subnet and return it, or return one that the project just got.
 
-    Until the flows of a new monitor are in, a member that asks for the probes' source is given
-    the port's own MAC address. If that is another, it sends its answers there and is marked down.
-    So a network's further ports get no device id: OVN then does not answer for them at all.
+    The port asks for the MAC address that OVN's probes come from. Until the flows of a new monitor
+    are in, a member that resolves the source is given the port's own MAC address. If that is
+    another address, the member sends its answers there and is marked down.
+
+    Only one port of a network can have that MAC address. So if Neutron refuses it, the port is made
+    without it and without a device id: OVN then does not answer for the port at all.
     """
     name = neutron_ports.probe_name(subnet_id)
-    taken = any(port.name == name for port in lookup.probing([subnet_id], deadline))
+    name_taken = any(port.name == name for port in lookup.probing([subnet_id], deadline))
     fields = {
-        "name": neutron_ports.probe_name(subnet_id, project_id) if taken else name,
+        "name": neutron_ports.probe_name(subnet_id, project_id) if name_taken else name,
         "network_id": network_id,
         "project_id": project_id,
         "fixed_ips": [{"subnet_id": subnet_id}],
@@ -60,7 +69,10 @@ def create(
 
 
 def _create(neutron: Neutron, fields: dict[str, Any], deadline: Deadline) -> Port:
-    """A member's port has just been seen on the subnet, so a 404 is no refusal."""
+    """Create the port and return it. A 404 raises ``Unknown``, so that the caller tries again.
+
+    A member's port has just been seen on the subnet, so a 404 is not taken for a refusal.
+    """
     try:
         return neutron.create_port(deadline, **fields)
     except rest.NotFound as error:
@@ -74,9 +86,10 @@ def all_exist(lookup: PortLookup, port_ids: Collection[str], deadline: Deadline)
 def release(
     lookup: PortLookup, port: Port, deadline: Deadline, remap: Callable[[str], None]
 ) -> bool:
-    """Delete the port unless it is in use, and return whether it went.
+    """Delete the port unless a load balancer uses it, and return whether it was deleted.
 
-    ``remap`` is given each load balancer that has started to use it meanwhile.
+    ``remap`` is called with the id of each load balancer that started to use the port during the
+    deletion, and so needs another.
     """
     nb = lookup.nb
     nb.catch_up(deadline)
@@ -84,7 +97,7 @@ def release(
         return False
     try:
         lookup.delete(port.id, deadline)
-    finally:  # it may have gone without an answer
+    finally:  # the port may be gone even if the request failed
         nb.catch_up(deadline.renewed())
         for id in users(nb, port):
             remap(id)
@@ -92,7 +105,11 @@ def release(
 
 
 def unused(lookup: PortLookup, subnet_ids: Collection[str], deadline: Deadline) -> list[Port]:
-    """In one pass over the rows, since a shared subnet has a port for each of many projects."""
+    """Return the probe ports on these subnets, of any project, that no load balancer uses.
+
+    It reads the rows once for all ports, since a shared subnet has a port for each of many
+    projects.
+    """
     if not (found := lookup.probing(subnet_ids, deadline)):
         return []
     nb = lookup.nb
@@ -107,12 +124,18 @@ def unused(lookup: PortLookup, subnet_ids: Collection[str], deadline: Deadline) 
 
 
 def users(nb: Northbound, port: Port) -> list[str]:
+    """Return the ids of the load balancers that use the probe port."""
     subnet_id = port.probes or ""
     ids = nb.mentioning(subnet_id)
     return [id for id in ids if _sources(nb, id, subnet_id) & port.addresses.keys()]
 
 
 def _sources(nb: Northbound, id: str, subnet_id: str) -> set[str]:
+    """Return the sources that load balancer ``id`` uses on the subnet.
+
+    If its rows are damaged, the sources on all subnets are returned, so that no port in use is
+    deleted.
+    """
     rows = nb.read(id)
     decoded = decode(id, rows)
     if decoded.balancer and not decoded.damage:

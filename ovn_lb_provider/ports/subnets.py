@@ -1,11 +1,12 @@
-"""Neutron's subnets, remembered between operations.
+"""A cache of Neutron's subnets, which does not take Neutron's word that one is absent.
 
 A subnet never changes its network, range or project, and ids are never reused. Its routes can
 change, and its network can gain other subnets: ``renew`` asks about both.
 
-A subnet that Neutron leaves out of an answer counts as deleted only if Neutron leaves it out again,
-in an answer that shows most of a sample of the subnets which OVN's routers are on.
-Otherwise ``Unknown`` is raised.
+Neutron can wrongly answer with an empty or a short list. So when it leaves a subnet out, it is
+asked again, together with some *reference subnets*: a sample of those that OVN's routers are on.
+The subnet counts as deleted only if that answer omits it and shows most of the reference subnets.
+Otherwise ``Unknown`` is raised, and the caller changes nothing and asks again.
 """
 
 from collections.abc import Callable, Collection
@@ -22,7 +23,7 @@ _SAMPLE = 20
 
 class SubnetCache:
     def __init__(self, neutron: Neutron, nb: Northbound) -> None:
-        # Given the ids of networks whose subnets or routes turn out to have changed.
+        # ``renew`` calls this with the ids of networks whose subnets or routes have changed.
         self.on_change: Callable[[set[str]], None] = lambda network_ids: None
         self._neutron = neutron
         self._nb = nb
@@ -36,7 +37,11 @@ class SubnetCache:
     def by_id(
         self, ids: Collection[str], deadline: Deadline, *, afresh: bool = False
     ) -> dict[str, Subnet]:
-        """Those that exist. ``afresh`` asks again about what was recently found to be deleted."""
+        """Return the subnets with these ids, by id. Deleted subnets are left out.
+
+        Neutron is asked about ids that are not cached, and with ``afresh`` also about those cached
+        as deleted.
+        """
         found = self._subnets.recall(ids, misses=not afresh)
         new = set(ids) - found.keys()
         answer = self._neutron.subnets(new, deadline)
@@ -45,12 +50,13 @@ class SubnetCache:
         return {id: subnet for id, subnet in (found | answer).items() if subnet}
 
     def on_networks(self, network_ids: Collection[str], deadline: Deadline) -> dict[str, Subnet]:
-        """All the subnets of these networks, routed or not."""
+        """Return all subnets of these networks, by id. Neutron is asked about uncached networks."""
         self.renew(set(network_ids) - self._networks.recall(network_ids).keys(), deadline)
         known = filter(None, self._networks.recall(network_ids).values())
         return {id: subnet for subnets in known for id, subnet in subnets.items()}
 
     def renew(self, network_ids: Collection[str], deadline: Deadline) -> None:
+        """Read these networks' subnets afresh into the cache, and tell ``on_change`` of changes."""
         if not network_ids:
             return
         answer = self._neutron.subnets(network_ids, deadline, by="network_id")
@@ -69,26 +75,35 @@ class SubnetCache:
             self.on_change(changed)
 
     def _require_deleted(self, ids: set[str], deadline: Deadline) -> None:
+        """Raise ``Unknown`` unless a second answer confirms that these subnets are deleted.
+
+        Without reference subnets nothing vouches for the answer, so it is not believed of a subnet
+        that a router is still on.
+        """
         if not ids:
             return
         asked = set(sorted(ids)[:_SAMPLE])
-        controls = routers.routed_subnets(self._nb, _SAMPLE).keys() - ids
-        shown = self._neutron.subnets(asked | controls, deadline)
-        unproven = not controls and routers.subnets_beside(self._nb, ids)
-        if shown.keys() & ids or unproven or not _sees_all(shown, controls):
+        references = routers.routed_subnets(self._nb, _SAMPLE).keys() - ids
+        shown = self._neutron.subnets(asked | references, deadline)
+        unproven = not references and routers.subnets_beside(self._nb, ids)
+        if shown.keys() & ids or unproven or not _shows_most(shown, references):
             raise Unknown(f"Neutron did not show subnet {min(ids)}, which may still exist")
 
     def _require_none_on(self, network_ids: set[str], deadline: Deadline) -> None:
+        """Raise ``Unknown`` unless a second answer confirms that these networks have no subnets."""
         asked = set(sorted(network_ids)[:_SAMPLE])
-        controls = routers.routed_subnets(self._nb, _SAMPLE)
-        shown = self._neutron.subnets(asked.union(controls.values()), deadline, by="network_id")
-        if network_ids & {x.network_id for x in shown.values()} or not _sees_all(shown, controls):
+        references = routers.routed_subnets(self._nb, _SAMPLE)
+        shown = self._neutron.subnets(asked.union(references.values()), deadline, by="network_id")
+        if network_ids & {x.network_id for x in shown.values()} or not _shows_most(
+            shown, references
+        ):
             raise Unknown(f"Neutron did not show the subnets of network {min(network_ids)}")
 
 
-def _sees_all(shown: dict[str, Subnet], controls: Collection[str]) -> bool:
-    """Whether an answer shows most of the controls.
+def _shows_most(shown: dict[str, Subnet], references: Collection[str]) -> bool:
+    """Whether the answer shows more than half of the reference subnets, or there are none.
 
-    One is no proof, since anybody sees shared subnets. All is too much, since OVN's may be stale.
+    One would be no proof, since any user sees shared subnets. All would be too strict, since OVN
+    may still have deleted ones.
     """
-    return not controls or 2 * len(shown.keys() & set(controls)) > len(controls)
+    return not references or 2 * len(shown.keys() & set(references)) > len(references)

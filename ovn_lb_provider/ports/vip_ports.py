@@ -1,4 +1,7 @@
-"""Making and deleting VIP ports. A user's own port is only ever read."""
+"""Making and deleting the Neutron ports of VIPs. A port that the user supplied is only read.
+
+Our own ports are recognised by their name, which holds the load balancer's id.
+"""
 
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -15,15 +18,19 @@ from ovn_lb_provider.ports.lookup import PortLookup
 
 @dataclass(frozen=True)
 class Request:
+    """What Octavia asks for one VIP."""
+
     network_id: str
     subnet_id: str
     address: str | None = None
-    port_id: str | None = None  # the user's own
-    owned: bool = True  # see ``neutron_ports.vip_identity``
+    port_id: str | None = None  # a port that the user supplied
+    owned: bool = True  # give the port a device owner; see ``neutron_ports.vip_identity``
 
 
 @dataclass(frozen=True)
 class Grant:
+    """The port and the address that a VIP has got."""
+
     port_id: str
     address: str
     subnet_id: str
@@ -33,7 +40,11 @@ class Grant:
 def obtain(
     neutron: Neutron, id: str, project_id: str, position: int, request: Request, deadline: Deadline
 ) -> Grant:
-    """The main VIP has position 0."""
+    """Create a VIP's port, or read the one that the user supplied, and return port and address.
+
+    ``id`` is the load balancer's. ``position`` is 0 for the main VIP, and counts the additional
+    VIPs from 1.
+    """
     if request.port_id:
         return _grant(neutron.port(request.port_id, deadline), request)
     name = neutron_ports.vip_name(id, position)
@@ -64,6 +75,11 @@ def obtain(
 
 
 def _grant(port: Port, request: Request) -> Grant:
+    """Return the port with the address that becomes the VIP. Raises if the port has no address.
+
+    That is the requested address if the port has it, else its address on the requested subnet, else
+    its first.
+    """
     asked = request.address and canonical(request.address)
     address = asked if asked in port.addresses else port.address_on(request.subnet_id)
     if not (address := address or next(iter(port.addresses), None)):
@@ -72,13 +88,14 @@ def _grant(port: Port, request: Request) -> Grant:
 
 
 def require(lookup: PortLookup, balancer: Balancer, deadline: Deadline) -> None:
-    """A load balancer that has lost a VIP's port must not be brought back from ERROR."""
+    """Raise if the port of any VIP is gone. Such a load balancer must not come back from ERROR."""
     ids = {vip.port_id for vip in balancer.vips}
     if missing := ids - {port.id for port in lookup.by_id(ids, deadline)}:
         raise ProviderError(f"its VIP port {min(missing)} is gone: delete it")
 
 
 def disown(lookup: PortLookup, found: Iterable[Port], deadline: Deadline) -> None:
+    """Clear the ports' device owner. On some networks, an owner keeps traffic from the VIP."""
     for port in found:
         lookup.update(port.id, deadline, device_owner="")
 
@@ -91,7 +108,11 @@ def delete(lookup: PortLookup, balancer: Balancer, deadline: Deadline) -> bool:
 
 
 def delete_by_name(lookup: PortLookup, id: str, count: int, deadline: Deadline) -> bool:
-    """Returns whether Neutron showed any. If it did not, the caller looks again later."""
+    """Find the ports of load balancer ``id``'s ``count`` VIPs by name, and delete them if ours.
+
+    Returns whether Neutron showed any. An empty answer is no proof, so the caller then searches
+    again later.
+    """
     names = [neutron_ports.vip_name(id, position) for position in range(count)]
     found = lookup.neutron.ports_by("name", names, deadline)
     _delete_ours(lookup, id, found, deadline)
@@ -99,6 +120,7 @@ def delete_by_name(lookup: PortLookup, id: str, count: int, deadline: Deadline) 
 
 
 def _delete_ours(lookup: PortLookup, id: str, found: list[Port], deadline: Deadline) -> None:
+    """Delete those of the ports that we made for load balancer ``id``."""
     for port in found:
         if port.vip_of == id:
             lookup.delete(port.id, deadline)
