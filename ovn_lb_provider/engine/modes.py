@@ -42,8 +42,8 @@ class Mode:
     # Report the plan's statuses, which unlocks the load balancer.
     unlock: bool = False
     write: bool = True
-    # A person has asked for this repair, so it may also change what was inherited and works, such
-    # as a member's floating IP that was distributed before this provider took over.
+    # A person has asked for this repair, so it may also disturb what works: finish a pending
+    # deletion, or centralise a member's floating IP that was distributed before we took over.
     requested: bool = False
     # End the probing of other projects' ports, instead of keeping what is probed already.
     stop_foreign_probes: bool = False
