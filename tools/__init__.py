@@ -1,1 +1,1 @@
-"""Development tools: the sandbox, its client, the demo and the test runner."""
+"""The commands test, sandbox, demo and benchmark. Their code is in lib/."""

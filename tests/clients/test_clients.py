@@ -10,7 +10,7 @@ import pytest
 
 from ovn_lb_provider.model.features import HELP
 from tests.e2e.world import reaches
-from tools.cloud.clients import ANSIBLE, TOFU
+from tools.lib.sandbox.clients import ANSIBLE, TOFU
 
 pytestmark = pytest.mark.timeout(600)
 

@@ -3,7 +3,7 @@ from collections.abc import Iterator
 import pytest
 
 from tests.e2e.world import World
-from tools.client import Cloud
+from tools.lib.client import Cloud
 
 
 def _cloud(user: str = "demo") -> Iterator[Cloud]:

@@ -7,7 +7,7 @@ import pytest
 
 from ovn_lb_provider.model.features import HELP
 from tests.e2e.world import reaches, shows, status, unsupported
-from tools.client import Cloud, ask, eventually, faults, ovsdb, specs
+from tools.lib.client import Cloud, ask, eventually, faults, ovsdb, specs
 
 CLOSED = 9  # no server listens there
 both_versions = pytest.mark.parametrize("version", [4, 6])

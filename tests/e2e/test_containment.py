@@ -7,7 +7,7 @@ from collections.abc import Iterator
 import pytest
 
 from tests.e2e.world import World, probe_ports, probed, reaches, shows
-from tools.client import (
+from tools.lib.client import (
     ApiError,
     Cloud,
     LoadBalancer,
@@ -19,8 +19,8 @@ from tools.client import (
     stays,
     who_answers,
 )
-from tools.cloud import vms
-from tools.cloud.shell import output
+from tools.lib.sandbox import vms
+from tools.lib.sandbox.shell import output
 
 LONGEST = (2**31 - 1) // 1000  # OVN counts milliseconds in 32 bits
 

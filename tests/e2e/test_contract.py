@@ -11,9 +11,9 @@ from oslo_config import cfg
 from ovn_lb_provider import options
 from tests.contract.neutron import TestNeutron
 from tests.contract.octavia import TestOctaviaApi, TestSockets
-from tools.client import faults, specs
-from tools.cloud.rest import Api, Session
-from tools.cloud.settings import KEYSTONE, PASSWORD, RELEASE
+from tools.lib.client import faults, specs
+from tools.lib.sandbox.rest import Api, Session
+from tools.lib.sandbox.settings import KEYSTONE, PASSWORD, RELEASE
 
 __all__ = ["TestNeutron", "TestOctaviaApi", "TestSockets"]
 

@@ -5,9 +5,9 @@ import contextlib
 import pytest
 
 from tests.e2e.world import World, probed, reaches, shows, status
-from tools.client import ApiError, Cloud, Flow, ask, eventually, faults, ovsdb, specs
-from tools.cloud.settings import RELEASE
-from tools.cloud.shell import sh
+from tools.lib.client import ApiError, Cloud, Flow, ask, eventually, faults, ovsdb, specs
+from tools.lib.sandbox.settings import RELEASE
+from tools.lib.sandbox.shell import sh
 
 
 def test_a_canary_gets_its_share_of_the_public_s_connections(cloud: Cloud, world: World) -> None:

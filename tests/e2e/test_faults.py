@@ -1,9 +1,9 @@
-"""A short run of what `tools/faults` does at length."""
+"""A short run of what `tools/test faults` does at length."""
 
 import pytest
 
-from tools.chaos.storm import VICTIMS, Storm
-from tools.client import faults
+from tests.faults.storm import VICTIMS, Storm
+from tools.lib.client import faults
 
 
 @pytest.mark.slow

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import pytest
 
 from tests.e2e.world import World, reaches
-from tools.client import Cloud, ask, eventually, faults, ovsdb, specs
+from tools.lib.client import Cloud, ask, eventually, faults, ovsdb, specs
 
 OPTIONS = [
     "accept_round_robin",

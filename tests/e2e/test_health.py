@@ -5,7 +5,7 @@ import re
 import pytest
 
 from tests.e2e.world import World, backend, probed, reaches, shows
-from tools.client import (
+from tools.lib.client import (
     Cloud,
     LoadBalancer,
     Vm,
@@ -17,10 +17,10 @@ from tools.client import (
     stays,
     who_answers,
 )
-from tools.client.ovsdb import endpoint
-from tools.client.waiting import until
-from tools.cloud.settings import NB
-from tools.cloud.shell import sh
+from tools.lib.client.ovsdb import endpoint
+from tools.lib.client.waiting import until
+from tools.lib.sandbox.settings import NB
+from tools.lib.sandbox.shell import sh
 
 
 def parents(status: str) -> dict[str, str]:

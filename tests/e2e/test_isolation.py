@@ -6,8 +6,18 @@ from types import SimpleNamespace
 import pytest
 
 from tests.e2e.world import probed, reaches, shows, status
-from tools.client import ApiError, Cloud, Network, Subnet, eventually, faults, ovsdb, specs, stays
-from tools.cloud import services
+from tools.lib.client import (
+    ApiError,
+    Cloud,
+    Network,
+    Subnet,
+    eventually,
+    faults,
+    ovsdb,
+    specs,
+    stays,
+)
+from tools.lib.sandbox import services
 
 SYNC = "octavia-ovn-db-sync-util"
 

@@ -5,8 +5,8 @@ import uuid
 import pytest
 
 from tests.e2e.world import World, backend, probe_ports, probed, reaches, shows, unsupported
-from tools.client import ApiError, Cloud, Network, eventually, faults, ovsdb, specs
-from tools.cloud.settings import RELEASE
+from tools.lib.client import ApiError, Cloud, Network, eventually, faults, ovsdb, specs
+from tools.lib.sandbox.settings import RELEASE
 
 # An older Octavia gives a provider no way to answer 409.
 CONFLICT = "500 Provider 'ovn' reports error: " if RELEASE <= "2025.1" else "409 "

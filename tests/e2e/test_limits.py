@@ -7,8 +7,8 @@ import subprocess
 import pytest
 
 from tests.e2e.world import World, reaches, status
-from tools.client import ApiError, Cloud, Json, Subnet, faults, ovsdb, specs
-from tools.cloud import chassis, services
+from tools.lib.client import ApiError, Cloud, Json, Subnet, faults, ovsdb, specs
+from tools.lib.sandbox import chassis, services
 
 
 def refused(option: str, limit: int, figure: int) -> pytest.RaisesExc[ApiError]:

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import pytest
 
 from tests.e2e.world import World, backend, reaches, unsupported
-from tools.client import Cloud, LoadBalancer, ovsdb, specs, who_answers
-from tools.client.ovsdb import endpoint
-from tools.client.waiting import until
+from tools.lib.client import Cloud, LoadBalancer, ovsdb, specs, who_answers
+from tools.lib.client.ovsdb import endpoint
+from tools.lib.client.waiting import until
 
 
 @pytest.fixture(scope="module")

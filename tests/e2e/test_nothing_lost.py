@@ -5,8 +5,8 @@ import time
 import pytest
 
 from tests.e2e.world import backend, reaches, shows
-from tools.client import faults, ovsdb, specs, stays
-from tools.client.ovsdb import endpoint
+from tools.lib.client import faults, ovsdb, specs, stays
+from tools.lib.client.ovsdb import endpoint
 
 
 @pytest.mark.slow

@@ -6,8 +6,8 @@ import urllib.request
 import pytest
 
 from tests.e2e.world import World, probed, shows, status
-from tools.client import Cloud, eventually, faults, specs
-from tools.cloud import services
+from tools.lib.client import Cloud, eventually, faults, specs
+from tools.lib.sandbox import services
 
 METRICS_PORT = 9878
 

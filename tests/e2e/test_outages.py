@@ -3,8 +3,8 @@
 import pytest
 
 from tests.e2e.world import World, probed, reaches, shows
-from tools.client import Cloud, eventually, faults, ovsdb, specs
-from tools.client.ovsdb import endpoint
+from tools.lib.client import Cloud, eventually, faults, ovsdb, specs
+from tools.lib.client.ovsdb import endpoint
 
 
 @pytest.mark.parametrize("missing", [faults.NB, faults.AGENT])

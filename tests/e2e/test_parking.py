@@ -3,8 +3,8 @@
 import pytest
 
 from tests.e2e.world import probed, reaches, shows
-from tools.client import ask, eventually, specs
-from tools.cloud import vms
+from tools.lib.client import ask, eventually, specs
+from tools.lib.sandbox import vms
 
 PERSISTENT = {"session_persistence": {"type": "SOURCE_IP"}}
 

@@ -3,8 +3,8 @@
 import pytest
 
 from tests.e2e.world import World, backend, reaches
-from tools.client import Cloud, faults, ovsdb, specs
-from tools.client.ovsdb import endpoint
+from tools.lib.client import Cloud, faults, ovsdb, specs
+from tools.lib.client.ovsdb import endpoint
 
 
 def test_the_agent_finishes_what_a_killed_api_had_accepted(cloud: Cloud, world: World) -> None:

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import pytest
 
 from tests.e2e.world import World, unsupported
-from tools.client import Cloud, LoadBalancer, eventually, ovsdb, specs
+from tools.lib.client import Cloud, LoadBalancer, eventually, ovsdb, specs
 
 CIDRS = "OVN provider does not support allowed_cidrs option"
 ALGORITHM = "OVN provider does not support ROUND_ROBIN algorithm"

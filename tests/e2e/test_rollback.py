@@ -5,8 +5,8 @@ from collections.abc import Callable
 import pytest
 
 from tests.e2e.world import World, probed, reaches, shows
-from tools.client import ApiError, Cloud, LoadBalancer, eventually, faults, ovsdb, specs, stays
-from tools.cloud.settings import LOGS
+from tools.lib.client import ApiError, Cloud, LoadBalancer, eventually, faults, ovsdb, specs, stays
+from tools.lib.sandbox.settings import LOGS
 
 MOMENT = 0.3  # long enough for a provider that does not wait for the commit to have acted
 UNSTORABLE = "\N{GRINNING FACE}"  # four bytes in UTF-8; Octavia's columns take three

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.e2e.world import probe_ports, probed, reaches, shows, status
-from tools.client import Cloud, eventually, faults, ovsdb, specs, stays, who_answers
+from tools.lib.client import Cloud, eventually, faults, ovsdb, specs, stays, who_answers
 
 
 @pytest.fixture(scope="module")

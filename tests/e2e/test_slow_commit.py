@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import pytest
 
 from tests.e2e.world import World, reaches
-from tools.client import Cloud, LoadBalancer, faults, specs
+from tools.lib.client import Cloud, LoadBalancer, faults, specs
 
 DELAY = 1.0
 

@@ -5,8 +5,8 @@ import subprocess
 import pytest
 
 from tests.e2e.world import World, probed, reaches, shows
-from tools.client import Cloud, eventually, ovsdb, specs
-from tools.cloud.settings import RELEASE
+from tools.lib.client import Cloud, eventually, ovsdb, specs
+from tools.lib.sandbox.settings import RELEASE
 
 
 def run(*command: str) -> str:

@@ -1,10 +1,10 @@
-"""A few of the random topologies; ``tools/topologies`` tries a hundred."""
+"""A few of the random topologies; ``tools/test topologies`` tries a hundred."""
 
 import contextlib
 
-from tools.terrain.ground import Ground
-from tools.terrain.trial import Trial
-from tools.terrain.wiring import Wiring
+from tests.topologies.ground import Ground
+from tests.topologies.trial import Trial
+from tests.topologies.wiring import Wiring
 
 
 def test_the_vip_serves_wherever_routing_reaches():

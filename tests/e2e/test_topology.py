@@ -3,8 +3,8 @@
 import pytest
 
 from tests.e2e.world import World, reaches
-from tools.client import Cloud, LoadBalancer, Network, Router, eventually, ovsdb, specs
-from tools.client.ovsdb import endpoint
+from tools.lib.client import Cloud, LoadBalancer, Network, Router, eventually, ovsdb, specs
+from tools.lib.client.ovsdb import endpoint
 
 
 def attached(lb: LoadBalancer, *places: Network | Router) -> None:

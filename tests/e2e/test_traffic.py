@@ -3,8 +3,8 @@
 import pytest
 
 from tests.e2e.world import World, backend, reaches, shows
-from tools.client import Cloud, LoadBalancer, ovsdb, specs
-from tools.client.ovsdb import endpoint
+from tools.lib.client import Cloud, LoadBalancer, ovsdb, specs
+from tools.lib.client.ovsdb import endpoint
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pytest
 
-from tools.client import (
+from tools.lib.client import (
     ApiError,
     Cloud,
     LoadBalancer,

@@ -1,6 +1,6 @@
 """The sdist, the wheel that is built from it, and the sample configuration.
 
-Nothing here uses the network. ``tools/versions`` installs each package with its dependencies.
+Nothing here uses the network. ``tools/test releases`` installs packages with their dependencies.
 """
 
 import os

@@ -5,10 +5,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.e2e.world import reaches
-from tools.client import Cloud, specs
-from tools.cloud import chassis, kernel
-from tools.cloud.chassis import KERNEL
-from tools.cloud.shell import output
+from tools.lib.client import Cloud, specs
+from tools.lib.sandbox import chassis, kernel
+from tools.lib.sandbox.chassis import KERNEL
+from tools.lib.sandbox.shell import output
 
 PROTOCOLS = ("TCP", "UDP", "SCTP")
 

@@ -5,9 +5,9 @@ import time
 import pytest
 
 from tests.e2e.world import World, probed, reaches, shows, status
-from tools.client import Cloud, LoadBalancer, Vm, eventually, faults, ovsdb, specs, who_answers
-from tools.client.waiting import stays, until
-from tools.cloud.chassis import HOSTS
+from tools.lib.client import Cloud, LoadBalancer, Vm, eventually, faults, ovsdb, specs, who_answers
+from tools.lib.client.waiting import stays, until
+from tools.lib.sandbox.chassis import HOSTS
 
 
 @pytest.fixture

@@ -1,9 +1,9 @@
-"""Rows that ovn-octavia-provider 11.0.0 wrote, recorded by `tools/differential states`.
+"""Rows that ovn-octavia-provider 11.0.0 wrote, and that this provider must agree with.
 
-A subnet's label is its network's and its IP version; network e is a provider network.
+`tools/test differential -- states` records them. A subnet's label is its network's and its IP
+version; network e is a provider network.
 """
 
-import copy
 import json
 from dataclasses import replace
 from pathlib import Path
@@ -29,9 +29,8 @@ from ovn_lb_provider.network.neutron_ports import PROBE_OWNER, Port, probe_name
 from ovn_lb_provider.network.topology import Interface, Place, Topology
 from ovn_lb_provider.plan.facts import Environment, Facts
 from ovn_lb_provider.plan.planner import plan
+from tests.differential.world import PREFIXES
 from tests.unit.builders import written
-from tools.dropin import compare, manual, sequences
-from tools.dropin.world import PREFIXES
 
 LINES = Path(__file__).with_name("recorded_states.jsonl").read_text().splitlines()
 STATES = [json.loads(line) for line in LINES]
@@ -171,33 +170,3 @@ def test_adopting_the_rows_writes_nothing(state, audit):
     assert unattached(adoption.rows, state) == unattached(rows, state)
     for old, new in zip(rows, adoption.rows, strict=True):
         assert old.switches | old.routers <= new.switches | new.routers
-
-
-def test_the_manual_lists_the_allow_list():
-    page = manual.PAGE.read_text()
-    assert page == manual.updated(page), "run tools/differential manual"
-
-
-def test_a_seed_always_gives_the_same_calls():
-    assert sequences.generate(7, 30) == sequences.generate(7, 30) != sequences.generate(8, 30)
-
-
-@pytest.mark.parametrize(
-    ("column", "key", "excused"),
-    [("options", "affinity_timeout", True), ("vips", "10.0.1.100:80", False)],
-)
-def test_an_excuse_covers_only_its_own_fields_and_only_if_ours_is_right(column, key, excused):
-    sequence = next(
-        each
-        for each in (sequences.generate(seed, 1) for seed in range(1, 50))
-        if (lb := each.steps[0].after.lb) and not any(pool.affinity for pool in lb.pools.values())
-    )
-    right = {"answer": "accepted", "statuses": {}, "ports": [], "rows": STATES[0]["rows"][:1]}
-    right["rows"] = [right["rows"][0] | {"options": {}, "vips": {}}]
-    wrong = copy.deepcopy(right)
-    wrong["rows"][0][column][key] = "5"
-
-    for theirs, ours, passes in (wrong, right, excused), (right, wrong, False):
-        tally = compare.Tally()
-        tally.add(sequence, [theirs], [ours])
-        assert tally.passed == passes

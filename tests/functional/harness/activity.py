@@ -3,7 +3,7 @@
 import threading
 import time
 
-from tools.polling import Poller
+from tools.lib.polling import Poller
 
 from . import wait
 

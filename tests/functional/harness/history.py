@@ -12,7 +12,7 @@ port's ``Logical_Switch_Port``. There are two kinds of harm:
 import json
 from pathlib import Path
 
-from tools.ovsdb import COMMENT
+from tools.lib.ovsdb import COMMENT
 
 from .octavia_db import children
 from .ovn import PARKING

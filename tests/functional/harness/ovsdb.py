@@ -7,7 +7,7 @@ import shutil
 import subprocess
 from pathlib import Path
 
-from tools.ovsdb import COMMENT, Client, add, delete, insert, new, remove, rpc, update
+from tools.lib.ovsdb import COMMENT, Client, add, delete, insert, new, remove, rpc, update
 
 from . import wait
 

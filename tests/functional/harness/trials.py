@@ -15,7 +15,7 @@ from types import SimpleNamespace
 from typing import NamedTuple
 
 from ovn_lb_provider import engine
-from tools.polling import Poller
+from tools.lib.polling import Poller
 
 from . import activity, busy, stories, wait
 from .cloud import Cloud

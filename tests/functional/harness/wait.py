@@ -1,6 +1,6 @@
 """Polling, so that no test depends on how fast the machine is."""
 
-from tools.polling import Poller
+from tools.lib.polling import Poller
 
 PATIENCE = 30
 

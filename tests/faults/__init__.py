@@ -1,0 +1,1 @@
+"""`tools/test faults`: kills services during API calls, and checks that nothing stays stuck."""

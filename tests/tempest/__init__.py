@@ -1,0 +1,1 @@
+"""`tools/test tempest`: OpenStack's own tests of Octavia's API, against this provider."""

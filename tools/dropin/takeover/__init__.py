@@ -1,1 +1,0 @@
-"""Swapping one provider for the other on a cloud that carries traffic."""

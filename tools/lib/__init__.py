@@ -1,0 +1,1 @@
+"""The code of the commands in tools/, a package for each, and what they share with the tests."""

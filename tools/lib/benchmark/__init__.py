@@ -1,0 +1,1 @@
+"""tools/benchmark: measures this provider, ovn-octavia-provider, and Octavia by itself."""

@@ -1,0 +1,1 @@
+"""tools/demo: builds a load balancer in the sandbox, and sends packets through it."""

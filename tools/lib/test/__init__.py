@@ -1,0 +1,1 @@
+"""tools/test: runs the checks and the tests."""

@@ -1,1 +1,0 @@
-"""Random topologies, in which packets show whether a load balancer serves whom it should."""
