@@ -1,6 +1,7 @@
-"""Requests to Neutron. Look-ups are by list, so that many cost one request.
+"""Requests to Neutron. Look-ups use filtered lists, so that one request finds many objects.
 
-What an answer leaves out may exist all the same: ``ports.lookup`` and ``ports.subnets`` find out.
+An object that a list leaves out may still exist, since Neutron silently hides what its policy
+forbids. ``ports.lookup`` and ``ports.subnets`` check such a miss against OVN.
 """
 
 import ipaddress
@@ -17,9 +18,7 @@ from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network.neutron_ports import Group, Port, Rule
 from ovn_lb_provider.network.topology import Route
 
-_PER_URL = 80  # values of a filter; web servers limit a request line to about 8 kB
-# Under the default policy, these reach every project's ports.
-_PORT_ROLES = {"admin", "service"}
+_PER_URL = 80  # filter values in one request; web servers limit a request line to about 8 kB
 _PORT_FIELDS = [
     "binding:host_id",
     "id",
@@ -43,7 +42,7 @@ class Subnet(NamedTuple):
     network_id: str
     cidr: str
     project_id: str
-    routes: tuple[Route, ...]  # of its hosts
+    routes: tuple[Route, ...]  # the routes that a server on this subnet is given
 
     def holds(self, address: str) -> bool:
         return ipaddress.ip_address(address) in ipaddress.ip_network(self.cidr, strict=False)
@@ -52,70 +51,33 @@ class Subnet(NamedTuple):
 class Neutron:
     def __init__(self, conf: cfg.ConfigOpts, timeout: float) -> None:
         self.service = rest.Service(
-            "Neutron", "/v2.0", lambda: auth.neutron(conf, timeout), "Neutron service"
+            "Neutron", "network", "/v2.0", lambda: auth.neutron(conf, timeout), "Neutron service"
         )
 
     def ping(self, deadline: Deadline) -> None:
+        """Send a cheap request, and raise if Neutron does not answer it."""
         self.ports(deadline, name="ovn-lb-")
 
-    def hidden(self, deadline: Deadline) -> list[str]:
-        """Which of "port", "subnet" and "floatingip" the credentials cannot see in other projects.
-
-        Neutron refuses no list, so it is asked for what a sample of ports refers to. Where the
-        cloud has no example, the token's roles are held against the default policy. Each
-        request has the whole of ``deadline``.
-        """
-        ports = self._sample(deadline)
-        holders = self._sample(deadline, device_owner="network:floatingip")
-        project, roles = auth.identity(self.service.client())
-
-        def owners(path: str, ids: Collection[str]) -> dict[str, str]:
-            return {
-                each["id"]: each["project_id"]
-                for some in _batches(ids)
-                for each in self.service.list(
-                    path, deadline.renewed(), id=some, fields=["id", "project_id"]
-                )
-            }
-
-        subnet_ids = {id for port in ports for id in port.addresses.values()}
-        subnets = owners("/subnets", subnet_ids)
-        fip_ids = {port.device_id for port in holders} - {"PENDING"}
-        fips = owners("/floatingips", fip_ids)
-        # A network's owner sees all its ports, and everybody sees a shared subnet.
-        foreign_port = any(
-            project not in (port.project_id, *map(subnets.get, port.addresses.values()))
-            for port in ports
-        )
-        sees = {
-            "port": foreign_port or bool(roles & _PORT_ROLES),
-            "subnet": subnets.keys() == subnet_ids and (foreign_port or bool(roles & _PORT_ROLES)),
-            "floatingip": bool(set(fips.values()) - {project})
-            or ("admin" in roles and fips.keys() == fip_ids),
-        }
-        return [kind for kind, seen in sees.items() if not seen]
-
-    def _sample(self, deadline: Deadline, **filters: Any) -> list[Port]:
+    def sample_ports(self, deadline: Deadline, **filters: Any) -> list[Port]:
+        """The first page of the ports that match, for one request."""
         query = {"fields": _PORT_FIELDS, "limit": _PER_URL, **filters}
-        return list(
-            map(_port, self.service.call("GET", "/ports", deadline.renewed(), **query)["ports"])
-        )
+        return list(map(_port, self.service.call("GET", "/ports", deadline, **query)["ports"]))
 
     def subnets(
         self, values: Collection[str], deadline: Deadline, *, by: str = "id"
     ) -> dict[str, Subnet]:
-        """The subnets that Neutron shows, by id. ``by`` names the field that has the values."""
+        """The subnets whose field ``by`` has one of the values, by subnet id."""
         return {
             each["id"]: _subnet(each)
-            for some in _batches(values)
+            for some in batches(values)
             for each in self.service.list("/subnets", deadline, fields=_SUBNET_FIELDS, **{by: some})
         }
 
     def security_groups(self, ids: Collection[str], deadline: Deadline) -> dict[str, Group]:
-        """Those that the credentials may see."""
+        """The security groups by id, without those that the credentials may not see."""
         return {
             each["id"]: _group(each)
-            for some in _batches(ids)
+            for some in batches(ids)
             for each in self.service.list("/security-groups", deadline, id=some)
         }
 
@@ -127,13 +89,17 @@ class Neutron:
     def ports_by(
         self, field: str, values: Collection[str], deadline: Deadline, **filters: Any
     ) -> list[Port]:
-        batches = ({field: some, **filters} for some in _batches(values))
-        return [port for batch in batches for port in self.ports(deadline, **batch)]
+        """The ports whose ``field`` has one of the values, and that match the filters."""
+        queries = ({field: some, **filters} for some in batches(values))
+        return [port for query in queries for port in self.ports(deadline, **query)]
 
     def ports_at(
         self, network_id: str, ips: Collection[str], deadline: Deadline
     ) -> dict[str, Port]:
-        """By address. For many addresses, one request for the whole network is cheaper."""
+        """The network's ports that have these addresses, by address.
+
+        If the addresses do not fit in one URL, listing the whole network is cheaper.
+        """
         filters = [f"ip_address={ip}" for ip in sorted(ips)] if len(ips) <= _PER_URL else None
         ports = self.ports(deadline, network_id=network_id, fixed_ips=filters)
         return {ip: port for port in ports for ip in port.addresses if ip in ips}
@@ -151,7 +117,10 @@ class Neutron:
         self.service.call("DELETE", f"/ports/{id}", deadline)
 
     def refresh_floating_ip(self, id: str, deadline: Deadline) -> None:
-        """Have Neutron write a NAT row afresh, as any update does. OVN must still have the row."""
+        """Make Neutron rewrite the floating IP's NAT row, with an update that changes nothing.
+
+        Call this only while OVN has the row: a 404 is taken to mean that a policy hides the IP.
+        """
         path = f"/floatingips/{id}"
         try:
             description = self.service.call("GET", path, deadline)["floatingip"]["description"]
@@ -163,7 +132,8 @@ class Neutron:
             ) from error
 
 
-def _batches(values: Collection[str]) -> Iterator[list[str]]:
+def batches(values: Collection[str]) -> Iterator[list[str]]:
+    """The values, sorted, in lists that each fit in one URL."""
     ordered = sorted(values)
     return (ordered[start : start + _PER_URL] for start in range(0, len(ordered), _PER_URL))
 
@@ -189,6 +159,7 @@ def _port(port: dict[str, Any]) -> Port:
 
 
 def _subnet(subnet: dict[str, Any]) -> Subnet:
+    """A subnet with its routes: to its own CIDR, its ``host_routes``, and through its gateway."""
     switch, cidr = keys.NEUTRON_PREFIX + subnet["network_id"], subnet["cidr"]
     hops = sorted((x["destination"], x["nexthop"]) for x in subnet.get("host_routes") or ())
     if gateway := subnet.get("gateway_ip"):
@@ -199,6 +170,7 @@ def _subnet(subnet: dict[str, Any]) -> Subnet:
 
 
 def _group(group: dict[str, Any]) -> Group:
+    """A security group with its ingress rules only."""
     rules = (
         Rule(
             version=6 if rule["ethertype"] == "IPv6" else 4,

@@ -1,6 +1,7 @@
 """Octavia's REST API: the only source of provisioning statuses, and of a list of load balancers.
 
-A 404 for a load balancer is believed only if the driver agent does not know it either.
+A proxy or a policy can cause a 404, so a load balancer counts as gone only if the driver agent's
+get socket does not know it either.
 """
 
 import itertools
@@ -22,20 +23,19 @@ from ovn_lb_provider.model.status import Provisioning, Report, Status
 
 PROVIDER = "ovn"
 
-_POLICY = "os_load-balancer_api:"
-_PAGE = 100  # Octavia loads the whole graph of each item
-_FEW = 5
+_PAGE = 100  # items; Octavia loads each with all its children, so large pages are slow
+_SMALL_PAGE = 5
 
 
 class Revision(NamedTuple):
-    """Changes with every write to an object's record."""
+    """An object's provisioning status and the time of Octavia's last write to its record."""
 
     provisioning: Provisioning
     updated_at: str | None
 
     @property
     def age(self) -> float:
-        """The seconds since the write, by this host's clock. Infinite if its time is not known."""
+        """The seconds since ``updated_at``, by this host's clock. Infinite if that is None."""
         if not self.updated_at:
             return math.inf
         written = datetime.fromisoformat(self.updated_at).replace(tzinfo=timezone.utc)
@@ -46,10 +46,11 @@ class Revision(NamedTuple):
 class StatusTree:
     """The statuses of a load balancer and of all its children."""
 
-    revision: Revision
+    revision: Revision  # of the load balancer itself
     statuses: Report
 
     def having(self, *statuses: Provisioning) -> frozenset[Ref]:
+        """The objects that have one of these provisioning statuses."""
         return frozenset(ref for ref, s in self.statuses.items() if s.provisioning in statuses)
 
     @property
@@ -60,49 +61,28 @@ class StatusTree:
 class Octavia:
     def __init__(self, conf: cfg.ConfigOpts, timeout: float) -> None:
         self.service = rest.Service(
-            "Octavia", "/v2/lbaas", lambda: auth.octavia(conf, timeout), "service_auth"
+            "Octavia",
+            "load-balancer",
+            "/v2/lbaas",
+            lambda: auth.octavia(conf, timeout),
+            "service_auth",
         )
         self._sockets = Sockets(conf)
 
     def sees_all_projects(self, deadline: Deadline) -> bool:
-        """Without the right, a plain list is cut silently; naming another project is refused."""
-        return self._allows("/loadbalancers", deadline, project_id=uuid.uuid4().hex, limit=1)
+        """Whether the credentials may list the load balancers of other projects.
 
-    def denied(self, deadline: Deadline) -> list[str]:
-        """The policies that the credentials lack. Those for one object are tried on an example.
-
-        Each request has the whole of ``deadline``.
+        Octavia silently limits a plain list to the caller's project, but refuses a list that
+        names another, so this names a random one.
         """
-        other = uuid.uuid4().hex
-        if lists := [
-            f"{kind}:get_all-global"
-            for kind in ("loadbalancer", "listener", "pool")
-            if not self._allows(f"/{kind}s", deadline.renewed(), project_id=other, limit=1)
-        ]:
-            return [_POLICY + rule for rule in lists]
-        paths = {}
-        for lb in self._first("/loadbalancers", deadline.renewed()):
-            paths["loadbalancer:get_one"] = f"/loadbalancers/{lb['id']}"
-            paths["loadbalancer:get_status"] = f"/loadbalancers/{lb['id']}/status"
-        for pool in self._first("/pools", deadline.renewed()):
-            paths["pool:get_one"] = f"/pools/{pool['id']}"
-            paths["member:get_all"] = f"/pools/{pool['id']}/members"
-            if monitor_id := pool.get("healthmonitor_id"):
-                paths["healthmonitor:get_one"] = f"/healthmonitors/{monitor_id}"
-        return [
-            _POLICY + rule
-            for rule, path in paths.items()
-            if not self._allows(path, deadline.renewed())
-        ]
+        return self.allows("/loadbalancers", deadline, project_id=uuid.uuid4().hex, limit=1)
 
-    def _first(self, path: str, deadline: Deadline) -> list[dict[str, Any]]:
-        return list(self.service.call("GET", path, deadline, limit=1)[path[1:]][:1])
-
-    def _allows(self, path: str, deadline: Deadline, **query: Any) -> bool:
+    def allows(self, path: str, deadline: Deadline, **query: Any) -> bool:
+        """Whether Octavia's policy lets the credentials GET the path: False after a 403."""
         try:
             self.service.call("GET", path, deadline, **query)
         except rest.NotFound as error:
-            if path.count("/") == 1:  # a list. One object may have been deleted meanwhile
+            if path.count("/") == 1:  # a list always exists; one object may just have been deleted
                 raise Unknown(str(error)) from error
         except rest.Refused as error:
             if error.status != 403:
@@ -111,10 +91,12 @@ class Octavia:
         return True
 
     def balancers(self, deadline: Deadline, **filters: Any) -> dict[str, Revision]:
+        """The revisions of this provider's load balancers that match the filters, by id."""
         filters |= {"provider": PROVIDER}
         return {lb["id"]: _revision(lb) for lb in self._list("/loadbalancers", deadline, filters)}
 
     def pending(self, deadline: Deadline) -> dict[str, Revision]:
+        """The revisions of this provider's load balancers in a ``PENDING_*`` status, by id."""
         return {
             id: revision
             for status in Provisioning
@@ -123,18 +105,26 @@ class Octavia:
         }
 
     def changed_since(self, when: datetime, deadline: Deadline) -> dict[str, Revision]:
-        """Octavia cannot filter by time, so its list is read from the latest change backwards."""
+        """The revisions of this provider's load balancers updated at or after ``when``, by id.
+
+        Octavia cannot filter by time, so its list is read from the latest change backwards.
+        """
 
         def latest(limit: int) -> Iterator[dict[str, Any]]:
             query = {"provider": PROVIDER, "sort": "updated_at:desc", "limit": limit}
             listed, since = self._list("/loadbalancers", deadline, query), when.isoformat()
             return itertools.takewhile(lambda lb: (lb["updated_at"] or "") >= since, listed)
 
-        few = list(itertools.islice(latest(_FEW), _FEW))  # all that a quiet cloud costs
-        return {lb["id"]: _revision(lb) for lb in (few if len(few) < _FEW else latest(_PAGE))}
+        # Usually little has changed, and one small page is enough.
+        first = list(itertools.islice(latest(_SMALL_PAGE), _SMALL_PAGE))
+        changed = first if len(first) < _SMALL_PAGE else latest(_PAGE)
+        return {lb["id"]: _revision(lb) for lb in changed}
 
     def pending_children(self, deadline: Deadline) -> dict[str, frozenset[tuple[str, Revision]]]:
-        """Listeners and pools in PENDING_UPDATE, by load balancer of any provider."""
+        """The id and revision of each listener and pool in PENDING_UPDATE, by load balancer id.
+
+        Other providers' are included, since these lists do not name the provider.
+        """
         found: dict[str, frozenset[tuple[str, Revision]]] = {}
         filters = {"provisioning_status": Provisioning.PENDING_UPDATE}
         for path in ("/listeners", "/pools"):
@@ -148,7 +138,11 @@ class Octavia:
     def _list(
         self, path: str, deadline: Deadline, filters: dict[str, Any]
     ) -> Iterator[dict[str, Any]]:
-        # Filters are ignored where [api_settings] allow_filtering is off.
+        """The items that match the filters.
+
+        Octavia ignores filters if ``[api_settings] allow_filtering`` is off, so those on an
+        item's text fields are applied here again.
+        """
         checked = {k: v for k, v in filters.items() if isinstance(v, str)}
         for item in self.service.list(path, deadline, **{"limit": _PAGE, **filters}):
             if all(
@@ -157,11 +151,12 @@ class Octavia:
                 yield item
 
     def revision(self, id: str, deadline: Deadline) -> Revision | None:
+        """The load balancer's revision, or None if it is gone or is another provider's."""
         lb = self._balancer(id, deadline)
         return _revision(lb) if lb else None
 
     def status_tree(self, id: str, deadline: Deadline) -> StatusTree | None:
-        """None if the load balancer is gone, or is another provider's."""
+        """The load balancer's statuses, or None if it is gone or is another provider's."""
         lb = self._balancer(id, deadline)
         if not (lb and (tree := self._unless_gone(id, f"/loadbalancers/{id}/status", deadline))):
             return None
@@ -176,22 +171,30 @@ class Octavia:
         statuses = {
             Ref(kind, each["id"]): _status(each) for kind, each in found if each and each.get("id")
         }
-        # The tree is the later word on whether a call has begun.
+        # The tree was read last, so its status also shows an API call that has just begun.
         revision = _revision(lb)._replace(provisioning=Provisioning(top["provisioning_status"]))
         return StatusTree(revision, statuses)
 
     def _balancer(self, id: str, deadline: Deadline) -> dict[str, Any] | None:
+        """The load balancer's record, or None if it is gone or is another provider's."""
         lb: dict[str, Any] | None = self._unless_gone(id, f"/loadbalancers/{id}", deadline)
         return lb if lb and lb["provider"] == PROVIDER else None
 
     def _unless_gone(self, id: str, path: str, deadline: Deadline) -> Any:
+        """The resource at ``path``, or None if load balancer ``id`` is gone.
+
+        Raises ``Unknown`` after a 404 if the driver agent still knows the load balancer.
+        """
         found = self.service.get(path, deadline)
         if not found and self._sockets.balancer(id):
             raise Unknown(f"Octavia answered 404 to GET {path}, but the load balancer exists")
         return found
 
     def _pool_without_listener(self, id: str, deadline: Deadline) -> dict[str, Any]:
-        """This takes several requests. If their answers disagree, the whole tree is read again."""
+        """A pool with its members and monitor. Octavia's tree leaves out pools without a listener.
+
+        This takes several requests, and raises ``Unknown`` if their answers disagree.
+        """
 
         def child(path: str) -> Any:
             if not (found := self.service.get(path, deadline)):
@@ -214,5 +217,6 @@ def _revision(item: dict[str, Any]) -> Revision:
 
 
 def _status(item: dict[str, Any]) -> Status:
+    """The item's statuses. The operating status is None if ``Operating`` has no such value."""
     operating = next((each for each in Operating if each == item.get("operating_status")), None)
     return Status(Provisioning(item["provisioning_status"]), operating)

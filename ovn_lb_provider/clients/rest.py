@@ -1,29 +1,30 @@
-"""Requests to an OpenStack service, each with a time limit and one line for a failure.
+"""Requests to an OpenStack service, each with a time limit and a one-line error.
 
-keystoneauth authenticates and picks the endpoint. The version's path is added here, because
-discovery costs a request outside the deadline and settles on a wrong URL during an outage. Paging
-is done here, because keystoneauth has none and Octavia's ``next`` links forget the filters.
+openstacksdk authenticates, finds the endpoint, sends the request and reads error documents. Where
+this module does a job that the SDK also offers, a docstring names the SDK's fault, and
+``tests/functional/test_sdk.py`` shows it.
 """
 
-import contextlib
 import re
 import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from keystoneauth1 import adapter
 from keystoneauth1 import exceptions as keystone
+from openstack import exceptions as sdk
+from openstack.connection import Connection
+from openstack.proxy import Proxy
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import ConfigError, Outage, ProviderError, Unknown
 
-LISTING = 3600  # seconds for all the pages of a whole cloud's list; each has its own limit
-_LONGEST_REQUEST = 20
+LISTING = 3600  # seconds for all the pages of a list that covers the whole cloud
+_LONGEST_REQUEST = 20  # seconds for one request, however far away the deadline is
 _LISTING_ATTEMPTS = 5
 
 
 class Refused(ProviderError):
-    """The service answered, and would answer the same again."""
+    """A 4xx answer that a retry would not change. ``details`` is the service's own message."""
 
     def __init__(self, message: str, status: int, details: str) -> None:
         super().__init__(message)
@@ -36,7 +37,7 @@ class NotFound(Refused):
 
 
 class Failed(Outage):
-    """The service answered with an error of its own."""
+    """A 5xx, 408 or 429 answer. ``details`` is the service's own message."""
 
     def __init__(self, message: str, details: str) -> None:
         super().__init__(message)
@@ -44,43 +45,62 @@ class Failed(Outage):
 
 
 class Unconfigured(ConfigError):
-    """The credentials are incomplete, which is no business of a tenant's."""
+    """The options for reaching the service are missing or invalid."""
 
 
 class Service:
+    """One service's REST API. Several threads may use it at once."""
+
     def __init__(
-        self, title: str, prefix: str, build: Callable[[], adapter.Adapter], advice: str
+        self,
+        title: str,
+        service_type: str,
+        prefix: str,
+        connect: Callable[[], Connection],
+        advice: str,
     ) -> None:
+        """``prefix`` is the API version's path, which goes before the path of every request.
+
+        Error messages call the service ``title``, and its configuration ``advice``.
+        """
         self._title = title
+        self._service_type = service_type
         self._prefix = prefix
-        self._build = build
+        self._connect = connect
         self._advice = advice
         self._lock = threading.Lock()
-        self._adapter: adapter.Adapter | None = None
+        self._connection: Connection | None = None
+        self._proxy: Proxy | None = None
 
-    def client(self) -> adapter.Adapter:
-        """Built on first use, without I/O."""
+    def client(self) -> Proxy:
+        """The SDK's client for the service. The first call builds it, and sends no request."""
         with self._lock:
             try:
-                self._adapter = self._adapter or self._build()
+                self._connection = self._connection or self._connect()
+                self._proxy = self._proxy or _plain_proxy(self._connection, self._service_type)
             except Exception as error:
                 raise Unconfigured(
                     f"Cannot initialize OpenStackSDK. Exception: {error}. Please verify "
                     f"{self._advice} configuration in Octavia API configuration."
                 ) from error
-            return self._adapter
+            return self._proxy
 
     def endpoint(self) -> str:
-        """Call it after a request: finding it then costs none."""
+        """The service's URL. Call this after a request, or it may have to ask Keystone."""
         return str(self.client().get_endpoint())
 
     def close(self) -> None:
-        if self._adapter:
-            self._adapter.session.session.close()
+        if self._connection:
+            self._connection.session.session.close()  # the SDK leaves its sockets open
+            self._connection.close()
 
     def call(
         self, method: str, path: str, deadline: Deadline, body: Any = None, **query: Any
     ) -> Any:
+        """Send one request and return the answer's JSON, or None if the answer has no body.
+
+        The SDK's own methods, such as ``get_port``, take no time limit.
+        """
         client = self.client()
         try:
             if not (endpoint := client.endpoint_override or client.get_endpoint()):
@@ -91,10 +111,12 @@ class Service:
                 params=query,
                 json=body,
                 timeout=deadline.allow(_LONGEST_REQUEST),
-                raise_exc=False,
+                connect_retries=0,  # SDK 3.0 would repeat a POST whose answer was lost
             )
-            if (status := response.status_code) < 400:
-                return response.json() if response.content else None
+            sdk.raise_from_response(response)
+            return response.json() if response.content else None
+        except sdk.HttpException as error:
+            status, details = response.status_code, _details(error)
         except (
             keystone.ConnectionError,
             keystone.HttpServerError,
@@ -107,7 +129,6 @@ class Service:
             raise Outage(f"{self._title} did not answer in JSON") from error
         except (keystone.ClientException, OSError) as error:  # OSError: a missing CA file
             raise ConfigError(f"cannot use {self._title}: {error}") from error
-        details = _details(response)
         message = f"{self._title} answered {status} to {method} {path}: {details}"
         if status >= 500 or status in (408, 429):
             raise Failed(message, details)
@@ -121,7 +142,7 @@ class Service:
             return None
 
     def list(self, path: str, deadline: Deadline, **query: Any) -> Iterator[dict[str, Any]]:
-        """Every item once, however the service pages."""
+        """Every item of a collection once, from all its pages."""
         seen = set()
         for item in self._pages(path, deadline, query):
             if item["id"] not in seen:
@@ -131,6 +152,11 @@ class Service:
     def _pages(
         self, path: str, deadline: Deadline, query: dict[str, Any]
     ) -> Iterator[dict[str, Any]]:
+        """The items of all pages. Some come twice if the listing has to start again.
+
+        A page is asked for by its marker: the id of the last item of the page before. The SDK's
+        paging fails if that item has been deleted, and if Octavia ignores the marker.
+        """
         name = path.rpartition("/")[2].replace("-", "_")
         for _ in range(_LISTING_ATTEMPTS):
             marker = None
@@ -140,7 +166,7 @@ class Service:
                     page = self.call("GET", path, deadline, **query, marker=marker)
                 except Refused as error:
                     if marker and error.status in (400, 404):
-                        break  # the last item of the page before has been deleted
+                        break  # the marker's item has been deleted: start again
                     if isinstance(error, NotFound):
                         raise Unknown(str(error)) from error
                     raise
@@ -159,20 +185,42 @@ class Service:
         raise Outage(f"{self._title} cannot list {path}: its items keep being deleted")
 
 
-def _details(response: Any) -> str:
-    """The sentence in an error document. keystoneauth knows neither Neutron's nor Octavia's."""
-    with contextlib.suppress(ValueError, AttributeError):
-        document = response.json()
-        for part in (*document.values(), document):
-            if isinstance(part, dict) and (text := part.get("message") or part.get("faultstring")):
-                return str(text)
+def _plain_proxy(connection: Connection, service_type: str) -> Proxy:
+    """A client that knows no API version, in place of ``connection.network`` and its like.
+
+    Those ask an ``endpoint_override`` for its versions outside any deadline, and keep a wrong URL
+    for good if the service is down at that moment.
+    """
+    config = connection.config
+    interfaces: Any = config.get_interface(service_type)  # Proxy takes a list, despite its hint
+    return Proxy(
+        connection.session,
+        service_type=service_type,
+        region_name=config.get_region_name(service_type),
+        interface=interfaces,
+        endpoint_override=config.get_endpoint(service_type),
+    )
+
+
+def _details(error: sdk.HttpException) -> str:
+    """The message in a JSON error document, or else the HTTP reason, such as "Not Found".
+
+    Tenants may be shown it, and the SDK would quote a proxy's error page, host names included.
+    """
+    response: Any = error.response
+    is_json = "application/json" in response.headers.get("Content-Type", "")
+    if is_json and error.details != response.text:
+        return str(error.details)
     return str(response.reason or response.status_code)
 
 
 def _cause(error: BaseException) -> str:
-    """The URL without its query, and the first cause without the layers of wrapping."""
+    """The URL without its query, and the innermost cause, such as "Connection refused".
+
+    The SDK's message repeats the whole query, which can be thousands of characters long.
+    """
     url = re.search(r"https?://[^\s?]+[^\s?:.]", str(error))
-    # urllib3 1 reads every answer while it handles a TypeError of its own.
+    # urllib3 1.x reads each answer inside an ``except TypeError``, which is not the cause.
     while (cause := error.__cause__ or error.__context__) and not isinstance(cause, TypeError):
         error = cause
     return f"{url[0]}: {error}" if url and url[0] not in str(error) else str(error)

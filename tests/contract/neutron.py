@@ -7,6 +7,7 @@ import pytest
 from ovn_lb_provider.clients import rest
 from ovn_lb_provider.clients.neutron import Neutron
 from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.diagnose.checks.permissions import hidden_by_neutron
 
 _SECONDS = 60
 
@@ -123,8 +124,8 @@ class TestNeutron:
 
         assert admin.service.get(path, _soon())["project_id"] == site.project_id
         assert service.service.get(path, _soon()) is None
-        assert admin.hidden(_soon()) == []
-        assert "floatingip" in service.hidden(_soon())
+        assert hidden_by_neutron(admin, _soon()) == []
+        assert "floatingip" in hidden_by_neutron(service, _soon())
 
     def test_an_ordinary_user_gets_empty_lists_and_no_port(self, site):
         port, neutron = _create(site, _client(site)), _client(site, "ordinary")
@@ -133,4 +134,4 @@ class TestNeutron:
         assert neutron.subnets([site.subnet.id], _soon()) == {}
         assert _refusal(neutron.port, port.id, _soon())[0] == 404
         assert _refusal(_create, site, neutron)[0] == 400
-        assert neutron.hidden(_soon()) == ["port", "subnet", "floatingip"]
+        assert hidden_by_neutron(neutron, _soon()) == ["port", "subnet", "floatingip"]

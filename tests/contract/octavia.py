@@ -10,6 +10,7 @@ from ovn_lb_provider.clients import rest
 from ovn_lb_provider.clients.octavia import Octavia
 from ovn_lb_provider.clients.sockets import Rejected, Sockets
 from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.diagnose.checks.permissions import denied_by_octavia
 from ovn_lb_provider.model.balancer import Kind, Operating, Ref
 from ovn_lb_provider.model.status import Provisioning, Status
 
@@ -119,7 +120,7 @@ class TestOctaviaApi:
         assert ordinary.balancers(_soon()) == {}
         assert not ordinary.sees_all_projects(_soon())
         assert _refusal(ordinary, f"/loadbalancers/{lb.id}").status == 403
-        assert _client(site).denied(_soon()) == []
+        assert denied_by_octavia(_client(site), _soon()) == []
 
     def test_the_service_role_reads_nothing(self, site):
         refusal = _refusal(_client(site, "service"), "/loadbalancers")

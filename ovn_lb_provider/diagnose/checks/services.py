@@ -7,9 +7,11 @@ from ovn_lb_provider.clients.neutron import Neutron
 from ovn_lb_provider.clients.octavia import Octavia
 from ovn_lb_provider.clients.sockets import Sockets
 from ovn_lb_provider.deadline import Deadline
+from ovn_lb_provider.diagnose.checks import permissions
 from ovn_lb_provider.diagnose.checks.outcome import Level, Outcome
 
-# What is hidden, what that costs, and the policies that the provider's requests for it need.
+# For each kind of object that Neutron may hide: its name in a message, what then fails, and the
+# policies that the provider needs for it.
 _NEUTRON_NEEDS = {
     "port": (
         "ports",
@@ -26,6 +28,7 @@ _NEUTRON_NEEDS = {
 
 
 def sockets(conf: cfg.ConfigOpts) -> Outcome:
+    """Check that the driver agent answers on its get and status sockets. Raises if not."""
     client = Sockets(conf)
     client.balancer("none")
     client.try_status()
@@ -33,9 +36,10 @@ def sockets(conf: cfg.ConfigOpts) -> Outcome:
 
 
 def neutron(conf: cfg.ConfigOpts) -> Outcome:
+    """Check that Neutron shows other projects' objects. Hidden floating IPs are only a warning."""
     limit = settings.timing(conf).request
     client = Neutron(conf, limit)
-    hidden = client.hidden(Deadline(limit))
+    hidden = permissions.hidden_by_neutron(client, Deadline(limit))
     at = f"Neutron at {client.service.endpoint()}"
     if not hidden:
         return Outcome(Level.OK, f"{at} shows every project's ports, subnets and floating IPs")
@@ -48,9 +52,10 @@ def neutron(conf: cfg.ConfigOpts) -> Outcome:
 
 
 def octavia(conf: cfg.ConfigOpts) -> Outcome:
+    """Check that ``[service_auth]`` may read every project's load balancers, and warn if not."""
     limit = settings.timing(conf).request
     client = Octavia(conf, limit)
-    if denied := client.denied(Deadline(limit)):
+    if denied := permissions.denied_by_octavia(client, Deadline(limit)):
         return Outcome(
             Level.WARNING,
             "recovery, audit and sync cannot read other projects' load balancers",

@@ -13,6 +13,7 @@ from . import wait
 
 # Catalog URLs start with the region and interface, so a request shows which one was chosen.
 _ENDPOINT = re.compile(r"/(Region\w+/\w+)(.*)")
+_PROXY_PAGE = "<html>\n<h1>Error</h1>\n<address>Server at controller-1 Port 9696</address>\n</html>"
 
 
 class HttpError(Exception):
@@ -82,10 +83,14 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         if answer is None:
             return
         status, document, *extra_headers = answer
-        payload = b"" if document is None else json.dumps(document).encode()
+        if isinstance(document, str):
+            content_type, payload = "text/html", document.encode()
+        else:
+            content_type = "application/json"
+            payload = b"" if document is None else json.dumps(document).encode()
         with contextlib.suppress(OSError):
             self.send_response(status)
-            self.send_header("Content-Type", "application/json")
+            self.send_header("Content-Type", content_type)
             self.send_header("Content-Length", str(len(payload)))
             for header in extra_headers:
                 self.send_header(*header)
@@ -150,6 +155,7 @@ class Service:
         ``late`` does it at once and answers when the block ends. ``lose`` does it and hangs up.
         ``repeat`` does it twice and gives the second answer, as a proxy that retries would.
         ``blank`` answers with an empty list and no links, and strikes only requests for a list.
+        ``html`` answers ``status`` with a proxy's error page, and does nothing.
         """
         fault = Fault(kind, method, path, skip, times, status)
         self._faults.append(fault)
@@ -173,6 +179,8 @@ class Service:
         kind = fault.kind if fault else None
         if kind == "hang":
             fault.over.wait(2 * wait.PATIENCE)
+        if kind == "html":
+            return fault.status, _PROXY_PAGE
         try:
             if kind == "fail":
                 raise HttpError(fault.status, "The service is out of order.")
