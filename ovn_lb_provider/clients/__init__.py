@@ -1,1 +1,1 @@
-"""Neutron, and Octavia's REST API and sockets."""
+"""Clients for the REST APIs of Neutron and Octavia, and for the driver agent's sockets."""

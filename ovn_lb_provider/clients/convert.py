@@ -1,6 +1,7 @@
-"""From Octavia's data models, or the dicts of its get socket, to the model.
+"""Converts Octavia's data models, or the dicts of its get socket, to the provider's model.
 
-Octavia's ``Unset`` and untyped dicts go no further than this.
+An object's *fields* are its attributes as a mapping, without those that are ``Unset``. A parameter
+called ``given`` has the fields of the object that is being converted.
 """
 
 from collections.abc import Iterator, Mapping
@@ -26,13 +27,13 @@ from ovn_lb_provider.nbformat import keys
 
 Fields = Mapping[str, Any]
 
-DEFAULT_AFFINITY = 360
+DEFAULT_AFFINITY = 360  # seconds of session persistence, for a pool that sets no timeout
 ROUND_ROBIN = "ROUND_ROBIN"
 HTTPS = "HTTPS"
 
 
 def fields(*objects: Any) -> dict[str, Any]:
-    """The fields that are set, a later object's over an earlier one's. None is a value."""
+    """The objects' fields in one dict, where a later object wins. Drops ``Unset``, keeps None."""
     return {
         name: value
         for each in objects
@@ -51,14 +52,16 @@ def objects(lb: Fields) -> Iterator[tuple[Ref, Fields]]:
 
 
 def pool_objects(given: Fields) -> Iterator[tuple[Ref, Fields]]:
+    """The pool, its members and its health monitor, each with its fields."""
     yield Ref(Kind.POOL, given["pool_id"]), given
     for each in children(given, "members"):
         yield Ref(Kind.MEMBER, each["member_id"]), each
-    if watch := fields(given.get("healthmonitor") or {}):
-        yield Ref(Kind.MONITOR, watch["healthmonitor_id"]), watch
+    if health_monitor := fields(given.get("healthmonitor") or {}):
+        yield Ref(Kind.MONITOR, health_monitor["healthmonitor_id"]), health_monitor
 
 
 def children(parent: Fields, name: str) -> list[dict[str, Any]]:
+    """The fields of each object in the parent's list ``name``. Empty if there is no such list."""
     return [fields(child) for child in parent.get(name) or () if child]
 
 
@@ -71,15 +74,17 @@ def balancer(lb: Fields) -> Balancer:
         listeners={each.id: each for each in map(listener, children(lb, "listeners"))},
         pools={each.id: each for each in pools},
         flavor=flavor(lb),
-        needs=_needs(lb),
+        needs=_features_used(lb),
     )
 
 
 def flavor(lb: Fields) -> dict[str, bool]:
+    """The features that the load balancer's flavor turns on or off, by name."""
     return keys.flavor(lb.get("flavor") or {})
 
 
-def _needs(lb: Fields) -> frozenset[str]:
+def _features_used(lb: Fields) -> frozenset[str]:
+    """The ``accept_*`` options without which some setting of this load balancer is refused."""
     listeners, pools = children(lb, "listeners"), children(lb, "pools")
     used = {
         "accept_round_robin": (each.get("lb_algorithm") == ROUND_ROBIN for each in pools),
@@ -97,11 +102,12 @@ def has_monitor_options(member: Fields) -> bool:
 
 
 def _protocol(given: Fields) -> Protocol:
-    """In Octavia, HTTPS passes TLS through untouched."""
+    """The protocol for OVN. HTTPS becomes TCP, since in Octavia it passes TLS through untouched."""
     return Protocol.TCP if given["protocol"] == HTTPS else Protocol(given["protocol"].lower())
 
 
 def vips(lb: Fields) -> tuple[Vip, ...]:
+    """The main VIP, followed by the additional ones."""
     additional = [Vip(v["ip_address"], v["port_id"]) for v in children(lb, "additional_vips")]
     return Vip(lb["vip_address"], lb["vip_port_id"]), *additional
 
@@ -117,32 +123,40 @@ def listener(given: Fields) -> Listener:
 
 
 def pool(given: Fields, default_subnet_id: str) -> Pool:
+    """The pool with its members and monitor. Members without a subnet get the default one."""
     members = [member(each, default_subnet_id) for each in children(given, "members")]
-    watch = given.get("healthmonitor")
+    health_monitor = given.get("healthmonitor")
     return Pool(
         id=given["pool_id"],
         protocol=_protocol(given),
         enabled=enabled(given),
         members={each.id: each for each in members},
-        monitor=monitor(fields(watch)) if watch else None,
+        monitor=monitor(fields(health_monitor)) if health_monitor else None,
         algorithm=algorithm(given),
         affinity=affinity(given),
     )
 
 
 def pool_refs(given: Fields) -> frozenset[Ref]:
-    """A pool and its children, whatever their settings: deleting must not depend on those."""
+    """References to the pool, its members and its monitor.
+
+    Only ids are read, so that a pool with an unsupported setting can still be deleted.
+    """
     return frozenset(ref for ref, _ in pool_objects(given))
 
 
 def algorithm(given: Fields) -> Algorithm | None:
-    """OVN has no rotation. Hashing each connection spreads them as evenly."""
+    """The pool's algorithm, or None if the fields have none.
+
+    ROUND_ROBIN becomes SOURCE_IP_PORT: OVN can only hash, which spreads connections as evenly.
+    """
     if (name := given.get("lb_algorithm")) == ROUND_ROBIN:
         return Algorithm.SOURCE_IP_PORT
     return Algorithm(name) if name else None
 
 
 def affinity(given: Fields) -> int:
+    """The seconds for which the pool keeps a client on one member, or 0 without persistence."""
     persistence = given.get("session_persistence")
     return (
         int(fields(persistence).get("persistence_timeout") or DEFAULT_AFFINITY)
@@ -152,6 +166,10 @@ def affinity(given: Fields) -> int:
 
 
 def member(given: Fields, default_subnet_id: str) -> Member:
+    """The member. A monitor address or port that equals the member's own becomes None.
+
+    Raises ``BadRequest`` for an IPv6 address with a zone, such as ``fe80::1%eth0``.
+    """
     address, port = given.get("monitor_address"), given.get("monitor_port")
     for each in filter(None, [given["address"], address]):
         if not keys.is_address(each):
@@ -189,4 +207,5 @@ def monitor(given: Fields) -> Monitor:
 
 
 def enabled(given: Fields) -> bool:
+    """The object's ``admin_state_up``, or True if that is not among the fields."""
     return bool(given.get("admin_state_up", True))

@@ -1,6 +1,7 @@
 """The settings of Octavia's API that OVN cannot carry out, and what to do instead.
 
-The driver refuses them, and ``octavia-ovn-status list`` names those that are stored already.
+Such a setting is called *ineffective*. The driver refuses new ones, and ``octavia-ovn-status list``
+names those that Octavia has already stored.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -13,9 +14,9 @@ from ovn_lb_provider.model.balancer import Algorithm, Kind, Ref, Vip, family
 
 _NO_TLS = "Leave it out, and let clients and members speak TLS to each other."
 _NO_HTTP = "Leave it out: OVN neither reads nor changes what a connection carries."
-_ONE_CLIENT = "255.255.255.255"
+_ONE_CLIENT = "255.255.255.255"  # the only persistence netmask that OVN can do
 
-# By kind, the fields that have no effect with any value but an empty one.
+# For each kind of object: the fields that are ineffective unless empty, each with its advice.
 _UNLESS_EMPTY: Mapping[Kind, Mapping[str, str]] = {
     Kind.BALANCER: {
         "vip_sg_ids": "Filter clients in the members' security groups, which see their addresses.",
@@ -38,26 +39,31 @@ _UNLESS_EMPTY: Mapping[Kind, Mapping[str, str]] = {
 
 
 class Setting(NamedTuple):
+    """An ineffective setting."""
+
     name: str
-    value: object  # only to tell whether an update changes it
-    advice: str
+    value: object  # used only to tell whether an update changes the setting
+    advice: str  # what the tenant can do instead
 
 
 class Ineffective(NamedTuple):
-    """Finds the settings without effect. Which those are depends on two facts about the cloud."""
+    """Finds ineffective settings. Which they are depends on these two facts about the cloud."""
 
-    timeouts: Mapping[str, int]  # the shortest listener time-outs that are let pass
-    lacks_ipv6_hash: Callable[[], bool]
+    timeouts: Mapping[str, int]  # by listener field, the shortest time-out that is accepted
+    lacks_ipv6_hash: Callable[[], bool]  # whether this OVN cannot hash by IPv6 source address
 
     def of_object(
         self, kind: Kind, vips: Callable[[], Iterable[Vip]], given: Fields
     ) -> set[Setting]:
-        """The settings without effect among one object's own fields."""
+        """The ineffective settings of one object, without those of its children.
+
+        ``vips`` returns the load balancer's VIPs, and is called only for a SOURCE_IP pool.
+        """
         found = _of_fields(kind, given, self.timeouts)
         return found | _of_algorithm(given, vips, self.lacks_ipv6_hash)
 
     def of_graph(self, lb: Fields) -> Iterator[tuple[Ref, Setting]]:
-        """All the settings without effect in a load balancer, each after the object that has it."""
+        """The ineffective settings of a load balancer and its children, as (object, setting)."""
         protocols = {each["pool_id"]: each["protocol"] for each in convert.children(lb, "pools")}
         for ref, given in convert.objects(lb):
             found = self.of_object(ref.kind, partial(convert.vips, lb), given)
@@ -67,7 +73,10 @@ class Ineffective(NamedTuple):
 
 
 def _of_fields(kind: Kind, given: Fields, timeouts: Mapping[str, int]) -> set[Setting]:
-    """Those among one object's own fields. ``timeouts`` has the shortest that are let pass."""
+    """The ineffective settings that one object's fields show by themselves.
+
+    ``timeouts`` has the shortest listener time-outs that are accepted.
+    """
     found = {
         Setting(name, frozenset(value) if isinstance(value, list | dict) else value, advice)
         for name, advice in _UNLESS_EMPTY.get(kind, {}).items()
@@ -86,7 +95,10 @@ def _of_fields(kind: Kind, given: Fields, timeouts: Mapping[str, int]) -> set[Se
 
 
 def _of_listener(given: Fields, timeouts: Mapping[str, int]) -> Iterator[Setting]:
-    """To Octavia, a limit or a time-out of 0 means none, which is what OVN does."""
+    """A listener's connection limit, short time-outs and client authentication, if it sets them.
+
+    A limit or time-out of 0 is accepted: to Octavia it means "none", which is what OVN does.
+    """
     if (limit := given.get("connection_limit") or 0) > 0:
         advice = "Set it to -1, and limit connections on the members."
         yield Setting("connection_limit", limit, advice)
@@ -99,7 +111,7 @@ def _of_listener(given: Fields, timeouts: Mapping[str, int]) -> Iterator[Setting
 
 
 def of_monitor(monitor: Fields, pool_protocol: str) -> set[Setting]:
-    """The monitor's type, if it cannot probe a pool of this protocol."""
+    """The monitor's type as an ineffective setting, or nothing if it can probe such a pool."""
     kind, protocol = monitor.get("type"), pool_protocol.upper()
     if kind == "TCP" or protocol == "UDP":
         return set()
@@ -110,7 +122,7 @@ def of_monitor(monitor: Fields, pool_protocol: str) -> set[Setting]:
 def _of_algorithm(
     pool: Fields, vips: Callable[[], Iterable[Vip]], lacks_ipv6_hash: Callable[[], bool]
 ) -> set[Setting]:
-    """``SOURCE_IP``, if this OVN would hash all IPv6 clients to one member."""
+    """SOURCE_IP as an ineffective setting, if OVN would send all IPv6 clients to one member."""
     by_source = pool.get("lb_algorithm") == Algorithm.SOURCE_IP
     if not (by_source and any(family(vip.address) == 6 for vip in vips()) and lacks_ipv6_hash()):
         return set()

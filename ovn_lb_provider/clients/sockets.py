@@ -1,4 +1,7 @@
-"""The driver agent's status and get sockets."""
+"""The sockets of Octavia's driver agent.
+
+The status socket writes statuses to Octavia's database, and the get socket reads objects from it.
+"""
 
 import contextlib
 import os
@@ -20,7 +23,7 @@ _NOT_CONNECTED = (FileNotFoundError, ConnectionRefusedError, PermissionError, Bl
 
 
 class Rejected(Outage):
-    """Octavia applied the records before this one, and none after it."""
+    """Octavia refused the status of ``ref``. It applied the earlier ones, and no later one."""
 
     def __init__(self, ref: Ref, reason: str) -> None:
         super().__init__(f"Octavia rejected the status of {ref}: {reason}")
@@ -28,7 +31,7 @@ class Rejected(Outage):
 
 
 class Unanswered(Outage):
-    """Octavia may have applied the message, or may yet."""
+    """Statuses were sent but not acknowledged. Octavia may have applied them, or may yet."""
 
 
 class Sockets:
@@ -37,16 +40,19 @@ class Sockets:
             f"{name}_socket": settings.value(conf, f"{name}_socket_path", "driver_agent")
             for name in ("status", "stats", "get")
         }
-        self.failing_since: float | None = None  # until it next takes a status
-        self._built: Any = None
+        # The monotonic time of the first failure since a status was last accepted, or None.
+        self.failing_since: float | None = None
+        self._client: Any = None
 
     def send(self, report: Report) -> None:
+        """Send the statuses in one message. Raises ``Outage`` unless Octavia accepts them all."""
         with self._noting_failure():
             self._send(report)
         self.failing_since = None
 
     @contextlib.contextmanager
     def _noting_failure(self) -> Iterator[None]:
+        """Set ``failing_since`` if the block raises ``Outage``, unless it is set already."""
         began = time.monotonic()
         try:
             yield
@@ -55,7 +61,11 @@ class Sockets:
             raise
 
     def try_status(self) -> None:
-        """An empty message would not reach Octavia's database. An unknown member is ignored."""
+        """Test that Octavia accepts statuses, and raise ``Outage`` if not. Changes nothing.
+
+        This reports on a member that does not exist, which Octavia looks up and ignores. An empty
+        message would not test Octavia's database.
+        """
         self.send({Ref(Kind.MEMBER, str(uuid.UUID(int=0))): Status(None, Operating.OFFLINE)})
 
     def _send(self, report: Report) -> None:
@@ -77,22 +87,27 @@ class Sockets:
                 raise Rejected(
                     Ref(Kind(error.status_object), error.status_object_id), reason
                 ) from error
-            # Without a cause, the error is Octavia's own answer.
+            # Nothing was applied if Octavia itself refused (no context), or was never reached.
             if error.__context__ is None or isinstance(error.__context__, _NOT_CONNECTED):
                 raise Outage(f"the driver agent did not take a status: {reason}") from error
             raise Unanswered(f"the driver agent did not answer: {error.__context__!r}") from error
 
     def balancer(self, id: str) -> convert.Fields | None:
-        """What Octavia has committed, objects that are being deleted included."""
+        """The load balancer and its children as Octavia has committed them, or None if it is gone.
+
+        Objects in PENDING_DELETE are included.
+        """
         with self._noting_failure():
             return self._get(self._library().get_loadbalancer, id)
 
     def owner(self, pool_id: str) -> str:
+        """The id of the pool's load balancer."""
         if pool := self._get(self._library().get_pool, pool_id):
             return str(pool["loadbalancer_id"])
         raise ProviderError(f"Octavia does not know pool {pool_id}")
 
     def _get(self, getter: Callable[[str], Any], id: str) -> convert.Fields | None:
+        """The fields of the object that ``getter`` finds, or None if Octavia does not know it."""
         try:
             found = getter(id)
         except (exceptions.DriverError, exceptions.DriverAgentTimeout) as error:
@@ -103,10 +118,11 @@ class Sockets:
         return convert.fields(found) if found else None
 
     def _library(self) -> Any:
-        if self._built is None:
+        """octavia-lib's client for the sockets, built on first use."""
+        if self._client is None:
             # The library would wait over two minutes for a missing socket.
             for path in self.paths.values():
                 if not os.path.exists(path):
                     raise Outage(f"the driver agent is not running: there is no socket {path}")
-            self._built = driver_lib.DriverLibrary(**self.paths)
-        return self._built
+            self._client = driver_lib.DriverLibrary(**self.paths)
+        return self._client
