@@ -47,7 +47,9 @@ def test_a_cascade_gives_back_the_quota_of_every_child(admin: Cloud, world: Worl
     project = uuid.uuid4().hex  # one that has used nothing; Octavia does not look it up
     limits = dict.fromkeys(["loadbalancer", "listener", "pool", "member", "healthmonitor"], 1)
     admin.octavia.update(f"quotas/{project}", **limits)
-    web = specs.service("web", specs.member(world.web1), monitored=True)
+    # No port has this address. The world's servers are another project's, and may not be probed.
+    nobody = specs.member(world.web1) | {"address": "192.0.2.7"}
+    web = specs.service("web", nobody, monitored=True)
 
     admin.load_balancer(world.front.v4, web, project_id=project).delete()
     admin.load_balancer(world.front.v4, web, project_id=project)
