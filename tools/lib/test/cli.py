@@ -17,8 +17,9 @@ from tools.lib.sandbox.shell import SandboxError, run_main, sh
 
 # What `long` runs: the arguments of one tools/test each. `outages` includes the drills.
 LONG = (
-    "--slow e2e",
-    "--slow production",
+    "--slow functional -- -m slow",
+    "--slow e2e -- -m slow",
+    "--slow production -- -m slow",
     "differential",
     "takeover",
     "takeover -- parked",
@@ -77,8 +78,8 @@ class Job:
 
     def __str__(self) -> str:
         """The arguments with which tools/test runs this job alone."""
-        slow = ["--slow"] if self.slow and self.step in PYTEST_IN_SANDBOX else []
-        own = ["--", *self.arguments] if self.arguments and self.step in PROGRAMS else []
+        slow = ["--slow"] if self.slow and self.step in ("functional", *PYTEST_IN_SANDBOX) else []
+        own = ["--", *self.arguments] if self.arguments else []
         return " ".join([*slow, self.step, *own])
 
 
@@ -101,7 +102,8 @@ def pytest(tier: str, job: Job) -> list[object]:
     narrowed = any(word.startswith(f"tests/{tier}/") for word in job.arguments)
     paths = [] if narrowed else [f"tests/{tier}"]
     cache = f"cache_dir={CACHES}/pytest"
-    return [BIN / "python", "-m", "pytest", "-o", cache, *paths, *job.arguments]
+    marks = [] if job.slow else ["-m", "not slow"]
+    return [BIN / "python", "-m", "pytest", "-o", cache, *marks, *paths, *job.arguments]
 
 
 def lint(_job: Job) -> bool:
@@ -160,7 +162,7 @@ def with_clients(job: Job) -> bool:
 
 def _in_sandbox(tier: str, job: Job, *flags: str, then: Callable[[], bool] | None = None) -> bool:
     """Run tests/``tier`` in a sandbox. ``then`` runs after they pass, unless it is a reused one."""
-    tests = [*pytest(tier, job), *([] if job.slow else ["-m", "not slow"])]
+    tests = pytest(tier, job)
     if job.reuse:
         return passes(SANDBOX, "run", *tests)
     lifecycle.require_down()  # or the last line would end somebody's sandbox
@@ -211,7 +213,7 @@ def parse(words: list[str]) -> list[Job]:
     parser.add_argument(
         "--slow",
         action="store_true",
-        help="add the sandbox's tests that mostly wait for restarts and time-outs",
+        help="add the tests that mostly wait for restarts and time-outs",
     )
     split = words.index("--") if "--" in words else len(words)
     flags, arguments = parser.parse_intermixed_args(words[:split]), words[split + 1 :]
