@@ -82,10 +82,15 @@ def gateway(router_id: str) -> str | None:
 
 def versions() -> dict[str, str]:
     """Differs between two calls if a row that a provider may write was written between them."""
-    tables = ("Load_Balancer", "Load_Balancer_Health_Check", "Logical_Switch", "Logical_Router")
-    return {
+    versions = {
         f"{table} {row['_uuid']}": row["_version"]
-        for table in (*tables, "NAT")
+        for table in ("Load_Balancer", "Load_Balancer_Health_Check", "NAT")
+        for row in nb.rows(table)
+    }
+    # Neutron's maintenance rewrites switches and routers whenever it likes.
+    return versions | {
+        f"{table} {row['_uuid']}": str(sorted(row["load_balancer"]))
+        for table in ("Logical_Switch", "Logical_Router")
         for row in nb.rows(table)
     }
 
