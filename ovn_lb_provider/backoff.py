@@ -29,4 +29,5 @@ class Backoff:
         return found
 
     def __call__(self, state: tenacity.RetryCallState) -> float:
+        """Return the pause after tenacity's latest attempt. The longest pause repeats for ever."""
         return self.pauses()[: state.attempt_number][-1]

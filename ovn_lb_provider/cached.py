@@ -7,7 +7,11 @@ T = TypeVar("T")
 
 
 class cached_property(Generic[T]):
-    """Before Python 3.12, the standard one makes all instances wait for each other."""
+    """A property that is computed on first use, and then stored on the instance.
+
+    Before Python 3.12, ``functools.cached_property`` has one lock for all instances, so threads
+    would wait for each other.
+    """
 
     def __init__(self, method: Callable[[Any], T]) -> None:
         self._method = method

@@ -13,26 +13,29 @@ class Outage(ProviderError):
 
 
 class Unknown(Outage):
-    """An answer proves nothing: a busy lock, or a 404 or an empty list that nobody confirms.
+    """An answer that proves nothing: a busy lock, or an unconfirmed 404 or empty list.
 
-    It is raised so that no caller can take it for "there is none". Nothing is changed because of
-    it, and the question is asked again.
+    It is raised so that no caller can take the answer for "there is none". The caller changes
+    nothing, and asks again.
     """
 
 
 class BadRequest(ProviderError):
-    """The tenant can mend this, and is shown the message. No other message reaches a tenant."""
+    """A mistake that the tenant can correct. Only this error's message is shown to a tenant."""
 
 
 class ConfigError(ProviderError):
-    """An option is wrong. The message names it and its value."""
+    """An option is wrong. The message names the option and its value."""
 
 
 def inert(text: str) -> str:
-    """Escape whatever a log or a terminal would act on. Tenants' text can be in any answer."""
+    """Return the text with unprintable characters, such as newlines and ESC, escaped.
+
+    Any answer can contain a tenant's text, which must not forge log lines or control a terminal.
+    """
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
 def some(items: list[str]) -> str:
-    """The first few, for a message."""
+    """Join the first three items for a message, and count the rest: "a, b, c and 2 more"."""
     return ", ".join(items[:3]) + (f" and {len(items) - 3} more" if len(items) > 3 else "")

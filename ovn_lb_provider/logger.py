@@ -15,9 +15,10 @@ class Logger(logging.LoggerAdapter):  # type: ignore[type-arg]
         self._prefix = f"Load balancer {balancer_id}{f' [{request_id}]' if request_id else ''}: "
 
     def process(self, msg: Any, kwargs: MutableMapping[str, Any]) -> tuple[Any, Any]:
+        """Put the prefix before the message, without any ``%``, which logging would interpret."""
         return self._prefix.replace("%", "") + str(msg), kwargs
 
     def failure(self, what: str, error: Exception) -> None:
-        """Only a failure that nobody foresaw is worth a traceback."""
+        """Log an error. It gets a traceback only if it is unexpected: not a ``ProviderError``."""
         unforeseen = None if isinstance(error, ProviderError) else error
         self.error("%s: %s", what, repr(error) if unforeseen else error, exc_info=unforeseen)

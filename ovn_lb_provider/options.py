@@ -16,6 +16,7 @@ TLS_FILES = {"private_key": "private key", "certificate": "certificate", "ca_cer
 
 
 def _database_options(short: str, name: str, port: int) -> list[cfg.Opt]:
+    """Return one OVN database's connection and TLS options. ``short`` is "nb" or "sb"."""
     return [
         cfg.ListOpt(
             f"ovn_{short}_connection",
@@ -181,17 +182,21 @@ _SOCKETS: list[cfg.Opt] = [
 
 
 def list_opts() -> list[tuple[str, list[cfg.Opt]]]:
-    """For oslo-config-generator."""
+    """Return copies of the provider's options by group, for oslo-config-generator."""
     return copy.deepcopy([("ovn", OVN), ("neutron", NEUTRON)])
 
 
 def list_auth_opts() -> list[tuple[str, list[cfg.Opt]]]:
-    """For oslo-config-generator, where Octavia's own namespace is not at hand."""
+    """Return keystoneauth's options for the two groups of credentials, for oslo-config-generator.
+
+    Octavia's own namespace lists them too, but may not be installed where a sample is generated.
+    """
     password = loading.get_auth_plugin_conf_options("password")
     return [(group, _keystoneauth() + password) for group in ("neutron", "service_auth")]
 
 
 def _keystoneauth() -> list[cfg.Opt]:
+    """Return keystoneauth's options for authentication, sessions and endpoints."""
     return [
         *loading.get_auth_common_conf_options(),
         *loading.get_session_conf_options(),
@@ -200,6 +205,7 @@ def _keystoneauth() -> list[cfg.Opt]:
 
 
 def register(conf: cfg.ConfigOpts) -> None:
+    """Register the provider's options, and some of Octavia's for processes that lack them."""
     register_missing(conf, "ovn", OVN)
     register_missing(conf, "neutron", NEUTRON + _keystoneauth())
     register_missing(conf, "service_auth", _keystoneauth())
@@ -209,7 +215,10 @@ def register(conf: cfg.ConfigOpts) -> None:
 
 
 def register_missing(conf: cfg.ConfigOpts, group: str, options: Iterable[cfg.Opt]) -> None:
-    """Octavia defines some of the same options in its own words; its definitions stand."""
+    """Register the options that the group does not have yet.
+
+    Octavia defines some of the same options differently. Its definitions are kept.
+    """
     for option in options:
         with contextlib.suppress(cfg.DuplicateOptError):
             conf.register_opt(option, group=group)

@@ -16,7 +16,7 @@ from ovn_lb_provider.model.cost import COUNTED, Limits
 from ovn_lb_provider.model.features import HELP, Features
 
 _REMOTE = re.compile(r"unix:.+|(tcp|ssl):\S+:(?P<port>\d+)")
-# In any group: "timeout" is keystoneauth's.
+# The options, in any group, that are a number of seconds. "timeout" is keystoneauth's.
 _DURATIONS = {
     "ovsdb_connection_timeout",
     "ovsdb_retry_max_interval",
@@ -38,44 +38,57 @@ class Tls:
 
 @dataclass(frozen=True)
 class Database:
+    """How to connect to one OVN database."""
+
     remotes: tuple[str, ...]
-    tls: Tls | None
+    tls: Tls | None  # None: no remote uses ssl:
     timeout: float
     retry_max_interval: float
-    probe_interval: int
+    probe_interval: int  # milliseconds
 
 
 @dataclass(frozen=True)
 class Timing:
-    """An operation stops working, then stops reporting, and only then is taken over."""
+    """The provider's time limits, in seconds.
 
-    request: float
-    work: float
+    An operation stops working after ``work``, and stops reporting after ``report``. Only after
+    ``takeover`` does the agent finish it, so the API worker and the agent never compete.
+    """
+
+    request: float  # [ovn] request_timeout: for one request to another service
+    work: float  # [ovn] operation_timeout
 
     @property
     def report(self) -> float:
+        """The age at which an operation stops trying to report its statuses."""
         return self.work * 1.2
 
     @property
     def takeover(self) -> float:
+        """How long a load balancer may stay pending, unchanged, before the agent takes over."""
         return self.work * 1.6
 
     @property
     def per_member(self) -> float:
-        """How much later the takeover is for each member."""
+        """How much longer the agent waits before a takeover, for each member."""
         return self.work / 100
 
     @property
     def look(self) -> float:
-        """For the agent's own work on one load balancer, which holds up its health meanwhile."""
+        """The limit for one reconcile or repair of a load balancer by the agent.
+
+        It is short, because the load balancer's health is not updated meanwhile.
+        """
         return self.request * 2
 
     @property
     def poll(self) -> float:
+        """The interval of the agent's most frequent polls. Slower polls use multiples of it."""
         return self.work / 10
 
 
 def value(conf: cfg.ConfigOpts, name: str, group: str = "ovn") -> Any:
+    """Return an option's value, or raise ``ConfigError`` if the value cannot be used."""
     try:
         found = conf[group][name]
     except cfg.NoSuchOptError as error:
@@ -109,13 +122,20 @@ def features(conf: cfg.ConfigOpts) -> Features:
 
 
 def is_on(conf: cfg.ConfigOpts, feature: str) -> bool:
-    """An option that is not set and has no default follows ``features``."""
+    """Whether the boolean ``[ovn]`` option of this name is on.
+
+    An option that is not set and has no default is on if ``[ovn] features`` is "full".
+    """
     full, explicit = value(conf, "features") == "full", value(conf, feature)
     return bool(full if explicit is None else explicit)
 
 
 def listener_timeouts(conf: cfg.ConfigOpts) -> dict[str, int]:
-    """The lower of Octavia's built-in and its configured default, which clients send unasked."""
+    """Return the shortest value that is accepted for each listener time-out, in milliseconds.
+
+    That is the lower of Octavia's built-in default and its configured one, because either can
+    arrive in a request although the user has asked for no time-out.
+    """
     return {
         name: min(default, value(conf, name, "haproxy_amphora") or default)
         for name, default in options.LISTENER_TIMEOUTS.items()
@@ -123,7 +143,11 @@ def listener_timeouts(conf: cfg.ConfigOpts) -> dict[str, int]:
 
 
 def database(conf: cfg.ConfigOpts, short: str) -> Database:
-    """How to reach "nb" or "sb". Only mistakes that waiting cannot cure are refused."""
+    """Return the settings for connecting to the database "nb" or "sb".
+
+    Raises ``ConfigError`` for a malformed remote or unusable TLS files. It does not test that a
+    server answers, since waiting may cure that.
+    """
     name = f"ovn_{short}_connection"
     remotes = tuple(filter(None, (remote.strip() for remote in value(conf, name))))
     for remote in remotes or ("",):
@@ -142,20 +166,21 @@ def database(conf: cfg.ConfigOpts, short: str) -> Database:
 
 
 def _tls(conf: cfg.ConfigOpts, short: str) -> Tls:
+    """Return the database's TLS files, after loading them to prove that they can be used."""
     paths = {suffix: value(conf, f"ovn_{short}_{suffix}") or "" for suffix in options.TLS_FILES}
     tls = Tls(**paths)
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    suspects: list[str] = []
+    to_blame: list[str] = []  # the options that the current step reads
     try:
         for suffix, path in paths.items():
-            suspects = [suffix]
+            to_blame = [suffix]
             open(path, "rb").close()
-        suspects = ["ca_cert"]
+        to_blame = ["ca_cert"]
         context.load_verify_locations(tls.ca_cert)
-        suspects = ["certificate", "private_key"]
+        to_blame = ["certificate", "private_key"]
         context.load_cert_chain(tls.certificate, tls.private_key, password="")
     except OSError as error:
-        named = " with ".join(f"ovn_{short}_{suffix} = {paths[suffix]!r}" for suffix in suspects)
+        named = " with ".join(f"ovn_{short}_{suffix} = {paths[suffix]!r}" for suffix in to_blame)
         raise ConfigError(
             f"[ovn] {named} cannot be used for an ssl: remote: {error.strerror or error}"
         ) from error

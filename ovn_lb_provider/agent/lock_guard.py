@@ -1,4 +1,7 @@
-"""An agent that cannot report leaves the lock to one that can."""
+"""Giving up the lock while Octavia's status socket fails, so that another agent can take over.
+
+Of all agents, only the one that holds the *lock* in the Northbound database reports statuses.
+"""
 
 import time
 
@@ -17,20 +20,24 @@ class LockGuard:
         self._nb = nb
         self._sockets = sockets
         self._patience = patience
-        self._resigned = False
+        self._gave_up_lock = False
 
     def poll(self) -> None:
-        """It costs nothing until the driver agent has failed."""
+        """Give up the lock if the status socket keeps failing, and ask for it again once it works.
+
+        A test status is sent only after a request to Octavia's sockets has failed, so this normally
+        costs nothing.
+        """
         if (since := self._sockets.failing_since) is not None:
             try:
                 self._sockets.try_status()
             except Outage as error:
-                if not self._resigned and time.monotonic() - since >= self._patience:
+                if not self._gave_up_lock and time.monotonic() - since >= self._patience:
                     LOG.error("Giving up the lock until this agent can report again: %s", error)
-                    self._resigned = True
+                    self._gave_up_lock = True
                     self._nb.want_lock(None)
                 return
-        if self._resigned:
+        if self._gave_up_lock:
             LOG.info("This agent can report again, and asks for the lock")
-            self._resigned = False
+            self._gave_up_lock = False
             self._nb.want_lock(LOCK)

@@ -1,4 +1,8 @@
-"""The agent's life. Of all the agents, only the one that holds the lock writes or reports."""
+"""Starting and stopping the provider agent, and the schedule of its periodic tasks.
+
+Every controller runs an agent. Only the agent that holds the *lock*, an OVSDB lock in the
+Northbound database, writes rows or reports statuses. The others are *standbys*.
+"""
 
 import contextlib
 from collections.abc import Iterator
@@ -27,15 +31,21 @@ from ovn_lb_provider.repair.recovery import Recovery
 
 LOG = log.getLogger(__name__)
 
-_RETRY_BAD_OPTIONS = 30
+_RETRY_BAD_OPTIONS = 30  # seconds
 
 
 class ExitEvent(Protocol):
+    """The event that Octavia sets when the agent must stop."""
+
     def wait(self, timeout: float | None = None) -> bool: ...
 
 
 def run(exit_event: ExitEvent) -> None:
-    """Octavia calls this again, in the same process, if it raises. So it leaves nothing behind."""
+    """Run the agent until ``exit_event`` is set. With a bad option, keep trying to start.
+
+    If this raises, Octavia calls it again in the same process. So it leaves no thread or connection
+    behind.
+    """
     while True:
         try:
             with _running(cfg.CONF):
@@ -49,6 +59,7 @@ def run(exit_event: ExitEvent) -> None:
 
 @contextlib.contextmanager
 def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
+    """Build and connect the agent's parts, and run them for the length of the ``with`` block."""
     engine = Engine(conf, watching=True)
     assert engine.sb
     sb, meter, timing = engine.sb, Meter(), engine.timing
@@ -59,8 +70,11 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     restores = Restores(engine, audit, records)
 
     def on_northbound_state() -> None:
-        # Whoever has the Northbound lock does all the work. It takes the Southbound one only to
-        # keep it from an agent of ovn-octavia-provider, which would report health beside it.
+        """React when the Northbound connection or the lock has been gained or lost.
+
+        The lock holder also takes the Southbound database's lock. Otherwise an agent of
+        ovn-octavia-provider could take that one, and would report health too.
+        """
         sb.want_lock(LOCK if engine.nb.has_lock else None)
         recovery.start_over()
         watcher.start_over()
@@ -85,7 +99,7 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     with contextlib.ExitStack() as stack:
         _serve_metrics(stack, conf, engine.nb, sb, engine.queue, meter)
         stack.callback(reporter.close)
-        stack.enter_context(tasks.running())  # ends after the engine has cut its deadlines short
+        stack.enter_context(tasks.running())  # stops after engine.close has ended their deadlines
         stack.callback(engine.close)
         reporter.start()
         engine.start()
@@ -100,7 +114,11 @@ def _serve_metrics(
     queue: Queue,
     meter: Meter,
 ) -> None:
-    """Load balancers matter more than their metrics, so the agent goes on without them."""
+    """Serve Prometheus metrics until ``stack`` closes, if ``[ovn] metrics_port`` is set.
+
+    A missing library or an unusable address is only logged: load balancers matter more than their
+    metrics.
+    """
     host, port = (settings.value(conf, name) for name in ("metrics_host", "metrics_port"))
     if not port:
         return

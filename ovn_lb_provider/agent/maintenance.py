@@ -1,6 +1,10 @@
-"""Bringing the ports of older releases up to date. Each task runs until it has succeeded once.
+"""Updating the Neutron ports that older releases of ovn-octavia-provider made.
 
-Their unbracketed IPv6 mappings need no task: the agent's first look at a row rewrites them.
+Each task runs until it has succeeded once. A *probe port* is the Neutron port whose address OVN's
+health probes come from.
+
+Those releases also wrote IPv6 addresses without brackets in ``ip_port_mappings``. That needs no
+task: the agent's first reconcile of a row rewrites them.
 """
 
 import time
@@ -19,8 +23,9 @@ from ovn_lb_provider.ports.lookup import PortLookup
 
 LOG = log.getLogger(__name__)
 
-_TICK = 2
-_SPACING = 600
+# Seconds.
+_TICK = 2  # between tests of whether a task is due
+_SPACING = 600  # between attempts at a task that could not finish
 
 
 class Maintenance:
@@ -33,10 +38,16 @@ class Maintenance:
         self._deadline = deadline
 
     def schedule(self, tasks: Tasks) -> None:
-        tasks.every(_TICK, "the update of old probe ports", self._until_done(self._own_probe_ports))
-        tasks.every(_TICK, "the update of old VIP ports", self._until_done(self._own_vip_ports))
+        tasks.every(
+            _TICK, "the update of old probe ports", self._until_done(self._update_probe_ports)
+        )
+        tasks.every(_TICK, "the update of old VIP ports", self._until_done(self._update_vip_ports))
 
     def _until_done(self, step: Callable[[Deadline], bool]) -> Callable[[], None]:
+        """Return a periodic job that runs ``step`` until it returns True, and then never again.
+
+        Attempts are ``_SPACING`` seconds apart, or only ``after_outage`` seconds after an outage.
+        """
         due = 0.0
 
         def attempt() -> None:
@@ -53,8 +64,13 @@ class Maintenance:
 
         return attempt
 
-    def _own_probe_ports(self, deadline: Deadline) -> bool:
-        """They had the owner of Neutron's metadata ports, for which Neutron mistakes them."""
+    def _update_probe_ports(self, deadline: Deadline) -> bool:
+        """Give old probe ports our own device owner, and return whether all of them now have it.
+
+        Their old owner is that of metadata ports, for which Neutron mistakes them. A Neutron that
+        does not know the new owner stops making the port a ``localport``. The change is then
+        undone, and the result is False.
+        """
         lookup = self._lookup
         for port in lookup.owned_by([neutron_ports.LEGACY_PROBE_OWNER], deadline):
             if not port.probes:
@@ -72,19 +88,23 @@ class Maintenance:
             LOG.info("Gave probe port %s the owner %s", port.id, neutron_ports.PROBE_OWNER)
         return True
 
-    def _own_vip_ports(self, deadline: Deadline) -> bool:
-        """They had no device id, or an owner where that hides the VIP."""
+    def _update_vip_ports(self, deadline: Deadline) -> bool:
+        """Give the VIP ports that the provider made the right device id and owner. Returns True.
+
+        Old ports have no device id, or have an owner on a network where an owner makes the VIP
+        unreachable. Ports that a user supplied, or that belong to a device, are left alone.
+        """
         nb, lookup = self._lookup.nb, self._lookup
-        owners = {
+        balancer_of = {
             port_id: id
             for id in nb.balancer_ids()
             for row in nb.read(id)
             for port_id in keys.vip_port_ids(row.external_ids)
         }
-        for port in lookup.by_id(owners, deadline):
+        for port in lookup.by_id(balancer_of, deadline):
             owned = nb.owner_is_harmless(port.network_id)
-            identity = neutron_ports.vip_identity(owners[port.id], owned=owned)
-            if port.vip_of != owners[port.id] or (port.device_owner, port.device_id) == tuple(
+            identity = neutron_ports.vip_identity(balancer_of[port.id], owned=owned)
+            if port.vip_of != balancer_of[port.id] or (port.device_owner, port.device_id) == tuple(
                 identity.values()
             ):
                 continue

@@ -1,4 +1,4 @@
-"""The meter, served to Prometheus. Imported only if ``[ovn] metrics_port`` is set.
+"""Serving the agent's figures to Prometheus. Imported only if ``[ovn] metrics_port`` is set.
 
 No metric has a label for a load balancer: there can be tens of thousands.
 """
@@ -21,11 +21,12 @@ _BUCKETS = (0.005, 0.025, 0.1, 0.5, 2, 10, 60)
 _MEMBER_STATUSES = [each for each in Operating if each is not Operating.DEGRADED]
 
 
-class _Readings(Collector):
+class _AgentCollector(Collector):
     def __init__(self, nb: Northbound, sb: Southbound, queue: Queue, meter: Meter) -> None:
         self._nb, self._sb, self._queue, self._meter = nb, sb, queue, meter
 
     def collect(self) -> Iterator[Metric]:
+        """Yield the current value of each gauge and counter. Called for every scrape."""
         meter = self._meter
         for name, text, value in [
             ("lock_held", "1 if this agent holds the lock.", self._nb.has_lock),
@@ -75,9 +76,13 @@ class _Readings(Collector):
 def serving(
     host: str, port: int, nb: Northbound, sb: Southbound, queue: Queue, meter: Meter
 ) -> Iterator[None]:
+    """Serve the metrics over HTTP for the length of the ``with`` block.
+
+    It also makes ``meter`` record the duration of each piece of work in a histogram.
+    """
     # A registry of our own: the global one belongs to the host process.
     registry = prometheus_client.CollectorRegistry()
-    registry.register(_Readings(nb, sb, queue, meter))
+    registry.register(_AgentCollector(nb, sb, queue, meter))
     work = prometheus_client.Histogram(
         f"{_PREFIX}work_seconds",
         "The agent's work.",

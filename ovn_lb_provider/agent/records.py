@@ -1,7 +1,8 @@
-"""Which of the load balancers in OVN Octavia still has a record of.
+"""Remembering which of the load balancers in OVN still have a record in Octavia.
 
 A Northbound database that is restored from a backup brings back the rows of deleted load balancers.
-Octavia would store a status for one of those, so the agent asks before it reports.
+Octavia would store a status for such a load balancer, so the agent checks before it reports. A load
+balancer is *confirmed* once it is known to exist in Octavia.
 """
 
 from collections.abc import Iterable
@@ -18,7 +19,7 @@ class Records:
         self._confirmed: set[str] = set()
 
     def exists(self, id: str) -> bool:
-        """Asks the driver agent, unless the load balancer is confirmed."""
+        """Whether Octavia has the load balancer. Octavia is asked only if it is not confirmed."""
         if id not in self._confirmed and self._sockets.balancer(id):
             self._confirmed.add(id)
         return id in self._confirmed
@@ -27,10 +28,16 @@ class Records:
         self._confirmed.update(ids)
 
     def doubt(self, ids: Iterable[str]) -> None:
+        """Withdraw the load balancers' confirmation, so that ``exists`` asks Octavia again."""
         self._confirmed.difference_update(ids)
 
     def follow(self, events: list[Event]) -> None:
-        """A row that is seen to be created is a call's, unless a restore has replaced every row."""
+        """Confirm the load balancers that gained a row, and doubt those that lost one.
+
+        A new row normally comes from an API call, so Octavia has its load balancer. But if the
+        events also replace the ``NB_Global`` row, they are a restore from a backup, and confirm
+        nothing.
+        """
         restored = any(x.table == GLOBAL and x.keys["self"][0] != x.keys["self"][1] for x in events)
         names = [event.keys["name"] for event in events if event.table == BALANCERS]
         self.doubt(str(id) for old, new in names for id in old - new)

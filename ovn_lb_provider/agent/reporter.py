@@ -1,12 +1,18 @@
-"""Telling Octavia about health: operating statuses only, and many load balancers to a message.
+"""Reporting health to Octavia: operating statuses only, and many load balancers in one message.
 
-Statuses are read from the rows just before they are sent. *News* is what the agent itself has
-changed, and goes at once. A *routine* report has all that differs from what Octavia is known to
-show. It is sent only when no news is waiting.
+* urgent statuses: those that the agent's own reconcile has just changed. They are sent at once.
+* acknowledged statuses: those that Octavia is known to show.
+* routine report: all of a load balancer's statuses that differ from the acknowledged ones. It is
+  sent only when no urgent status is waiting.
+* followed: a load balancer that gets routine reports.
+* lock: of all agents, only the one that holds this Northbound lock reports.
 
-Whoever changes rows reports the result. With several Galera writers, saying it again could abort
-the tenant's next call. So after a change the routine report waits, and first asks what is shown.
-A new lock holder asks too.
+Statuses are read from OVN's rows just before they are sent.
+
+The process that changes a load balancer's rows reports the result itself. With several Galera
+writers, repeating that report could abort the tenant's next API call. So after a change the routine
+report is *postponed*, and the agent first fetches what Octavia shows. An agent that has just taken
+the lock fetches that too.
 """
 
 import threading
@@ -28,32 +34,41 @@ LOG = log.getLogger(__name__)
 
 Statuses = dict[Ref, Operating]
 
-_RECORDS = 1000
-_LINGER = 0.02
-_RETRY = 1
+_MOST_STATUSES = 1000  # a message takes no further load balancer once it has this many
+_LINGER = 0.02  # seconds in which more statuses can join a message
+_RETRY = 1  # seconds
 
 
 def _health(balancer: Balancer) -> Statuses:
-    """Not of monitors: the rows of ovn-octavia-provider do not show that one is disabled."""
+    """Return the operating statuses of the load balancer and its children, as the rows give them.
+
+    Monitors are left out, because rows that ovn-octavia-provider wrote do not show whether a
+    monitor is disabled.
+    """
     return {r: s for r, s in status.measured(balancer).items() if r.kind is not Kind.MONITOR}
 
 
 def _changes_by_itself(balancer: Balancer | None) -> bool:
-    """Otherwise only API calls change its statuses, and they report them."""
+    """Whether statuses can change without an API call: there is a monitor, or a VIP lost its port.
+
+    Any other load balancer's statuses change only in API calls, which report them.
+    """
     return bool(balancer and (balancer.monitored or balancer.lost_vips))
 
 
 class Reporter:
     def __init__(self, engine: Engine, records: Records, is_timing: Callable[[str], bool]) -> None:
+        """``is_timing(id)`` is true while recovery needs a load balancer's own status withheld."""
         self._engine = engine
         self._records = records
-        self._is_timing = is_timing
+        self._must_withhold = is_timing
         self._changed = threading.Condition()
         self._acknowledged: dict[str, Statuses] = {}
-        # By load balancer, in order of arrival: what to send even if it was acknowledged.
+        # The two queues, by load balancer and in order of arrival. The values are the objects
+        # whose status must be sent even if it was acknowledged.
         self._urgent: dict[str, set[Ref]] = {}
         self._routine: dict[str, set[Ref]] = {}
-        self._postponed: dict[str, float] = {}  # until when
+        self._postponed: dict[str, float] = {}  # by load balancer, until when
         self._closed = threading.Event()
         self._thread = threading.Thread(target=self._run, name="ovn-reporter", daemon=True)
 
@@ -68,22 +83,32 @@ class Reporter:
             self._thread.join(2)
 
     def forget(self) -> None:
-        """Another agent may have spoken since."""
+        """Forget the acknowledged statuses, since another agent may have reported meanwhile."""
         self._acknowledged = {}
 
     def postpone(self, ids: Iterable[str]) -> None:
-        """Their rows have just changed."""
+        """Put off the routine reports of these load balancers, whose rows have just changed.
+
+        The process that changed the rows gets time to report the result itself.
+        """
         with self._changed:
             for id in ids:
                 self._routine.pop(id, None)
                 self._postponed[id] = time.monotonic() + self._engine.timing.poll
-                self._ask_later(id)
+                self._queue_fetch(id)
 
-    def _ask_later(self, id: str) -> None:
-        job, delay = partial(self._ask, id), self._postponed[id] - time.monotonic()
+    def _queue_fetch(self, id: str) -> None:
+        """Queue ``_fetch_shown`` for the moment when the load balancer's postponement ends."""
+        job, delay = partial(self._fetch_shown, id), self._postponed[id] - time.monotonic()
         self._engine.queue.submit(("statuses", id), job, delay=delay, tag="statuses")
 
-    def _ask(self, id: str) -> None:
+    def _fetch_shown(self, id: str) -> None:
+        """End a postponement: fetch the statuses that Octavia shows, and queue a routine report.
+
+        The fetched statuses become the acknowledged ones. If the fetch fails, none count as
+        acknowledged, so all are sent. While the load balancer is pending in Octavia, the report is
+        postponed again.
+        """
         if id not in self._postponed:
             return
         engine, now = self._engine, time.monotonic()
@@ -105,7 +130,7 @@ class Reporter:
             if pending:
                 self._postponed[id] = now + engine.timing.poll
             if self._postponed[id] > now:
-                self._ask_later(id)
+                self._queue_fetch(id)
                 return
             del self._postponed[id]
             if shown is not None:
@@ -114,9 +139,15 @@ class Reporter:
             self._changed.notify()
 
     def offer(self, id: str, stored: Balancer | None, after: Balancer | None) -> None:
+        """Queue the reports that follow from one of the agent's reconciles.
+
+        ``stored`` and ``after`` are the load balancer before and after it, or None if it has no
+        rows. Statuses that differ between them are urgent. A followed load balancer also gets a
+        routine report; if nothing is acknowledged for it yet, Octavia's statuses are fetched first.
+        """
         now = _health(after) if after else {}
         was = _health(stored) if stored and stored != after else now
-        # A worker may have reported the stored status since we last reported this one.
+        # These are sent even if acknowledged: an API worker may since have reported the stored one.
         moved = {ref for ref in now if was.get(ref) != now[ref]}
         with self._changed:
             if moved:
@@ -126,13 +157,23 @@ class Reporter:
                     self._routine[id] = set()
                 else:
                     self._postponed[id] = time.monotonic()
-                    self._ask_later(id)
+                    self._queue_fetch(id)
             self._changed.notify()
 
     def _is_followed(self, id: str, balancer: Balancer | None) -> bool:
+        """Whether the load balancer gets routine reports.
+
+        It does if its statuses can change without an API call, or if some are still recorded as
+        acknowledged.
+        """
         return id in self._acknowledged or _changes_by_itself(balancer)
 
     def _run(self) -> None:
+        """The reporter's thread: send a message whenever statuses are waiting, until ``close``.
+
+        Statuses that could not be sent, or were withheld, are queued again after a pause. A lasting
+        failure is logged once.
+        """
         failing = False
         unfinished: dict[str, set[Ref]] = {}
         while not self._closed.is_set():
@@ -156,37 +197,43 @@ class Reporter:
                 failing = True
 
     def _report(self, unfinished: dict[str, set[Ref]]) -> None:
-        """Send one message. Leaves in ``unfinished`` whatever it must come back to."""
+        """Send one message, of urgent statuses or else of routine ones, and note them as shown.
+
+        ``unfinished`` is left with what must be tried again: the withheld statuses or, if this
+        raises, all that was taken from the queues. Load balancers that Octavia has no record of are
+        skipped.
+        """
         acknowledged = self._acknowledged
         message: Report = {}
-        covered: dict[str, Statuses | None] = {}
+        will_show: dict[str, Statuses | None] = {}  # None: stop following the load balancer
         withheld: dict[str, set[Ref]] = {}
         for waiting in (self._urgent, self._routine):
-            while len(message) < _RECORDS and (id := self._take(waiting, unfinished)):
+            while len(message) < _MOST_STATUSES and (id := self._take(waiting, unfinished)):
                 balancer = decode(id, self._engine.nb.read(id)).balancer
                 now = _health(balancer) if balancer else {}
                 routine = waiting is self._routine and self._is_followed(id, balancer)
-                told = acknowledged.setdefault(id, {}) if routine else acknowledged.get(id, {})
-                untold = {
+                shown = acknowledged.setdefault(id, {}) if routine else acknowledged.get(id, {})
+                to_send = {
                     ref: each
                     for ref, each in now.items()
-                    if ref in unfinished[id] or (routine and told.get(ref) != each)
+                    if ref in unfinished[id] or (routine and shown.get(ref) != each)
                 }
-                if untold and not self._records.exists(id):
-                    covered[id] = None
+                if to_send and not self._records.exists(id):
+                    will_show[id] = None
                     continue
-                # Writing its record would restart the clock of the recovery that it waits for.
-                if (own := Ref(Kind.BALANCER, id)) in untold and self._is_timing(id):
-                    del untold[own]
+                # The load balancer's own status would move its ``updated_at``, which recovery
+                # takes for progress of a pending operation.
+                if (own := Ref(Kind.BALANCER, id)) in to_send and self._must_withhold(id):
+                    del to_send[own]
                     withheld[id] = {own}
-                message |= {ref: Status(None, each) for ref, each in untold.items()}
-                followed = untold or _changes_by_itself(balancer)
-                if routine or untold:
-                    covered[id] = (now if routine else told | untold) if followed else None
+                message |= {ref: Status(None, each) for ref, each in to_send.items()}
+                followed = to_send or _changes_by_itself(balancer)
+                if routine or to_send:
+                    will_show[id] = (now if routine else shown | to_send) if followed else None
             if message:
                 break
         self._engine.sender.send(dict(message), LOG.debug)
-        for id, statuses in covered.items():
+        for id, statuses in will_show.items():
             if statuses is None:
                 acknowledged.pop(id, None)
             else:
@@ -195,9 +242,13 @@ class Reporter:
         unfinished.update(withheld)
 
     def _take(self, waiting: dict[str, set[Ref]], taken: dict[str, set[Ref]]) -> str | None:
+        """Move the first load balancer from ``waiting`` to ``taken``, and return its id.
+
+        None if no load balancer is waiting. An agent without the lock empties ``waiting`` instead.
+        """
         with self._changed:
             if not self._engine.nb.has_lock:
-                waiting.clear()  # whoever takes the lock looks at everything
+                waiting.clear()  # the next lock holder reconciles every load balancer
             if id := next(iter(waiting), None):
                 taken.setdefault(id, set()).update(waiting.pop(id))
             return id

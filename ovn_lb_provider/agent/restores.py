@@ -1,13 +1,14 @@
-"""Noticing a Northbound database that was restored from a backup.
+"""Noticing that the Northbound database was restored from a backup.
 
-No server says that it was. So these load balancers are compared with Octavia, without delay:
+No server announces a restore. So after anything that may have been one, the audit compares some
+load balancers, the *suspects*, with Octavia at once:
 
 ==============================================================  ==================================
-After                                                           Which
+After                                                           The suspects
 ==============================================================  ==================================
-a new Raft cluster, or ``ovsdb-client restore``                 all
-a reconnection                                                  those whose rows came back changed
-the agent's start                                               those that only one side lists
+a new Raft cluster, or ``ovsdb-client restore``                 all load balancers
+a reconnection                                                  those whose rows changed meanwhile
+the agent's start                                               those only in OVN, or only Octavia
 ==============================================================  ==================================
 """
 
@@ -25,7 +26,8 @@ from ovn_lb_provider.repair.audit import Audit
 
 LOG = log.getLogger(__name__)
 
-_AT_START = 100  # of each sort. The periodic audit names the rest
+# The most suspects taken from each side at the start. The periodic audit finds the rest.
+_AT_START = 100
 
 
 class Restores:
@@ -35,45 +37,59 @@ class Restores:
         self._records = records
         self._lock = threading.Lock()
         self._suspects: set[str] = set()
-        self._listed = not audit.enabled
-        self._origins = 1  # how many databases had served when the last full comparison began
+        self._lists_compared = not audit.enabled
+        # The length of ``nb.origins`` at the last full comparison. Each restore adds an origin.
+        self._databases_seen = 1
         engine.nb.on_missed = self._on_missed
 
     def _on_missed(self, events: list[Event]) -> None:
+        """Mark as suspects the load balancers whose rows changed while we were disconnected.
+
+        Octavia may have deleted them, so it is also asked before their health is reported again.
+        """
         ids = affected.rewritten(self._engine.nb, events)
         self._records.doubt(ids)
         with self._lock:
             self._suspects |= ids
 
     def poll(self) -> None:
-        """A standby only keeps count."""
+        """Compare the suspects with Octavia, or all load balancers if the database was replaced.
+
+        A load balancer that could not be compared stays a suspect for the next poll. An agent
+        without the lock only collects suspects.
+        """
         nb = self._engine.nb
-        if not self._listed and nb.connected:
+        if not self._lists_compared and nb.connected:
             self._compare_lists()
         if not nb.has_lock:
             return
         with self._lock:
             suspects, self._suspects = self._suspects, set()
-        left = suspects
+        unfinished = suspects
         try:
-            if (origins := len(nb.origins)) > self._origins:
+            if (origins := len(nb.origins)) > self._databases_seen:
                 LOG.warning("The Northbound database has been rebuilt; comparing it with Octavia")
-                left = self._audit.run(longest_pause=0)
-                self._origins = origins
+                unfinished = self._audit.run(longest_pause=0)
+                self._databases_seen = origins
             elif suspects:
                 LOG.info("Comparing %d load balancers with Octavia", len(suspects))
-                left = self._audit.compare(suspects)
+                unfinished = self._audit.compare(suspects)
         finally:
             with self._lock:
-                self._suspects |= left
+                self._suspects |= unfinished
 
     def _compare_lists(self) -> None:
-        engine, self._listed = self._engine, True
+        """Mark as suspects the load balancers that only OVN lists, or only Octavia.
+
+        This finds a restore that happened before the agent started. It runs once, and is repeated
+        only after an outage.
+        """
+        engine, self._lists_compared = self._engine, True
         try:
             in_ovn = set(engine.nb.balancer_ids())
             listed = engine.octavia.balancers(engine.deadline(LISTING)).keys()
         except Outage:
-            self._listed = False
+            self._lists_compared = False
             raise
         self._records.confirm(in_ovn & listed)
         with self._lock:

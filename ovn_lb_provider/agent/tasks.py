@@ -1,4 +1,8 @@
-"""The agent's periodic tasks, on ``futurist.periodics``."""
+"""The agent's periodic tasks, on ``futurist.periodics``.
+
+Of all agents, only the one that holds the *lock* in the Northbound database works. The others are
+*standbys*.
+"""
 
 import contextlib
 import threading
@@ -25,9 +29,9 @@ class Tasks:
     def every(
         self, seconds: float, name: str, job: Callable[[], object], *, standby: bool = False
     ) -> None:
-        """Run the job while this agent holds the lock, or with ``standby`` also while it does not.
+        """Schedule the job every ``seconds``. A standby runs it only if ``standby`` is true.
 
-        Runs never overlap, and a failure that lasts is logged once.
+        Runs never overlap, and a failure that lasts is logged once, under ``name``.
         """
         failing: type[Exception] | None = None
 

@@ -1,13 +1,18 @@
-"""Keeping rows in step with routers, floating IPs, ports and probe results.
+"""Keeping load balancers' rows in step with routers, floating IPs, ports and probe results.
 
-An event only says which load balancer to look at, and whenever events may have been missed all of
-them are looked at. A look is a reconcile with no change:
+* replica: this process's live copy of an OVN database. An *event* is a change of one row in it.
+* lock: of all agents, only the one that holds this Northbound lock does any work.
+* reconcile: work out what a load balancer's rows should be (the *plan*), and write the difference.
+* cached reconcile: one that uses only replicas and caches, so that health is reported even while
+  Neutron is down.
+* full reconcile: one that also asks Neutron.
 
-* a glance uses the replicas alone, so health is reported even while Neutron is down;
-* an inquiry follows if something is unknown or suspect. It asks Neutron, and is repeated ever more
-  rarely for as long as a member has no port or fails its probes, or a VIP has no port.
+An event only says which load balancer needs a cached reconcile. Whenever events may have been
+missed, all load balancers get one.
 
-Whatever fails is tried again, and a glance as a glance, so that it still needs no Neutron.
+A full reconcile follows if the load balancer is not *settled*: something is unknown, a member has
+no port or fails its probes, or a VIP has no port. It is repeated at growing intervals until the
+load balancer is settled.
 """
 
 import math
@@ -41,13 +46,13 @@ from ovn_lb_provider.repair.balancer import REPAIR, Repair
 LOG = log.getLogger(__name__)
 
 # Seconds.
-_BURST = 0.02
-_FLOATING_IP_UPDATE = 1.5
-_WHILE_REFUSED = 20  # nothing announces that a quota has room again
+_BURST = 0.02  # a reconcile waits this long, so that a burst of events causes only one
+_FLOATING_IP_UPDATE = 1.5  # Neutron updates a floating IP by deleting its row and adding another
+_WHILE_REFUSED = 20  # after Neutron has refused a probe port; no event says that a quota has room
 _WHILE_UNSETTLED = Backoff(0.5, 600, factor=4)
 _DURING_OUTAGE = Backoff(0.5, 6)
 
-_PREFETCH = 80
+_PREFETCH = 80  # load balancers about which Neutron is asked at once
 
 
 class Watcher:
@@ -61,9 +66,9 @@ class Watcher:
         self._records = records
         self._memory = Memory()
         self.networks = Networks(engine, self._memory)
-        self._following = threading.Lock()
-        self._troubled: set[str] = set()
-        self._leading = False
+        self._follow_lock = threading.Lock()
+        self._failure_logged: set[str] = set()  # load balancers, until a reconcile succeeds
+        self._had_lock = False
         self._sb_connected = False
         engine.nb.on_events = self._on_northbound
         engine.subnets.on_change = lambda ids: self._reconcile_cached(
@@ -73,75 +78,102 @@ class Watcher:
         sb.on_state = self._on_southbound_state
 
     def start_over(self) -> None:
-        """The session or the lock has come or gone."""
-        leading, self._leading = self._leading, self._engine.nb.has_lock
-        if self._leading != leading:
-            LOG.info("This agent %s the lock", "now holds" if self._leading else "no longer holds")
+        """Drop what was reported and counted, and reconcile everything if this agent has the lock.
+
+        Called when the Northbound connection or the lock is gained or lost: events may have been
+        missed, and another agent may have worked meanwhile.
+        """
+        before, self._had_lock = self._had_lock, self._engine.nb.has_lock
+        if self._had_lock != before:
+            LOG.info("This agent %s the lock", "now holds" if self._had_lock else "no longer holds")
         self._reporter.forget()
         self._meter.step_down()
-        if self._leading:
+        if self._had_lock:
             self._reconcile_all_after(0)
 
     def _on_southbound_state(self) -> None:
+        """Reconcile everything after a Southbound reconnection: probe results may have changed."""
         was, self._sb_connected = self._sb_connected, self._sb.connected
         if self._sb_connected and not was and self._engine.nb.has_lock:
             self._reconcile_all_after(0)
 
     def _on_northbound(self, events: list[Event]) -> None:
+        """Queue a reconcile of each load balancer that these Northbound events may affect.
+
+        If a member lacks a port and its switch has changed, the reconcile is a full one, since only
+        Neutron can name the new port. An agent without the lock only notes which rows came and
+        went.
+        """
         self._records.follow(events)
         if not self._engine.nb.has_lock:
             return
-        heard = affected.by_events(self._engine.nb, events)
-        self._memory.note_unplugged(heard.unplugged)
-        self._reporter.postpone(heard.written)
-        self._reconcile_cached(heard.changed | self._memory.with_vip_on(heard.rewired))
-        self._reconcile_cached(self._memory.with_unusual_vip_on(heard.readdressed))
-        self.networks.note(heard.switches)
-        self._reconcile_cached(heard.lost_floating_ip, _FLOATING_IP_UPDATE)
-        for id in self._memory.awaiting_port_on(heard.switches):
+        found = affected.by_events(self._engine.nb, events)
+        self._memory.note_unplugged(found.unplugged)
+        self._reporter.postpone(found.written)
+        self._reconcile_cached(found.changed | self._memory.with_vip_on(found.rewired))
+        self._reconcile_cached(self._memory.with_unusual_vip_on(found.readdressed))
+        self.networks.note(found.switches)
+        self._reconcile_cached(found.lost_floating_ip, _FLOATING_IP_UPDATE)
+        for id in self._memory.awaiting_port_on(found.switches):
             self._reconcile_fully(id, _WHILE_UNSETTLED.first)
 
     def _on_southbound(self, events: list[Event]) -> None:
+        """Queue a cached reconcile of each load balancer that probes a port in these events.
+
+        The events are changes of probe results and of port bindings.
+        """
         port_ids = {str(id) for each in events for ids in each.keys.get("port", ()) for id in ids}
 
-        def route() -> None:  # not on this thread, which must not wait for the other replica
+        def dispatch() -> None:
+            """Find the load balancers that probe the ports, and queue their reconciles.
+
+            This is a queued job, because the Southbound session's thread must not wait for the
+            Northbound replica. It tries again after an outage.
+            """
             try:
-                self._reconcile_cached(self._probing(port_ids))
+                self._reconcile_cached(self._balancers_probing(port_ids))
             except Outage:
-                self._engine.queue.submit("southbound", route, delay=_DURING_OUTAGE.first)
+                self._engine.queue.submit("southbound", dispatch, delay=_DURING_OUTAGE.first)
 
         if port_ids and self._engine.nb.has_lock:
-            self._engine.queue.submit("southbound", route)
-            # Nothing announces that a monitor's first "offline" has become its verdict.
+            self._engine.queue.submit("southbound", dispatch)
+            # OVN may insert a new monitor as "offline". If its probes then fail, no event follows,
+            # so dispatch again when that status starts to count as a probe result.
             for delay in {math.ceil(self._sb.undecided_for(event.uuid)) for event in events} - {0}:
-                self._engine.queue.submit(object(), route, delay=delay)
+                self._engine.queue.submit(object(), dispatch, delay=delay)
 
-    def _probing(self, port_ids: set[str]) -> list[str]:
+    def _balancers_probing(self, port_ids: set[str]) -> list[str]:
+        """Return the ids of the load balancers that probe these ports. Empty without the lock."""
         return self._engine.nb.probing(port_ids) if self._engine.nb.has_lock else []
 
     def _reconcile_all_after(self, delay: float) -> None:
         self._engine.queue.submit("everything", self._reconcile_all, delay=delay, tag="look")
 
     def _reconcile_all(self) -> None:
-        """In batches, so that Neutron is asked about many load balancers at once."""
+        """Queue a cached reconcile of every load balancer in the Northbound database.
+
+        The caches are filled first, in batches, so that one request to Neutron covers many load
+        balancers. If Neutron fails, the reconciles are queued all the same.
+        """
         engine = self._engine
         try:
             ids = engine.nb.balancer_ids()
         except Outage:
-            if engine.nb.has_lock:  # or else we start over when it is back
+            if engine.nb.has_lock:  # otherwise ``start_over`` does this when the lock is back
                 self._reconcile_all_after(_DURING_OUTAGE.first)
             return
-        asking = True
+        prefetching = True
         for start in range(0, len(ids), _PREFETCH):
             batch = ids[start : start + _PREFETCH]
             try:
-                if asking:
+                if prefetching:
                     self._prefetch(batch)
             except ProviderError:
-                asking = False  # each load balancer's own inquiry asks instead
+                prefetching = False  # each load balancer's full reconcile asks instead
             self._reconcile_cached(batch, 0)
 
     def _prefetch(self, ids: list[str]) -> None:
+        """Fetch these load balancers' VIP ports and subnets from Neutron into the caches."""
         engine, deadline = self._engine, self._engine.request_deadline()
         found = [each for id in ids if (each := decode(id, engine.nb.read(id)).balancer)]
         places = engine.places.of([vip for each in found for vip in each.vips], deadline)
@@ -160,7 +192,12 @@ class Watcher:
         self._engine.queue.submit(id, job, delay=delay, tag="full")
 
     def _run(self, id: str, mode: modes.Mode, waited: float) -> None:
-        """``waited`` is for how many seconds this look was put off."""
+        """Reconcile one load balancer, and queue a full reconcile unless it ends up settled.
+
+        ``waited`` is this run's delay in seconds, from which the next, longer delay is computed. If
+        a full reconcile finds the rows damaged, a repair is queued too. A cached reconcile that
+        meets an outage is also repeated as a cached one, which needs no Neutron.
+        """
         if not self._engine.nb.has_lock:
             return
         full = mode is modes.FULL
@@ -169,7 +206,7 @@ class Watcher:
             with self._meter.work("inquiry" if full else "glance") as work:
                 plan = self._reconcile(id, mode)
                 work.outcome = "done"
-            self._troubled.discard(id)
+            self._failure_logged.discard(id)
             if self._is_settled(plan):
                 return
             if plan.facts.refusals and plan.facts.environment.topology:
@@ -179,30 +216,41 @@ class Watcher:
                 self._engine.queue.submit(id, partial(self._repair, id), tag="repair")
         except Outage as error:
             later = min(later, _DURING_OUTAGE.longest)
-            self._complain(id, error)
+            self._log_failure_once(id, error)
             if not full:
                 self._reconcile_cached([id], _DURING_OUTAGE.after(waited))
         except Exception as error:
-            self._complain(id, error)
+            self._log_failure_once(id, error)
         self._reconcile_fully(id, later)
 
     def _reconcile(self, id: str, mode: modes.Mode) -> Plan:
+        """Reconcile the load balancer, and return the plan that was carried out.
+
+        The result also goes to the health reporter, the metrics and the agent's memory. Ports and
+        floating IPs that the load balancer no longer needs are queued for release.
+        """
         engine, change = self._engine, Change(unplugged=self._memory.unplugged(id))
         plan = reconcile(engine, id, change, mode, engine.deadline(engine.timing.look))
         self._reporter.offer(id, plan.stored.balancer, plan.after)
         self._meter.count_members(id, plan.after)
         if plan.writes:
-            _log(id, plan)
-        # OVN answers for a probe's source whoever has it, and would cut off a server there.
+            _log_changes(id, plan)
+        # If a probe port was deleted, move the probes to another. OVN goes on answering ARP for
+        # their source address, and would cut off a server that Neutron gives that address to.
         if self._memory.has_lost_source(id, engine.nb.unreserved(probing.sources(plan.after))):
             releaser(engine).remap_soon(id)
-        # Whoever changed the rows gives these back, unless it fails or dies.
+        # The process that changed the rows normally releases these, but it may fail or die.
         releaser(engine).later(id, self._memory.update(id, plan), engine.timing.poll * 2)
-        with self._following:
+        with self._follow_lock:
             engine.nb.follow_switches(self._memory.unusual_vip_switches())
         return plan
 
     def _is_settled(self, plan: Plan) -> bool:
+        """Whether the load balancer needs no further full reconcile: it is gone, or all is well.
+
+        False if the plan lacked some fact, if a VIP's address has no port, or if a monitored member
+        has no port, no probe result or failing probes. Asking Neutron may then change the plan.
+        """
         if not (after := plan.after):
             return True
         facts = plan.facts
@@ -212,20 +260,23 @@ class Watcher:
         return not (unknown or after.has_free_vip or health.suspects(after, facts.probe_results))
 
     def _repair(self, id: str) -> None:
+        """Rebuild the load balancer's damaged rows from Octavia's records, and log the outcome."""
         try:
             with self._meter.work("repair") as work:
                 Repair(self._engine, id, REPAIR, self._engine.timing.look).run().log()
                 work.outcome = "done"
         except Exception as error:
-            self._complain(id, error)
+            self._log_failure_once(id, error)
 
-    def _complain(self, id: str, error: Exception) -> None:
-        if id not in self._troubled and self._engine.nb.has_lock:
+    def _log_failure_once(self, id: str, error: Exception) -> None:
+        """Log the error, unless the load balancer has failed already since its last success."""
+        if id not in self._failure_logged and self._engine.nb.has_lock:
             Logger(id).failure("cannot be brought up to date for now", error)
-        self._troubled.add(id)
+        self._failure_logged.add(id)
 
 
-def _log(id: str, plan: Plan) -> None:
+def _log_changes(id: str, plan: Plan) -> None:
+    """Log the plan's changes: a line for each member whose health moved, and one for the rest."""
     logger, others = Logger(id), plan.differences()
     if plan.before and plan.after:
         for member, was, why in health.transitions(plan.before, plan.after, plan.probe_facts):

@@ -1,4 +1,4 @@
-"""Commands."""
+"""The commands ``octavia-ovn-status`` and ``octavia-ovn-db-sync-util``, and Neutron's plugin."""
 
 import warnings
 

@@ -1,7 +1,7 @@
 """The ``octavia_ovn_sync`` plugin of ``neutron-ovn-db-sync-util``.
 
-Neutron imports this on every run of its tool. Its global configuration has an ``[ovn]`` group of
-its own, so Octavia's is kept in a separate object.
+Neutron imports this module on every run of its tool. Neutron's global configuration has an
+``[ovn]`` group of its own, so Octavia's configuration is kept in a separate object.
 """
 
 import os
@@ -23,7 +23,7 @@ _FILES = ("/etc/octavia/octavia.conf", "~/octavia.conf", "./octavia.conf")
 
 class OctaviaSynchronizer(db_sync.BaseOvnDbSynchronizer):  # type: ignore[misc]
     _required_mechanism_drivers: ClassVar[list[str]] = ["ovn-sync"]
-    _sync_order = 100  # after Neutron has mended the switches and routers that rows attach to
+    _sync_order = 100  # after Neutron has repaired the switches and routers that rows attach to
 
     def __init__(
         self,
@@ -42,9 +42,15 @@ class OctaviaSynchronizer(db_sync.BaseOvnDbSynchronizer):  # type: ignore[misc]
 
     @classmethod
     def get_plugin_config_files(cls, global_conf: cfg.ConfigOpts) -> list[str]:
+        """Return a list with the first readable ``octavia.conf``, or an empty list."""
         return [path for path in map(os.path.expanduser, _FILES) if os.access(path, os.R_OK)][:1]
 
     def do_sync(self) -> None:
+        """Make OVN's load balancers match Octavia's, or in the mode "log" only log differences.
+
+        A failure is raised, except in the mode "log". Without an ``octavia.conf``, the sync is
+        skipped with a warning.
+        """
         if self.mode == "off":
             return
         if (conf := self.plugin_conf or self._own_configuration()) is None:
@@ -54,7 +60,8 @@ class OctaviaSynchronizer(db_sync.BaseOvnDbSynchronizer):  # type: ignore[misc]
             return
         dry_run = self.mode == "log"
         try:
-            # Whoever runs Neutron's tool has not asked for clients to be moved.
+            # Settings that the previous provider ignored are not applied. That would move clients,
+            # which the user of Neutron's tool has not asked for.
             if sync.run_logged(conf, sync.Scope(dry_run=dry_run, apply_inherited=False)).failed:
                 raise ProviderError("some load balancers could not be synchronised; see the log")
         except ProviderError as error:
@@ -63,7 +70,10 @@ class OctaviaSynchronizer(db_sync.BaseOvnDbSynchronizer):  # type: ignore[misc]
                 raise
 
     def _own_configuration(self) -> cfg.ConfigOpts | None:
-        """A Neutron before 29 passes none."""
+        """Load and return Octavia's configuration, or None if no ``octavia.conf`` is readable.
+
+        Before release 29, Neutron passes its plugins no configuration.
+        """
         if not (files := self.get_plugin_config_files(cfg.CONF)):
             return None
         conf = cfg.ConfigOpts()

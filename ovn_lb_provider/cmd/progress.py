@@ -1,4 +1,4 @@
-"""How far a long run has come, on standard error."""
+"""Showing the progress of a long run on standard error."""
 
 import sys
 import time
@@ -15,6 +15,7 @@ class Progress:
         self._due = time.monotonic() + _EVERY
 
     def show(self, done: int, total: int) -> None:
+        """Show that ``done`` of ``total`` load balancers are done."""
         text = f"{done} of {total} load balancers"
         if sys.stderr.isatty():
             say(f"\r\x1b[K{text}", end="", to=sys.stderr)
@@ -24,5 +25,6 @@ class Progress:
 
 
 def clear() -> None:
+    """Erase the progress line, if standard error is a terminal."""
     if sys.stderr.isatty():
         say("\r\x1b[K", end="", to=sys.stderr)

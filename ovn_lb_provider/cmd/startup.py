@@ -22,7 +22,11 @@ FORMAT = cfg.StrOpt(
 def configure(
     program: str, description: str, flags: Sequence[cfg.Opt], argv: Sequence[str] | None
 ) -> cfg.ConfigOpts:
-    """Exits with 2 on a bad flag."""
+    """Parse the command line and ``octavia.conf``, set up logging, and return the configuration.
+
+    Exits with 2 on a bad flag, and with 0 after ``--help`` or ``--version``. Raises ``ConfigError``
+    if a file cannot be read, or the log cannot be written.
+    """
     conf = cfg.ConfigOpts()
     log.register_options(conf)
     conf.register_cli_opts(list(flags))
@@ -49,7 +53,11 @@ def configure(
 
 
 def say(text: str, *, end: str = "\n", to: TextIO | None = None) -> None:
-    """Print. A reader that has left, such as ``head``, stops neither a repair nor its exit code."""
+    """Print the text at once, to standard output unless ``to`` is given.
+
+    A closed pipe, as after ``| head``, is ignored, so that it neither stops a repair nor changes
+    the exit code. Any other failure to write the result raises ``ProviderError``.
+    """
     stream = to or sys.stdout
     try:
         print(text, end=end, file=stream, flush=True)

@@ -1,4 +1,4 @@
-"""``octavia-ovn-status``: is the provider set up well, and what is wrong with load balancers."""
+"""``octavia-ovn-status``: checks the provider's set-up, and diagnoses load balancers."""
 
 import argparse
 import dataclasses
@@ -22,6 +22,7 @@ _EXIT = {Level.OK: 0, Level.SKIPPED: 0, Level.WARNING: 1, Level.FAILURE: 2}
 
 
 def _commands(parsers: "argparse._SubParsersAction[Any]") -> None:
+    """Define the subcommands ``check``, ``list`` and ``show``, and their arguments."""
     check = parsers.add_parser("check", help="Check the configuration and the services it names.")
     listing = parsers.add_parser(
         "list",
@@ -39,7 +40,10 @@ def _commands(parsers: "argparse._SubParsersAction[Any]") -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Changes nothing. Exits with 0 if all is well, 1 on warnings and 2 on failures."""
+    """Run the subcommand, which changes nothing, and return the exit code.
+
+    The code is 0 if all is well, 1 on warnings, 2 on failures, and 130 after Ctrl-C.
+    """
     try:
         flags: list[cfg.Opt] = [cfg.SubCommandOpt("command", title="commands", handler=_commands)]
         conf = startup.configure(PROGRAM, "Inspect the OVN provider. Changes nothing.", flags, argv)
@@ -52,6 +56,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _check(conf: cfg.ConfigOpts) -> int:
+    """Run all checks, print their outcomes, and return the exit code of the worst."""
     results = runner.run(conf)
     if conf.command.format == "json":
         say(
@@ -69,6 +74,7 @@ def _check(conf: cfg.ConfigOpts) -> int:
 
 
 def _list(conf: cfg.ConfigOpts) -> int:
+    """Print the load balancers that need attention. Returns 1 if there are any, and otherwise 0."""
     try:
         entries, total = survey.run(conf, progress.Progress().show)
     finally:
@@ -92,6 +98,10 @@ def _list(conf: cfg.ConfigOpts) -> int:
 
 
 def _show(conf: cfg.ConfigOpts) -> int:
+    """Print one load balancer as Octavia and OVN see it, and return the exit code.
+
+    The code is 1 if the views disagree or a source could not be asked, and otherwise 0.
+    """
     picture = inspection.inspect(conf, conf.command.loadbalancer)
     if conf.command.format == "json":
         shown = dataclasses.asdict(picture.loadbalancer)

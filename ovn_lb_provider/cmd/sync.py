@@ -1,4 +1,8 @@
-"""``octavia-ovn-db-sync-util``: make OVN's load balancers match Octavia's."""
+"""``octavia-ovn-db-sync-util``: make OVN's load balancers match Octavia's.
+
+A *finding* is the result for one load balancer. An *orphan* is rows or a Neutron port that the
+provider made, and that no load balancer owns.
+"""
 
 import contextlib
 import enum
@@ -45,20 +49,21 @@ _FLAGS: list[cfg.Opt] = [
 
 
 class Exit(enum.IntEnum):
-    RIGHT = 0
+    RIGHT = 0  # every load balancer was right, repaired or skipped
     FAILED = 1
     USAGE = 2
-    DIFFERENT = 3
+    DIFFERENT = 3  # a dry run found something that a real run would change
     INTERRUPTED = 130
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the sync that the flags describe, print its result, and return an ``Exit`` code."""
     try:
         conf = startup.configure(
             PROGRAM, "Make OVN's load balancers match Octavia's.", _FLAGS, argv
         )
         if conf.restore_failed and not conf.loadbalancer:
-            _complain("--restore-failed needs --loadbalancer")
+            _print_error("--restore-failed needs --loadbalancer")
             return Exit.USAGE
         scope = sync.Scope(
             ids=conf.loadbalancer,
@@ -75,13 +80,13 @@ def main(argv: Sequence[str] | None = None) -> int:
             )
         (_print_text if conf.format == "text" else _print_json)(summary, scope)
     except ProviderError as error:
-        _complain(str(error))
+        _print_error(str(error))
         return Exit.FAILED
     except KeyboardInterrupt:
-        _complain("interrupted; it is safe to run again")
+        _print_error("interrupted; it is safe to run again")
         return Exit.INTERRUPTED
     for message in summary.errors:
-        _complain(message)
+        _print_error(message)
     if summary.failed:
         return Exit.FAILED
     would_delete = scope.dry_run and scope.delete_orphans and summary.orphans
@@ -89,7 +94,11 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _run(job: sync.Sync, *, at_once: bool) -> sync.Summary:
-    """``at_once`` prints each finding as it comes. A dry run sorts them first."""
+    """Run the sync while showing its progress and logging its findings, and return its summary.
+
+    With ``at_once``, each finding is also printed as it comes. Otherwise the caller prints them
+    later, sorted.
+    """
     meter = progress.Progress()
 
     def show(finding: Finding, total: int) -> None:
@@ -100,7 +109,7 @@ def _run(job: sync.Sync, *, at_once: bool) -> sync.Summary:
         meter.show(len(job.summary.findings), total)
 
     job.on_finding = show
-    job.on_wait = lambda seconds: _complain(
+    job.on_wait = lambda seconds: _print_error(
         f"waiting {seconds:.0f} s, in case an orphan is still being created"
     )
     try:
@@ -110,6 +119,7 @@ def _run(job: sync.Sync, *, at_once: bool) -> sync.Summary:
 
 
 def _print_finding(finding: Finding) -> None:
+    """Print a load balancer's result and its differences, or nothing if it was right."""
     if finding.result is not Result.RIGHT:
         moves = ", and mending that moves traffic" if _would_move(finding) else ""
         reason = f": {finding.reason}" if finding.reason else ""
@@ -119,14 +129,20 @@ def _print_finding(finding: Finding) -> None:
 
 
 def _would_move(finding: Finding) -> bool:
+    """Whether a dry run found differences whose repair would send some traffic elsewhere."""
     return finding.result is Result.DIFFERENT and finding.moves_traffic
 
 
 def _in_order(summary: sync.Summary) -> list[Finding]:
+    """Return the findings sorted by id, but first those whose repair would move traffic."""
     return sorted(summary.findings, key=lambda each: (not _would_move(each), each.id))
 
 
 def _print_text(summary: sync.Summary, scope: sync.Scope) -> None:
+    """Print the notes on each load balancer, the orphans, and the counts of the results.
+
+    A dry run's findings are printed first. A real run has printed its findings as they came.
+    """
     for each in _in_order(summary) if scope.dry_run else ():
         _print_finding(each)
     for each in _in_order(summary):
@@ -175,7 +191,7 @@ def _print_json(summary: sync.Summary, scope: sync.Scope) -> None:
     say(json.dumps(document, indent=2))
 
 
-def _complain(message: str) -> None:
+def _print_error(message: str) -> None:
     progress.clear()
     say(f"{PROGRAM}: {inert(message)}", to=sys.stderr)
 

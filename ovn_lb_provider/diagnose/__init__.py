@@ -1,1 +1,1 @@
-"""What ``octavia-ovn-status`` finds out."""
+"""The diagnoses behind ``octavia-ovn-status``: its commands ``check``, ``list`` and ``show``."""

@@ -1,4 +1,13 @@
-"""Why a member gets no traffic, in plain words."""
+"""The reasons why a member or a floating IP gets no traffic, as phrases for an operator.
+
+In a phrase, "it" is the member or the floating IP. No phrase means that no reason was found.
+
+* graph: the load balancer with all its children, and with the settings that are in effect.
+* rows: its rows in OVN's Northbound database.
+* parked: a backend that gets no new connections, but keeps its open ones and can be probed.
+* excluded: a router that the rows must not be attached to, for example because they would capture
+  another project's traffic there.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
@@ -12,55 +21,67 @@ from ovn_lb_provider.network.reach import Reach
 from ovn_lb_provider.network.routes import RouteEnd
 from ovn_lb_provider.network.topology import Place, Topology
 
-_NUMBERS = {Protocol.TCP: "6", Protocol.UDP: "17", Protocol.SCTP: "132"}
+_PROTOCOL_NUMBERS = {Protocol.TCP: "6", Protocol.UDP: "17", Protocol.SCTP: "132"}
 
 
 @dataclass
 class Evidence:
-    """None: its source was out of reach, and nothing is concluded from it."""
+    """What OVN and Neutron say. None: the source was out of reach, so nothing is concluded."""
 
     rows: Rows | None = None
     topology: Topology | None = None
     ports: Mapping[tuple[str, str], Port] | None = None  # by subnet and address
-    bound: frozenset[str] | None = None
+    bound: frozenset[str] | None = None  # the ids of the ports that are bound to a host
     down_hosts: DownHosts = field(default_factory=dict)
     probe_results: ProbeResults | None = None
-    groups: Mapping[str, Group] = field(default_factory=dict)  # those that could be read
-    foreign: frozenset[str] = frozenset()  # the members whose port is not ours to probe
+    groups: Mapping[str, Group] = field(default_factory=dict)  # security groups, if readable, by id
+    foreign: frozenset[str] = frozenset()  # members not probed: their port is another project's
 
     def port(self, member: Member) -> Port | None:
+        """Return the member's Neutron port, or None if it has none or Neutron was not asked."""
         return (self.ports or {}).get((member.subnet_id, member.ip))
 
     def target(self, pool: Pool, member: Member) -> Target | None:
+        """Return the key of the member's probe result, or None if its port is not known."""
         port = self.port(member)
         return Target(port.id, *member.target, pool.probe_protocol) if port else None
 
 
 def no_traffic(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> list[str]:
-    """What the user chose hides the rest, which may only follow from it."""
-    return list(_chosen(graph, pool, member)) or [
-        *_in_ovn(graph, pool, member, evidence),
-        *_on_the_way(graph, member, evidence),
-        *_at_the_port(pool, member, evidence),
-        *_filtered(pool, member, evidence),
+    """Return the reasons why the member gets no traffic. Empty if none is found.
+
+    If the user's own settings explain it, only those reasons are returned: any other may just
+    follow from them.
+    """
+    return list(_from_settings(graph, pool, member)) or [
+        *_from_rows(graph, pool, member, evidence),
+        *_from_routing(graph, member, evidence),
+        *_from_port(pool, member, evidence),
+        *_from_security_groups(pool, member, evidence),
     ]
 
 
 def floating(graph: Balancer, address: str, router: str | None, evidence: Evidence) -> list[str]:
-    """Neutron gives a floating IP to one of the subnet's routers, which replies must pass."""
+    """Return the reason why the VIP's floating IP ``address`` gets no traffic, or an empty list.
+
+    ``router`` is the router that Neutron put the floating IP on, or None if that is not known. The
+    floating IP works only if that router is not excluded, and some member's replies pass through
+    it.
+    """
     if not (router and (topology := evidence.topology)):
         return []
     reach, members = Reach(topology), [m for m in graph.members() if family(m.ip) == 4]
     where = f"it is on router {_id(router)}"
     if router in reach.excluded(list(graph.members())):
         return [f"{where}, which leads to no member, or routes a VIP elsewhere"]
-    astray = (
+    bypassing = (
         reach.home_of(m) and router not in reach.passes(m.subnet_id, address) for m in members
     )
-    return [f"{where}, but the members reply through another"] if members and all(astray) else []
+    return [f"{where}, but the members reply through another"] if members and all(bypassing) else []
 
 
-def _chosen(graph: Balancer, pool: Pool, member: Member) -> Iterator[str]:
+def _from_settings(graph: Balancer, pool: Pool, member: Member) -> Iterator[str]:
+    """Yield the reasons that lie in the user's own settings, such as a disabled pool."""
     listeners = graph.listeners_of(pool.id)
     for holds, reason in [
         (not member.enabled, "it is disabled"),
@@ -79,7 +100,12 @@ def _chosen(graph: Balancer, pool: Pool, member: Member) -> Iterator[str]:
             yield reason
 
 
-def _in_ovn(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
+def _from_rows(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
+    """Yield the reasons that lie in the rows. Nothing if the rows could not be read.
+
+    The VIP's address may be taken, the member may be missing from the backends or parked, or the
+    rows may be absent from the member's router, or unable to work there.
+    """
     if evidence.rows is None:
         return
     if family(member.ip) not in map(family, graph.addresses):
@@ -108,14 +134,19 @@ def _in_ovn(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> 
         yield f"its router {_ids(routers)} serves another project, and routes a VIP elsewhere"
 
 
-def _on_the_way(graph: Balancer, member: Member, evidence: Evidence) -> Iterator[str]:
-    """Nothing, if it can be reached through any one VIP."""
+def _from_routing(graph: Balancer, member: Member, evidence: Evidence) -> Iterator[str]:
+    """Yield the routing obstacles between the VIPs of the member's IP version and the member.
+
+    Nothing is yielded if any one of those VIPs has no obstacle, or if the topology is not known.
+    """
     if not (topology := evidence.topology) or member.subnet_id not in topology.subnets:
         return
-    carriers = {r for id in {m.subnet_id for m in graph.members()} for r in topology.routers_on(id)}
-    carriers -= Reach(topology).excluded(list(graph.members()))
+    member_routers = {
+        r for id in {m.subnet_id for m in graph.members()} for r in topology.routers_on(id)
+    }
+    member_routers -= Reach(topology).excluded(list(graph.members()))
     obstacles = [
-        _obstacle(topology, carriers, member, address, place)
+        _obstacle(topology, member_routers, member, address, place)
         for address, place in topology.vips.items()
         if family(address) == family(member.ip)
     ]
@@ -124,43 +155,66 @@ def _on_the_way(graph: Balancer, member: Member, evidence: Evidence) -> Iterator
 
 
 def _obstacle(
-    topology: Topology, carriers: set[str], member: Member, vip: str, place: Place
+    topology: Topology, member_routers: set[str], member: Member, vip: str, place: Place
 ) -> str | None:
-    """Only a router answers a client that asks for a VIP's MAC address."""
-    reach, rivals = Reach(topology), set()
-    fronts, backs = topology.routers_on(place.subnet_id), topology.routers_on(member.subnet_id)
+    """Return why packets cannot go from the VIP to the member and back, or None if they can.
+
+    ``place`` is the VIP's subnet and switch. ``member_routers`` are the routers of all the members,
+    without the excluded ones.
+
+    Only a router answers a client that asks for a VIP's MAC address. So the VIP needs a router on
+    its subnet or, on a provider network, a member's router with a gateway there. That router must
+    lead to the member, and the member's subnet must have a route back.
+    """
+    reach, answering = Reach(topology), set()
+    vip_routers, own_routers = (
+        topology.routers_on(place.subnet_id),
+        topology.routers_on(member.subnet_id),
+    )
     if place.switch in topology.provider_switches:
-        outside = {i.router for i in topology.interfaces if i.gateway and i.switch == place.switch}
-        fronts |= (rivals := outside & carriers)
-        if not fronts and backs:
-            return f"its router {_ids(backs)} has no gateway on the VIP's network"
-    elif not fronts:
+        with_gateway = {
+            i.router for i in topology.interfaces if i.gateway and i.switch == place.switch
+        }
+        vip_routers |= (answering := with_gateway & member_routers)
+        if not vip_routers and own_routers:
+            return f"its router {_ids(own_routers)} has no gateway on the VIP's network"
+    elif not vip_routers:
         return f"the VIP's subnet {place.subnet_id} is on no router"
     if not (home := reach.home_of(member)):
-        return None if fronts else "its subnet is on no router"
-    if not backs:
+        return None if vip_routers else "its subnet is on no router"
+    if not own_routers:
         return "its subnet is on no router"
-    leading = {r for r in fronts if reach.from_router(r, member.ip, home) is RouteEnd.ARRIVES}
+    leading = {r for r in vip_routers if reach.from_router(r, member.ip, home) is RouteEnd.ARRIVES}
     if not leading:
-        return f"it is behind router {_ids(backs)}, and the VIP behind router {_ids(fronts)}"
-    if lost := rivals - leading:
-        return f"router {_ids(lost)} answers for the VIP too, and does not lead to it"
+        return (
+            f"it is behind router {_ids(own_routers)}, "
+            f"and the VIP behind router {_ids(vip_routers)}"
+        )
+    if dead_ends := answering - leading:
+        return f"router {_ids(dead_ends)} answers for the VIP too, and does not lead to it"
     if reach.from_subnet(home.subnet_id, vip, place) is not RouteEnd.ARRIVES:
         return f"its subnet's gateway has no route back to the VIP's subnet {place.subnet_id}"
-    if rivals and not fronts & reach.passes(home.subnet_id, vip):
-        return f"router {_ids(fronts)} answers for the VIP, but is not its subnet's gateway"
+    if answering and not vip_routers & reach.passes(home.subnet_id, vip):
+        return f"router {_ids(vip_routers)} answers for the VIP, but is not its subnet's gateway"
     return None
 
 
 def _id(name: str) -> str:
+    """Return the Neutron id in an OVN router's name."""
     return name.removeprefix(keys.NEUTRON_PREFIX)
 
 
 def _ids(names: set[str]) -> str:
+    """Return the Neutron ids of these OVN routers, joined with "and"."""
     return " and ".join(map(_id, sorted(names)))
 
 
-def _at_the_port(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
+def _from_port(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
+    """Yield at most one reason that lies with the member's Neutron port.
+
+    The port may be missing, impossible to probe, disabled, unbound or on a dead host, or its probes
+    may fail.
+    """
     port, target = evidence.port(member), evidence.target(pool, member)
     if port and port.is_neutrons:
         if pool.monitored:
@@ -183,8 +237,12 @@ def _at_the_port(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str
         yield "its probe is failing"
 
 
-def _filtered(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
-    """Probes pass every security group, so a member that admits no client is ONLINE."""
+def _from_security_groups(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
+    """Yield the reasons why the member's security groups keep clients out.
+
+    Nothing is yielded if port security is off, or if a group could not be read. No status shows
+    this fault: probes pass every security group, so such a member is ONLINE.
+    """
     ids = port.security_groups if (port := evidence.port(member)) else None
     if ids is None or not evidence.groups.keys() >= set(ids):
         return
@@ -194,7 +252,7 @@ def _filtered(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
         for group in groups
         for rule in group.rules
         if rule.version == family(member.ip)
-        and rule.protocol in (None, "0", pool.protocol, _NUMBERS[pool.protocol])
+        and rule.protocol in (None, "0", pool.protocol, _PROTOCOL_NUMBERS[pool.protocol])
         and member.port in rule.ports
     ]
     where = f"{pool.protocol.upper()} port {member.port}"
@@ -207,6 +265,7 @@ def _filtered(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
 
 
 def _is_public(evidence: Evidence) -> bool:
+    """Whether outside clients can reach a VIP: by a floating IP, or on a provider network."""
     floating = any(keys.floating_ips(row.external_ids) for row in evidence.rows or ())
     topology = evidence.topology
     return floating or bool(topology and topology.vip_switches & topology.provider_switches)

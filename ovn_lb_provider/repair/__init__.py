@@ -1,1 +1,1 @@
-"""Finding and mending what no call and no event announces: sync, audit, recovery, orphans."""
+"""Finding and repairing differences between Octavia and OVN: sync, audit, recovery and orphans."""

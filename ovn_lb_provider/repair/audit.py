@@ -1,4 +1,8 @@
-"""A slow comparison of Octavia with OVN. It finds what no event announces."""
+"""The audit: the agent's slow, periodic comparison of Octavia's load balancers with OVN's rows.
+
+It finds the differences that cause no event. It logs them, and with ``[ovn] audit = repair`` also
+repairs them. It logs *orphans* too: rows and ports of ours that no load balancer owns.
+"""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Set
@@ -27,7 +31,12 @@ class Audit:
         self.interval = settings.value(engine.conf, "audit_interval")
 
     def run(self, longest_pause: float = 2) -> set[str]:
-        """Compare every load balancer. Returns those that an outage kept from being compared."""
+        """Audit all load balancers, and return the ids of those that could not be compared.
+
+        The cause is an outage, or that this agent has lost the lock or is stopping. It pauses for
+        up to ``longest_pause`` seconds after each load balancer, to spread the load. Only a
+        complete run updates the metric and looks for orphans.
+        """
         engine = self._engine
         ids = sync.every_id(engine)
         pause = min(longest_pause, self.interval / max(1, len(ids)) / 2)
@@ -35,7 +44,7 @@ class Audit:
         if len(found) == len(ids):
             self._meter.audit_differences = sum(len(each.differences) for each in found)
             try:
-                self._name_orphans(set(ids), None)
+                self._log_orphans(set(ids), None)
             except ProviderError as error:  # no reason to compare them all again
                 LOG.warning("Cannot look for orphans: %s", error)
             tally = findings.tally(Counter(each.result for each in found))
@@ -43,11 +52,15 @@ class Audit:
         return _unfinished(ids, found)
 
     def compare(self, ids: Set[str]) -> set[str]:
-        """As ``run``, for some load balancers, which Octavia need not have."""
+        """Audit these load balancers without pauses, and return the ids that must be tried again.
+
+        Octavia need not have them: the remains of a load balancer that it lacks are logged as
+        orphans.
+        """
         found = list(self._findings(sorted(ids), 0))
         owned = {each.id for each in found if each.result is not Result.SKIPPED}
         try:
-            self._name_orphans(owned, ids)
+            self._log_orphans(owned, ids)
         except ProviderError as error:
             LOG.warning("Cannot look for orphans: %s", error)
             if isinstance(error, Outage):
@@ -55,6 +68,10 @@ class Audit:
         return _unfinished(ids, found)
 
     def _findings(self, ids: Collection[str], pause: float) -> Iterator[Finding]:
+        """Audit the load balancers one at a time, and log and yield each finding.
+
+        Stops early if this agent loses the lock or is shutting down.
+        """
         engine = self._engine
         for id in ids:
             if not engine.nb.has_lock:
@@ -68,6 +85,7 @@ class Audit:
             engine.closed.wait(pause)
 
     def _audit(self, id: str) -> Finding:
+        """Compare, or repair, one load balancer and return the finding. An error gives FAILED."""
         engine = self._engine
         with self._meter.work("audit") as work:
             try:
@@ -77,10 +95,12 @@ class Audit:
             work.outcome = "done"
             return finding
 
-    def _name_orphans(self, owned: Set[str], only: Set[str] | None) -> None:
+    def _log_orphans(self, owned: Set[str], only: Set[str] | None) -> None:
+        """Log each orphan. ``owned`` ids are known to exist, and ``only`` limits the search."""
         for orphan in orphans.find(self._engine, owned, only, None):
             LOG.warning("Nothing owns %s", orphan)
 
 
 def _unfinished(ids: Collection[str], found: list[Finding]) -> set[str]:
+    """Return the ids that have no finding, or whose comparison failed because of an outage."""
     return set(ids) - {each.id for each in found if not each.outage}

@@ -1,15 +1,23 @@
-"""Making one load balancer's rows match Octavia's graph, beside live API calls.
+"""Making one load balancer's rows match Octavia's graph, while API calls may be running.
 
-Another provider's call, or an older release's, may write its rows before Octavia has committed it.
-So a difference is believed only if it is still there when things are done in this order:
+* rows: the load balancer's rows in OVN's Northbound database.
+* graph: the load balancer with all its children, as Octavia has it.
+* status tree: the statuses that Octavia shows for all of those objects.
+* stuck: left in a ``PENDING_*`` status although no call is running.
+* inherited setting: one that Octavia holds, but that the provider which wrote the rows has ignored.
+  Applying it can move traffic.
+
+ovn-octavia-provider may write a call's rows before Octavia has committed the call. So a difference
+is believed only if it is still there when things are done in this order:
 
 1. read the rows;
 2. wait until any call that had written them has committed;
 3. see that the load balancer is not pending;
 4. fetch the graph;
-5. write, guarded by the rows of step 1.
+5. write, in a transaction that fails if the rows have changed since step 1.
 
-After writing it all starts again, which undoes the repair of something that was being deleted.
+After a write the comparison starts again. That takes out anything that the repair has put back
+while a call was deleting it.
 """
 
 import contextlib
@@ -42,23 +50,30 @@ from ovn_lb_provider.retry import retry
 T = TypeVar("T")
 
 _LOST = "a VIP port cannot be replaced: delete the load balancer, and create it again"
-_ROUNDS = 6
-_SETTLE = 2  # seconds that a dry run, which may send no barrier, gives a call to commit
+_ROUNDS = 6  # before a load balancer that keeps changing is skipped
+_DRY_RUN_WAIT = 2  # seconds that a dry run gives an open call to commit
 
 
 class Policy(NamedTuple):
+    """What one kind of repair may do."""
+
     mode: modes.Mode
-    call: Call
-    revive: Revive = Revive.NONE
+    call: Call  # decides whether inherited settings are applied
+    revive: Revive = Revive.NONE  # which objects in ERROR are made ACTIVE
+    # Objects whose settings are taken from Octavia, even those that look inherited.
     suspect_refs: frozenset[Ref] = frozenset()
 
     def after(self, change: Change) -> "Policy":
-        """For the repair that follows a call which may have written what Octavia does not hold."""
+        """Return this policy, for a repair after ``change`` may have been written too late.
+
+        The objects of that change may have settings in the rows that Octavia does not hold. So they
+        get all of Octavia's settings, and none is kept as inherited.
+        """
         return self._replace(suspect_refs=change.concerns())
 
     @property
     def dry(self) -> "Policy":
-        """Names what this policy would change."""
+        """This policy as a dry run, which finds the differences and changes nothing."""
         return self._replace(mode=self.mode.dry)
 
 
@@ -70,14 +85,18 @@ REPAIR = Policy(modes.REPAIR, Call.REPAIR)
 
 @dataclass(frozen=True)
 class _Comparison:
+    """The result of comparing the rows with Octavia once."""
+
     tree: StatusTree
-    graph: Balancer  # with the objects that the change leaves out
+    graph: Balancer  # complete, whereas ``change.graph`` lacks the objects that are not put back
     change: Replace
     plan: Plan
     differences: tuple[str, ...]
 
 
 class _Skip(Exception):
+    """The repair must stop. ``leaving``: the load balancer is deleted, or is being deleted."""
+
     def __init__(self, reason: str, *, leaving: bool) -> None:
         super().__init__(reason)
         self.leaving = leaving
@@ -90,32 +109,42 @@ class Repair:
         self._policy = policy
         self._logger = Logger(id)
         self._deadline = engine.deadline(timeout)
-        self._mended: list[str] = []
-        self._recreated: Balancer | None = None
+        self._repaired: list[str] = []  # the differences that have been repaired so far
+        self._recreated: Balancer | None = None  # set if this repair wrote rows where none were
         self._first: _Comparison | None = None
         self._last: _Comparison | None = None
 
     def run(self) -> Finding:
+        """Repair the load balancer, or in a dry run only compare it, and return what was found.
+
+        A load balancer that is pending, is gone or keeps changing is SKIPPED. A failure, such as a
+        lasting outage, is raised.
+        """
         self._deadline = self._deadline.renewed()
         try:
             return self._annotated(self._converge())
         except _Skip as skip:
             if skip.leaving and (graph := self._recreated):
-                # We gave rows back to a load balancer whose deletion had already found none.
+                # We recreated the rows while a deletion was running, which may have missed them.
                 removal = Replace(graph=graph, removing=frozenset({graph.ref}))
                 reconcile(self._engine, self._id, removal, self._policy.mode, self._deadline)
-            if self._mended and not skip.leaving:
-                return Finding(self._id, Result.REPAIRED, tuple(self._mended))
+            if self._repaired and not skip.leaving:
+                return Finding(self._id, Result.REPAIRED, tuple(self._repaired))
             return Finding(self._id, Result.SKIPPED, reason=str(skip))
 
     def _annotated(self, finding: Finding) -> Finding:
-        """The finding, with what is worth knowing although this repair does not change it."""
+        """Return the finding with its notes filled in.
+
+        The notes say whether the differences move traffic, and what this repair leaves as it is:
+        features that are switched off, objects that are not put back, and settings that are not
+        applied.
+        """
         assert self._first and self._last
         graph, plan = self._last.graph, self._last.plan
         stored = plan.stored.balancer
         used = graph.needs | {name for name, on in graph.flavor.items() if on} - RETIRED
-        going_back = self._policy.call is Call.HANDOVER
-        held_back = inherited.held_back(graph, stored) if stored and not going_back else ()
+        for_reference = self._policy.call is Call.HANDOVER
+        held_back = inherited.held_back(graph, stored) if stored and not for_reference else ()
         return replace(
             finding,
             needs=tuple(sorted(x for x in used if not getattr(self._engine.features, x, False))),
@@ -126,17 +155,23 @@ class Repair:
             awaiting_sync=tuple(plan.awaiting_sync()),
             held_back=tuple(text for _, text in held_back),
             cannot_go_back=tuple(
-                handover.losses(graph, self._first.plan.stored.balancer) if going_back else ()
+                handover.losses(graph, self._first.plan.stored.balancer) if for_reference else ()
             ),
         )
 
     def _converge(self) -> Finding:
+        """Compare and write until the rows match Octavia, and return the finding.
+
+        A difference is acted on only after waiting for open calls and comparing again. The result
+        is RIGHT or REPAIRED, DIFFERENT in a dry run, or FAILED if all that remains is a lost VIP
+        port. Raises ``_Skip`` if the load balancer keeps changing.
+        """
         seen = self._compare(self._read())
         for _ in range(_ROUNDS):
             if not seen.differences:
                 self._report_health(seen)
-                result = Result.REPAIRED if self._mended else Result.RIGHT
-                return Finding(self._id, result, tuple(self._mended))
+                result = Result.REPAIRED if self._repaired else Result.RIGHT
+                return Finding(self._id, result, tuple(self._repaired))
             earlier, rows = seen, self._read()
             self._wait_for_commit(earlier.tree)
             self._deadline = self._deadline.renewed()
@@ -147,9 +182,9 @@ class Repair:
             if self._policy.mode.write:
                 if list(seen.differences) == (lost := seen.plan.beyond_repair()):
                     self._report_health(seen)
-                    return Finding(self._id, Result.FAILED, tuple(self._mended + lost), _LOST)
+                    return Finding(self._id, Result.FAILED, tuple(self._repaired + lost), _LOST)
                 with contextlib.suppress(Overtaken):
-                    self._mend(seen, rows)
+                    self._write_and_report(seen, rows)
                     self._deadline = self._deadline.renewed()
                     seen = self._compare(self._read())
             elif lasting := [each for each in seen.differences if each in earlier.differences]:
@@ -157,6 +192,8 @@ class Repair:
         raise _Skip("it keeps changing", leaving=False)
 
     def _read(self) -> Rows:
+        """Return the load balancer's rows, once our copy of the database has caught up."""
+
         def read() -> Rows:
             self._engine.nb.catch_up(self._deadline)
             return self._engine.nb.read(self._id)
@@ -164,14 +201,22 @@ class Repair:
         return self._retry(read)
 
     def _compare(self, rows: Rows) -> _Comparison:
+        """Fetch Octavia's statuses and graph, and return how ``rows`` differ. Nothing is written.
+
+        Stuck objects count as differences too. Raises ``_Skip`` if the load balancer is pending or
+        gone, or if it is in ERROR without rows, as after a failed deletion, and the policy does not
+        revive it.
+        """
         engine, id, policy = self._engine, self._id, self._policy
         tree = self._retry(partial(engine.octavia.status_tree, id, self._deadline))
-        if tree and (now := tree.revision.provisioning).pending:
-            raise _Skip(f"it is {now}", leaving=now is Provisioning.PENDING_DELETE)
+        if tree and (provisioning := tree.revision.provisioning).pending:
+            raise _Skip(
+                f"it is {provisioning}", leaving=provisioning is Provisioning.PENDING_DELETE
+            )
         stored = decode(id, rows)
-        if tree and now is Provisioning.ERROR and not stored.balancer:
-            new = policy.revive is Revive.WHOLE and never_existed(tree, stored)
-            if not (new or policy.revive is Revive.ALL):
+        if tree and provisioning is Provisioning.ERROR and not stored.balancer:
+            creation_failed = policy.revive is Revive.WHOLE and never_existed(tree, stored)
+            if not (creation_failed or policy.revive is Revive.ALL):
                 raise _Skip("it is in ERROR, perhaps from a deletion", leaving=False)
         if not (tree and (graph := self._retry(partial(engine.graphs.fetch, id)))):
             raise _Skip("Octavia has no such load balancer of this provider", leaving=True)
@@ -191,55 +236,78 @@ class Repair:
         return self._last
 
     def _wait_for_commit(self, tree: StatusTree) -> None:
+        """Wait until any open API call on the load balancer has committed or rolled back.
+
+        This sends the operating status that Octavia already shows: Octavia cannot write it while a
+        call is open. The status may be out of date by then, so it is corrected afterwards. A dry
+        run may send nothing, and only sleeps.
+        """
         if not self._policy.mode.write:
-            return self._deadline.sleep(_SETTLE)
+            return self._deadline.sleep(_DRY_RUN_WAIT)
         ref = Ref(Kind.BALANCER, self._id)
         shown = tree.statuses[ref].operating or Operating.ONLINE
         self._retry(partial(self._engine.sender.wait_for_commit, self._id, shown))
         return self._engine.sender.correct(self._id, {ref: Status(None, shown)}, self._logger)
 
-    def _mend(self, seen: _Comparison, rows: Rows) -> None:
+    def _write_and_report(self, seen: _Comparison, rows: Rows) -> None:
+        """Write the compared change to OVN, and report the resulting statuses to Octavia.
+
+        Raises ``Overtaken`` if the rows are no longer ``rows``, and ``ProviderError`` after the
+        report if Neutron has refused a port for health probes.
+        """
         engine, id, change = self._engine, self._id, seen.change
         self._recreated = self._recreated if rows else change.graph
         plan = reconcile(engine, id, change, self._policy.mode, self._deadline, snapshot=rows)
-        known = {*self._mended, *plan.beyond_repair()}
-        self._mended += [each for each in seen.differences if each not in known]
-        # No call has locked anything for us, so no provisioning status but a stuck one is touched.
+        known = {*self._repaired, *plan.beyond_repair()}
+        self._repaired += [each for each in seen.differences if each not in known]
+        # Only stuck objects get a provisioning status. Any other could unlock a call that has
+        # begun meanwhile.
         stuck = change.pending | change.removes() | change.abandoned
         health = status.measured(plan.after) if plan.writes and plan.after else {}
         report = {ref: Status(None, each) for ref, each in health.items()}
         report |= {ref: each for ref, each in plan.statuses.items() if ref in stuck}
 
         def is_due() -> bool:
+            """Whether the report is still safe to send.
+
+            With provisioning statuses in it, that requires Octavia's record of the load balancer to
+            be unchanged since the comparison.
+            """
             return not stuck or engine.octavia.revision(id, self._deadline) == seen.tree.revision
 
         self._deadline = self._deadline.renewed()
         with contextlib.suppress(Abandoned):
-            if self._retry(is_due):  # a long report has parts before the last
+            if self._retry(is_due):  # ``_deliver`` asks only before a report's last message
                 self._deliver(report, is_due)
         if plan.facts.refusals:
             raise ProviderError("; ".join(plan.facts.refusals.values()))
 
     def _report_health(self, seen: _Comparison) -> None:
+        """Send the operating statuses that Octavia shows wrongly for ACTIVE objects.
+
+        A dry run sends nothing.
+        """
         if self._policy.mode.write and seen.plan.after:
-            told = seen.tree.statuses
+            shown = seen.tree.statuses
             self._deliver(
                 {
                     ref: Status(None, each)
                     for ref, each in status.measured(seen.plan.after).items()
-                    if ref in told
-                    and told[ref].operating != each
-                    and told[ref].provisioning is Provisioning.ACTIVE
+                    if ref in shown
+                    and shown[ref].operating != each
+                    and shown[ref].provisioning is Provisioning.ACTIVE
                 }
             )
 
     def _deliver(self, report: Report, is_due: Callable[[], bool] = lambda: True) -> None:
+        """Send the statuses, if any, and then correct those that have changed meanwhile.
+
+        Raises ``Abandoned`` if ``is_due`` returns False before the last message.
+        """
         if report:
-            statuses = self._engine.sender
-            statuses.deliver(
-                Delivery(self._id, report, is_due=is_due), self._deadline, self._logger
-            )
-            statuses.correct(self._id, report, self._logger)
+            sender = self._engine.sender
+            sender.deliver(Delivery(self._id, report, is_due=is_due), self._deadline, self._logger)
+            sender.correct(self._id, report, self._logger)
 
     def _retry(self, action: Callable[[], T]) -> T:
         return retry(action, self._deadline, self._logger)

@@ -1,7 +1,8 @@
-"""Undoing a write that may have reached OVN after the agent had taken the operation over.
+"""Undoing an API worker's write that may have reached OVN after the agent took its operation over.
 
-No write starts after an operation's deadline. But a worker can be frozen with one under way, and
-the rows may by then have come back to what its guard expects, as after a creation and a deletion.
+No write starts after an operation's deadline, and a write fails if the rows have changed since they
+were read. But a worker can be frozen with a write under way, and meanwhile the rows can return to
+what it read, as after a creation and a deletion.
 """
 
 from functools import partial
@@ -17,7 +18,10 @@ from ovn_lb_provider.retry import retry
 
 
 def undo(engine: Engine, id: str, change: Change, logger: Logger) -> None:
-    """Make the rows match Octavia's graph, or remove them if it has deleted the load balancer."""
+    """Make the load balancer's rows match Octavia again, or remove them if Octavia has deleted it.
+
+    ``change`` is what may have been written late. A failure is only logged.
+    """
     deadline = engine.deadline()
     try:
         retry(partial(engine.nb.catch_up, deadline), deadline, logger)

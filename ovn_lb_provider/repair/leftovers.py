@@ -1,6 +1,8 @@
-"""Finding members and monitors that a lost report left pending under an unlocked load balancer.
+"""Finding members and monitors that are left pending although their load balancer is not.
 
-Octavia has no list of all members, so each load balancer is read once after it has changed.
+A lost status report can leave them so. Octavia has no list of all members, so each load balancer's
+statuses are read once after its *revision*, its provisioning status and ``updated_at``, has
+changed.
 """
 
 import itertools
@@ -11,9 +13,11 @@ from ovn_lb_provider.clients.octavia import Octavia, Revision
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.model.balancer import Ref
 
-_LOOK_BACK = timedelta(minutes=10)  # for an agent that has just taken the lock
+_LOOK_BACK = timedelta(minutes=10)  # how far back the first search of a new agent goes
 _CLOCK_SKEW = timedelta(seconds=15)
-_AT_A_TIME = 60  # a new lock holder's first reports change every monitored load balancer
+# The most load balancers read in one search. When an agent takes over, its first health reports
+# can change the revision of every monitored load balancer.
+_AT_A_TIME = 60
 
 
 class Leftovers:
@@ -22,11 +26,15 @@ class Leftovers:
         self._deadline = deadline
         self._listed_at = datetime.now(timezone.utc) - _LOOK_BACK
         self._listed: dict[str, Revision] = {}
-        self._unread: dict[str, None] = {}  # the latest change first
+        self._unread: dict[str, None] = {}  # an ordered set of ids, the latest change first
         self._found: dict[str, frozenset[Ref]] = {}
 
     def find(self) -> dict[str, frozenset[Ref]]:
-        """By load balancer. A search that fails is carried on by the next."""
+        """Return the pending children of each load balancer that is not itself pending, by its id.
+
+        It reads the load balancers found last time, and then those that have changed. The next
+        search reads whatever this one leaves unread, because of an error or of ``_AT_A_TIME``.
+        """
         now = datetime.now(timezone.utc)
         since = max(self._listed_at, now - _LOOK_BACK) - _CLOCK_SKEW
         revisions = self._octavia.changed_since(since, self._deadline())
@@ -36,7 +44,7 @@ class Leftovers:
             self._listed_at, self._listed = now, revisions
         for id in list(itertools.islice(self._unread, _AT_A_TIME)):
             del self._unread[id]
-            self._unread[id] = None  # last, should it be the one that cannot be read
+            self._unread[id] = None  # moved to the end, so that a failing read blocks no other
             tree = self._octavia.status_tree(id, self._deadline())
             del self._unread[id]
             self._found.pop(id, None)

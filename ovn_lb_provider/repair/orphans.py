@@ -1,8 +1,13 @@
-"""Rows and ports of ours that nothing owns.
+"""Finding and deleting *orphans*: rows and ports that the provider made, and that nothing owns.
 
-Absence from a list proves nothing, since Octavia cuts lists silently. Each candidate is confirmed
-by id through the get socket, which knows no policy. That socket cannot see a creation that is not
-yet committed, so before deleting we also let the candidate grow old, and wait at a barrier.
+* probe port: the Neutron port whose address OVN's health probes come from. Load balancers share it.
+* get socket: the socket of Octavia's driver agent that returns a load balancer by id, whatever its
+  project. ``sockets.balancer`` asks it.
+
+Absence from Octavia's list proves nothing, since Octavia silently shortens lists. So the get socket
+must confirm that a candidate's load balancer is gone. That socket cannot see a creation that is not
+yet committed. So before deleting, we also wait until the candidate is old enough, and until any
+open creation has committed.
 """
 
 import datetime
@@ -36,9 +41,9 @@ class OrphanKind(StrEnum):
 @dataclass(frozen=True)
 class Orphan:
     sort: OrphanKind
-    id: str
-    balancer_id: str | None = None
-    port: Port | None = field(default=None, compare=False)  # it, or its load balancer's VIP port
+    id: str  # of the port, or for rows of their load balancer
+    balancer_id: str | None = None  # None for a probe port
+    port: Port | None = field(default=None, compare=False)  # for rows: a VIP port, if one is left
 
     def __str__(self) -> str:
         if self.sort is OrphanKind.ROWS:
@@ -51,13 +56,24 @@ class Orphan:
 def find(
     engine: Engine, owned: Set[str], only: Set[str] | None, project_id: str | None
 ) -> list[Orphan]:
-    """``owned`` are known to exist. ``only`` limits the search to some load balancers' remains."""
+    """Return the orphans: first rows, then VIP ports, then probe ports.
+
+    ``owned`` has the ids of load balancers that are known to exist. ``only``, unless None, limits
+    the search to the rows and VIP ports of those load balancers. ``project_id`` limits it to one
+    project.
+    """
     return until_known(partial(_find, engine, owned, only, project_id), engine.deadline())
 
 
 def _find(
     engine: Engine, owned: Set[str], only: Set[str] | None, project_id: str | None
 ) -> list[Orphan]:
+    """Search once, and return the orphans. The arguments are those of ``find``.
+
+    Rows and VIP ports are orphans if the get socket does not know their load balancer, unless the
+    port now serves another. A probe port is an orphan if no load balancer that exists uses it. Rows
+    name no project, so with ``project_id`` they count only if their VIP port is in that project.
+    """
     neutron, deadline = engine.neutron, engine.deadline(LISTING)
     row_ids = set(engine.nb.balancer_ids()) - owned
     if only is None:
@@ -118,7 +134,10 @@ def _find(
 
 
 def _is_reused(nb: Northbound, sockets: Sockets, orphan: Orphan) -> bool:
-    """A user can give a port that was left behind to another load balancer."""
+    """Whether the orphan is a VIP port that another, existing load balancer now uses.
+
+    A user can give a port that was left behind to a new load balancer.
+    """
     users = nb.mentioning(orphan.id) if orphan.sort is OrphanKind.VIP_PORT else []
     return any(sockets.balancer(id) for id in users if id != orphan.balancer_id)
 
@@ -128,7 +147,11 @@ def _vip_port_ids(nb: Northbound, id: str) -> list[str]:
 
 
 def too_young_for(orphan: Orphan, timing: Timing) -> float:
-    """For how many more seconds the orphan could be a creation in flight."""
+    """Return the seconds to wait before deleting the orphan, in case its creation is still open.
+
+    The wait lasts until its VIP port is ``timing.takeover`` seconds old. It is 0 for a probe port,
+    and if no port tells the age.
+    """
     if orphan.sort is OrphanKind.PROBE_PORT or not (orphan.port and orphan.port.created_at):
         return 0
     created = datetime.datetime.fromisoformat(orphan.port.created_at.removesuffix("Z") + "+00:00")
@@ -137,7 +160,10 @@ def too_young_for(orphan: Orphan, timing: Timing) -> float:
 
 
 def delete(engine: Engine, orphan: Orphan) -> bool:
-    """Returns False if it turns out to have an owner after all."""
+    """Delete the orphan and return True, or return False if it has an owner after all.
+
+    It first waits until the orphan is old enough, and checks again that nothing owns it.
+    """
     engine.closed.wait(too_young_for(orphan, engine.timing))
     deadline, logger = engine.deadline(), Logger(orphan.balancer_id or "none")
     if not (id := orphan.balancer_id):
@@ -147,6 +173,7 @@ def delete(engine: Engine, orphan: Orphan) -> bool:
         )
 
     def is_owned() -> bool:
+        """Whether Octavia has the load balancer once open calls commit, or the port is reused."""
         if not engine.sockets.balancer(id):
             engine.sender.wait_for_commit(id, Operating.ONLINE)
         return bool(engine.sockets.balancer(id)) or _is_reused(engine.nb, engine.sockets, orphan)

@@ -1,16 +1,20 @@
-"""Finishing operations whose worker has died.
+"""Finishing the operations whose API worker has died.
 
-One of ours that is alive ends, or writes to its load balancer's record, within its deadline. So a
-load balancer that has stood still in ``PENDING_*`` for longer than that has been abandoned. The
-time is counted from when this agent first saw it so, never from Octavia's clock.
+* revision: a load balancer's provisioning status and ``updated_at`` in Octavia.
+* age: for how long this agent has seen a pending load balancer unchanged, by its own clock.
+* old: a load balancer that had been pending for long when this agent first saw it.
+* lock: of all agents, only the one that holds this Northbound lock works.
 
-ovn-octavia-provider has no deadline, and needs about 0.4 s for each member. So in case the worker
-is one of its, objects that come or go in the rows are a sign of life too, and a load balancer gets
-further time for each of its members.
+A live worker of ours finishes, or changes the revision, within its deadline. So once the age is
+greater than that, the operation has been abandoned, and the agent *takes it over*.
 
-Only for a deletion does Octavia's clock count. One that was asked for long before any agent saw it
-is given up, because its object has served ever since. A health report would move that clock, so an
-agent that has just taken the lock holds back the load balancers' own statuses until it has looked.
+A worker of ovn-octavia-provider has no deadline, and needs about 0.4 s for each member. So the age
+also starts again when objects come or go in OVN's rows, and a load balancer gets further time for
+each of its members.
+
+An old deletion is given up instead of finished, because its object has served ever since. Only
+``updated_at`` tells what is old, and a health report would move it. So an agent that has just taken
+the lock *withholds* the load balancers' own operating statuses until its first poll.
 """
 
 import contextlib
@@ -40,7 +44,9 @@ from ovn_lb_provider.retry import retry
 
 LOG = log.getLogger(__name__)
 
-_RECENT = 15 * 60  # seconds; time enough for the host of both a worker and the agent to reboot
+# Seconds after which a pending operation is old. A host that runs both the worker and the agent
+# has time to reboot.
+_RECENT = 15 * 60
 
 
 class _Clocks:
@@ -50,6 +56,10 @@ class _Clocks:
         self._since: dict[str, tuple[Hashable, float]] = {}
 
     def observe(self, states: Mapping[str, Hashable]) -> dict[str, float]:
+        """Return, by id, for how many seconds each load balancer has been in its present state.
+
+        A new or changed state starts at 0. Ids that ``states`` lacks are forgotten.
+        """
         now = time.monotonic()
         self._since = {
             id: old if (old := self._since.get(id)) and old[0] == state else (state, now)
@@ -68,32 +78,41 @@ class Recovery:
         self._meter = meter
         self._engine = engine
         self._balancers = _Clocks()
-        self._children = _Clocks()
-        self._members = _Clocks()
+        self._children = _Clocks()  # of pending listeners and pools
+        self._members = _Clocks()  # of pending members and monitors
         self._leftovers = Leftovers(engine.octavia, engine.deadline)
-        self._pending: set[str] = set()
-        self._lingering: set[str] = set()
-        self._due_at: dict[str, float] = {}  # the age, for those that were found to be large
+        self._pending: set[str] = set()  # at the last poll
+        self._withheld: set[str] = set()  # pending and old, or pending at the last two polls
+        self._due_at: dict[str, float] = {}  # the age of the takeover, if members put it off
         self._polling = threading.Lock()
-        self._busy: set[str] = set()
+        self._busy: set[str] = set()  # have a job of ours queued or running
         self._credentials_checked = False
         self._times_contended = 0
-        self._old: set[str] = set()  # were pending long before this agent saw them
+        self._old: set[str] = set()
         self._has_polled = False
-        self._first_poll: Deadline | None = None  # until when statuses wait for it
+        self._first_poll: Deadline | None = None  # until when statuses wait for the first poll
 
     def is_timing(self, id: str) -> bool:
-        """Whether the load balancer's own status must be held back, as it would move a clock."""
+        """Whether health reports must withhold the load balancer's own operating status.
+
+        Sending it would move ``updated_at``, which looks like progress and puts off the takeover.
+        This is true of a load balancer that stays pending. Before the first poll it is true of all,
+        for a limited time.
+        """
         if not self._has_polled:
             return bool(self._first_poll and self._first_poll.left)
-        return id in self._lingering
+        return id in self._withheld
 
     def start_over(self) -> None:
-        """The lock has come or gone."""
+        """Queue a first poll at once, if this agent now holds the lock and has not polled yet.
+
+        Called when the lock is gained or lost. If another agent has held the lock meanwhile, it may
+        be in the middle of a recovery, so all ages start again, with a new first poll.
+        """
         engine = self._engine
         if not (self.enabled and engine.nb.has_lock):
             return
-        if self._times_contended != engine.nb.times_contended:  # another may be in mid-recovery
+        if self._times_contended != engine.nb.times_contended:  # another agent had the lock
             self._times_contended, self._balancers = engine.nb.times_contended, _Clocks()
             self._has_polled, self._first_poll, self._pending = False, None, set()
         if not self._has_polled:
@@ -105,40 +124,52 @@ class Recovery:
             self.poll()
 
     def poll(self) -> None:
-        with self._polling:  # the first poll runs outside the schedule
+        """Queue the recovery of each load balancer that has stayed pending for too long."""
+        with self._polling:  # the first poll is not a periodic one, so two could overlap
             self._poll()
 
     def _poll(self) -> None:
+        """List Octavia's pending load balancers, and queue a recovery of those whose age is due.
+
+        It also notes which of them are old, and whose statuses must be withheld.
+        """
         engine, deadline = self._engine, self._engine.deadline()
         try:
             self._check_credentials(deadline)
             revisions = engine.octavia.pending(deadline)
-            if not self._has_polled:  # nothing can confirm these lists, and much depends on them
+            # The first poll ends the withholding, and a list can be wrongly empty, so ask twice.
+            if not self._has_polled:
                 revisions |= engine.octavia.pending(deadline)
         except Exception as error:
-            self._lingering = set()  # a failed poll must withhold nothing
+            self._withheld = set()  # a failed poll must withhold nothing
             if not isinstance(error, Outage):
                 self._first_poll = Deadline(0)
             raise
-        self._old &= self._pending | revisions.keys()  # one empty list is not believed
+        self._old &= self._pending | revisions.keys()  # dropped only when two polls lack it
         self._old.update(
             id for id in revisions.keys() - self._pending if self._is_old(id, revisions[id])
         )
-        self._lingering, self._pending = (
+        self._withheld, self._pending = (
             (self._pending | self._old) & revisions.keys(),
             set(revisions),
         )
         self._has_polled = True
-        ages = self._balancers.observe({id: (revisions[id], self._objects(id)) for id in revisions})
+        ages = self._balancers.observe(
+            {id: (revisions[id], self._objects_in_rows(id)) for id in revisions}
+        )
         self._meter.oldest_pending = max(ages.values(), default=0)
         takeover = engine.timing.takeover
         self._due_at = {k: v for k, v in self._due_at.copy().items() if ages.get(k, 0) >= takeover}
         for id, age in ages.items():
             if age >= self._due_at.get(id, takeover):
-                self._start(id, "recovery", partial(self._recover, id, revisions[id], age))
+                self._queue_once(id, "recovery", partial(self._recover, id, revisions[id], age))
 
     def _is_old(self, id: str, revision: Revision) -> bool:
-        """Also true if its age is unknown, because our own reports may have moved its clock."""
+        """Whether a load balancer that is first seen pending has been so for over ``_RECENT``.
+
+        Also true if that cannot be known: health reports have stopped waiting for the first poll,
+        and may have moved the load balancer's ``updated_at``.
+        """
         if not self._has_polled and not self.is_timing(id):
             stored = decode(id, self._engine.nb.read(id)).balancer
             if stored and (stored.monitored or stored.lost_vips):
@@ -146,34 +177,55 @@ class Recovery:
         return revision.age > _RECENT
 
     def poll_children(self) -> None:
-        """A lost report can leave a listener or a pool pending under an unlocked load balancer."""
+        """Queue a repair of each load balancer whose listeners or pools stay in PENDING_UPDATE.
+
+        A lost status report can leave them so, although the load balancer itself is no longer
+        pending.
+        """
         engine = self._engine
         pending = engine.octavia.pending_children(engine.deadline())
         # The list does not name the provider, but only ours have rows.
         ours = {id: each for id, each in pending.items() if engine.nb.read(id)}
-        self._settle(self._children.observe(ours))
+        self._queue_child_repairs(self._children.observe(ours))
 
     def poll_members(self) -> None:
-        self._settle(self._members.observe(self._leftovers.find()))
+        """As ``poll_children``, for members and monitors that stay pending."""
+        self._queue_child_repairs(self._members.observe(self._leftovers.find()))
 
-    def _settle(self, ages: Mapping[str, float]) -> None:
+    def _queue_child_repairs(self, ages: Mapping[str, float]) -> None:
+        """Queue a repair of each load balancer whose children have been pending for five polls.
+
+        ``ages`` has the seconds by load balancer id. A load balancer that is itself pending is left
+        to ``poll``.
+        """
         for id, age in ages.items():
             if age >= self._engine.timing.poll * 5 and id not in self._pending:
-                self._start(id, "settle", partial(self._settle_children, id))
+                self._queue_once(id, "settle", partial(self._repair_children, id))
 
     def _check_credentials(self, deadline: Deadline) -> None:
+        """Log an error, once, if our credentials cannot list other projects' load balancers."""
         if not self._credentials_checked and not self._engine.octavia.sees_all_projects(deadline):
             LOG.error("Stuck load balancers will not be recovered: %s", sync.NARROW_CREDENTIALS)
         self._credentials_checked = True
 
-    def _objects(self, id: str) -> Hashable:
+    def _objects_in_rows(self, id: str) -> Hashable:
+        """Return the set of objects in the load balancer's OVN rows, or None if it has no rows.
+
+        A change of this set shows that a worker is still making progress.
+        """
         stored = decode(id, self._engine.nb.read(id)).balancer
         return stored and frozenset(stored.refs())
 
     def _recover(self, id: str, revision: Revision, age: float) -> None:
-        """Nobody else can start a call on it, so this is an ordinary operation."""
+        """Finish the load balancer's pending operation, and report its final statuses.
+
+        Does nothing if the revision has changed, or if the load balancer's members earn it more
+        time than ``age``. Octavia admits no call on a pending load balancer, so this can run like
+        the worker's own operation.
+        """
         engine, logger = self._engine, Logger(id)
-        deadline = engine.deadline()  # started before the question, in case we are frozen after it
+        # Started before Octavia is asked, so that a process frozen after the answer does nothing.
+        deadline = engine.deadline()
         if not (change := retry(partial(self._unfinished, id, revision), deadline, logger)):
             return
         members = sum(1 for _ in change.graph.members())
@@ -188,9 +240,14 @@ class Recovery:
                 work.outcome = "done"
                 self._old.discard(id)
             self._meter.recoveries[work.outcome] += 1
-            self._balancers.restart(id)  # an unlock that went unanswered may yet arrive
+            self._balancers.restart(id)  # a final status that got no answer may yet take effect
 
     def _unfinished(self, id: str, revision: Revision) -> Replace | None:
+        """Return the change that finishes whatever Octavia shows as pending in the load balancer.
+
+        None if the load balancer is gone, or no longer has this revision. The change gives up an
+        old deletion instead of finishing it.
+        """
         engine = self._engine
         tree = engine.octavia.status_tree(id, engine.deadline())
         if not tree or tree.revision != revision:
@@ -200,12 +257,18 @@ class Recovery:
         delete = id not in self._old
         return replacement(tree, graph, stored, Call.RECOVERY, delete=delete) if graph else None
 
-    def _settle_children(self, id: str) -> None:
+    def _repair_children(self, id: str) -> None:
+        """Repair the load balancer, which gives its pending children a final status."""
         finding = Repair(self._engine, id, REPAIR, self._engine.timing.look).run()
         if finding.differences:
             finding.log()
 
-    def _start(self, id: str, tag: str, job: Callable[[], None]) -> None:
+    def _queue_once(self, id: str, tag: str, job: Callable[[], None]) -> None:
+        """Queue the job, unless the load balancer already has one of ours queued or running.
+
+        If the job fails, the error is logged and the load balancer's age starts again.
+        """
+
         def guarded() -> None:
             try:
                 job()

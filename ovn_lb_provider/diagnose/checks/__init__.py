@@ -1,1 +1,1 @@
-"""What ``octavia-ovn-status check`` finds out."""
+"""The checks of ``octavia-ovn-status check``. ``runner`` has the table of them all."""

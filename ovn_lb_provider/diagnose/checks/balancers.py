@@ -1,4 +1,7 @@
-"""The checks that go through all the load balancers."""
+"""The checks that go through all the load balancers.
+
+Each check returns an ``Outcome``. If it raises instead, the runner shows the error as a failure.
+"""
 
 import contextlib
 import datetime
@@ -25,6 +28,7 @@ SYNC = "octavia-ovn-db-sync-util"
 
 
 def pending(conf: cfg.ConfigOpts) -> Outcome:
+    """Return a failure if a load balancer has been pending for longer than its recovery takes."""
     timing = settings.timing(conf)
     revisions = Octavia(conf, timing.request).pending(Deadline(TOTAL))
     # By now the agent should have taken over, and finished.
@@ -39,21 +43,28 @@ def pending(conf: cfg.ConfigOpts) -> Outcome:
 
 
 def differences(conf: cfg.ConfigOpts) -> Outcome:
+    """Run a sync as a dry run, and return a warning if any load balancer differs or fails.
+
+    Load balancers whose repair would move traffic are named first. Orphans are only counted.
+    """
     with contextlib.closing(Engine(conf).start()) as engine:
         summary = sync.Sync(engine, sync.Scope(dry_run=True)).run()
-    unwell = [each for each in summary.findings if each.result in (Result.DIFFERENT, Result.FAILED)]
-    unwell.sort(key=lambda each: not each.moves_traffic)
+    differing = [
+        each for each in summary.findings if each.result in (Result.DIFFERENT, Result.FAILED)
+    ]
+    differing.sort(key=lambda each: not each.moves_traffic)
     orphans = f"; {len(summary.orphans)} orphans" if summary.orphans else ""
-    if not unwell:
+    if not differing:
         return Outcome(
             Level.OK, f"a sync would change none of {len(summary.findings)} load balancers{orphans}"
         )
-    changes = [f"{each.id} ({each.reason or each.differences[0]})" for each in unwell]
-    detail = f"a sync would change {len(unwell)} of {len(summary.findings)} load balancers"
+    changes = [f"{each.id} ({each.reason or each.differences[0]})" for each in differing]
+    detail = f"a sync would change {len(differing)} of {len(summary.findings)} load balancers"
     return Outcome(Level.WARNING, f"{detail}{orphans}: {some(changes)}")
 
 
 def limits(conf: cfg.ConfigOpts) -> Outcome:
+    """Return a warning if any load balancer is larger than the ``[ovn]`` limits allow."""
     with loaded(conf, "nb") as nb:
         assert isinstance(nb, Northbound)
         found = _past_a_limit(nb, conf)
@@ -67,7 +78,7 @@ def limits(conf: cfg.ConfigOpts) -> Outcome:
 
 
 def _past_a_limit(nb: Northbound, conf: cfg.ConfigOpts) -> list[str]:
-    """For each load balancer that is past a limit, its id with the figures and the limits."""
+    """Return a phrase for each load balancer that is past a limit, with its figures and limits."""
     found = []
     for id in nb.balancer_ids():
         rows = nb.read(id)
@@ -84,6 +95,10 @@ def _described(excess: cost.Excess) -> str:
 
 
 def foreign_probes(conf: cfg.ConfigOpts) -> Outcome:
+    """Return a warning if a health monitor probes another project's port, unless that is allowed.
+
+    Probes pass security groups, so they tell one project which ports of another are open.
+    """
     if settings.value(conf, "probe_other_projects"):
         return Outcome(Level.OK, "[ovn] probe_other_projects lets any project's port be probed")
     with contextlib.closing(Engine(conf).start()) as engine:
@@ -102,7 +117,7 @@ def foreign_probes(conf: cfg.ConfigOpts) -> Outcome:
 def _probed_by_others(
     nb: Northbound, places: VipPlaces, graphs: Graphs, deadline: Deadline
 ) -> list[str]:
-    """For each such member, a phrase with its id, its load balancer and the port's project."""
+    """Return a phrase for each probed member whose port is not in its load balancer's project."""
     decoded = (decode(id, nb.read(id)).balancer for id in nb.balancer_ids())
     monitored = [each for each in decoded if each and each.monitored]
     probed = [

@@ -1,4 +1,7 @@
-"""The checks that read only ``octavia.conf`` and the installed packages."""
+"""The checks that read only ``octavia.conf`` and the installed packages.
+
+Each check returns an ``Outcome``. If it raises instead, the runner shows the error as a failure.
+"""
 
 import difflib
 import os
@@ -19,6 +22,7 @@ _ENVIRONMENT = "OS_OVN__"  # oslo.config reads options from there too
 
 
 def provider(conf: cfg.ConfigOpts) -> Outcome:
+    """Check that Octavia's enabled provider drivers include ours, and also its default one."""
     group, name = "api_settings", "default_provider_driver"
     listed = _enabled(conf, group, cfg.DictOpt("enabled_provider_drivers"))
     options.register_missing(conf, group, [cfg.StrOpt(name, default="amphora")])
@@ -33,12 +37,17 @@ def provider(conf: cfg.ConfigOpts) -> Outcome:
 
 
 def agent(conf: cfg.ConfigOpts) -> Outcome:
+    """Check that Octavia's enabled provider agents include ours. Raises if not."""
     _enabled(conf, "driver_agent", cfg.ListOpt("enabled_provider_agents"))
     return Outcome(Level.OK, f"[driver_agent] enabled_provider_agents has {PROVIDER}")
 
 
 def _enabled(conf: cfg.ConfigOpts, group: str, option: cfg.Opt) -> list[str]:
-    """``option`` has Octavia's own type, so that what Octavia cannot parse fails here too."""
+    """Return the provider names that one of Octavia's options lists. Raises if ours is missing.
+
+    ``option`` has the type that Octavia gives it, so a value that Octavia cannot parse fails here
+    too.
+    """
     options.register_missing(conf, group, [option])
     listed = list(settings.value(conf, option.name, group) or ())
     if PROVIDER not in listed:
@@ -47,20 +56,24 @@ def _enabled(conf: cfg.ConfigOpts, group: str, option: cfg.Opt) -> list[str]:
 
 
 def package(_: cfg.ConfigOpts) -> Outcome:
+    """Check that this package, and no other, has the entry points for our provider name.
+
+    ovn-octavia-provider uses the same name, so the two cannot be installed together.
+    """
     claims = [
         each
         for group in _ENTRY_POINTS
         for each in metadata.entry_points(group=group, name=PROVIDER)
     ]
     ours = [each for each in claims if each.module.startswith("ovn_lb_provider.")]
-    if rivals := sorted(
+    if others := sorted(
         {each.dist.name if each.dist else each.module for each in claims if each not in ours}
     ):
         remedy = (
-            f"Uninstall {', '.join(rivals)}, install ovn-lb-provider again, and restart Octavia."
+            f"Uninstall {', '.join(others)}, install ovn-lb-provider again, and restart Octavia."
         )
         return Outcome(
-            Level.FAILURE, f"{', '.join(rivals)} also claims the name {PROVIDER}", remedy
+            Level.FAILURE, f"{', '.join(others)} also claims the name {PROVIDER}", remedy
         )
     if not ours:
         raise ProviderError(f"no installed package claims the name {PROVIDER}")
@@ -68,7 +81,10 @@ def package(_: cfg.ConfigOpts) -> Outcome:
 
 
 def database_options(conf: cfg.ConfigOpts, short: str) -> Outcome:
-    """Checks the options of "nb" or "sb". With "nb", the rest of ``[ovn]`` is read too."""
+    """Check the options of the database "nb" or "sb", and name its servers. Raises on a bad value.
+
+    With "nb", all other options of ``[ovn]`` are checked too.
+    """
     database = settings.database(conf, short)
     for option in options.OVN if short == "nb" else ():
         settings.value(conf, option.name)
@@ -77,6 +93,7 @@ def database_options(conf: cfg.ConfigOpts, short: str) -> Outcome:
 
 
 def features(conf: cfg.ConfigOpts) -> Outcome:
+    """Return an OK outcome that lists which optional features are on, and which are off."""
     state = {name: settings.is_on(conf, name) for name in ["detect_dead_hosts", *HELP]}
     state["probe_other_projects"] = settings.value(conf, "probe_other_projects")
     on, off = sorted(x for x in state if state[x]), sorted(x for x in state if not state[x])
@@ -84,13 +101,17 @@ def features(conf: cfg.ConfigOpts) -> Outcome:
 
 
 def option_names(conf: cfg.ConfigOpts) -> Outcome:
+    """Return a warning if ``[ovn]`` sets an option that is unknown or no longer used."""
     if unused := _unused_options(conf):
         return Outcome(Level.WARNING, "; ".join(unused))
     return Outcome(Level.OK, "every option in [ovn] is in use")
 
 
 def _unused_options(conf: cfg.ConfigOpts) -> list[str]:
-    """A phrase for each option that is set, but unknown or no longer used. Values are left out."""
+    """Return a phrase for each ``[ovn]`` option that is set, but unknown or no longer used.
+
+    The phrase suggests a similar name if there is one, and never shows the value.
+    """
     known = [option.name for option in options.OVN]
     found = []
     for name in sorted(_names_set(conf).difference(known)):
@@ -103,6 +124,10 @@ def _unused_options(conf: cfg.ConfigOpts) -> list[str]:
 
 
 def _names_set(conf: cfg.ConfigOpts) -> set[str]:
+    """Return the names of all ``[ovn]`` options that the files or the environment set.
+
+    The files are parsed again, because oslo.config shows only the options that are registered.
+    """
     files = [Path(name).expanduser() for name in conf.config_file or ()]
     files += [file for name in conf.config_dirs for file in Path(name).expanduser().glob("*.conf")]
     names = {x.removeprefix(_ENVIRONMENT).lower() for x in os.environ if x.startswith(_ENVIRONMENT)}
@@ -114,6 +139,7 @@ def _names_set(conf: cfg.ConfigOpts) -> set[str]:
 
 
 def quota(conf: cfg.ConfigOpts) -> Outcome:
+    """Return a warning if Octavia's default quota lets a project have unlimited load balancers."""
     options.register_missing(conf, "quotas", [_QUOTA])
     if (most := settings.value(conf, _QUOTA.name, "quotas")) is not None and most >= 0:
         return Outcome(Level.OK, f"by default, a project may have {most} load balancers")

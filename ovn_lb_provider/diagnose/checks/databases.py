@@ -1,4 +1,10 @@
-"""The checks of the two OVN databases, of the agents' lock, and of the detection of dead hosts."""
+"""The checks of the two OVN databases, of the agents' lock, and of the detection of dead hosts.
+
+* replica: a live copy of an OVN database.
+* lock: of all agents, only the one that holds this lock in the Northbound database works.
+
+Each check returns an ``Outcome``. If it raises instead, the runner shows the error as a failure.
+"""
 
 import contextlib
 import dataclasses
@@ -14,12 +20,15 @@ from ovn_lb_provider.ovsdb.northbound import LOCK, Northbound
 from ovn_lb_provider.ovsdb.replica import Replica, Table
 from ovn_lb_provider.ovsdb.southbound import Southbound
 
-_DEFAULT_PROBE = 5000  # milliseconds; a server hangs up after two such silences
+_DEFAULT_PROBE = 5000  # milliseconds; a server drops a client that is silent for twice as long
 
 
 @contextlib.contextmanager
 def loaded(conf: cfg.ConfigOpts, short: str) -> Iterator[Replica]:
-    """The provider's own replica, given as long as an operation would wait for it."""
+    """Yield a loaded replica of the database "nb" or "sb", as the provider would make it.
+
+    The load may take only as long as an operation would wait for it. Raises if it fails.
+    """
     timing, database = settings.timing(conf), settings.database(conf, short)
     database = dataclasses.replace(database, timeout=min(database.timeout, timing.work))
     with contextlib.closing((Northbound if short == "nb" else Southbound)(database)) as replica:
@@ -29,6 +38,7 @@ def loaded(conf: cfg.ConfigOpts, short: str) -> Iterator[Replica]:
 
 
 def northbound(conf: cfg.ConfigOpts) -> Outcome:
+    """Check that the Northbound database loads. Name its schema, and whether it can hash IPv6."""
     with loaded(conf, "nb") as nb:
         assert isinstance(nb, Northbound)
         able, version = nb.hashes_ipv6, nb.schema.get("version")
@@ -39,13 +49,18 @@ def northbound(conf: cfg.ConfigOpts) -> Outcome:
 
 
 def southbound(conf: cfg.ConfigOpts) -> Outcome:
+    """Check that the Southbound database loads, and name its schema."""
     with loaded(conf, "sb") as sb:
         version = sb.schema.get("version")
     return Outcome(Level.OK, f"schema {version}: probe results can be read")
 
 
 def lock(conf: cfg.ConfigOpts) -> Outcome:
-    """The only way to see a lock is to ask for it. Closing the session gives it up."""
+    """Check that some agent holds the lock. Raises if none does.
+
+    The only way to see a lock is to ask for it: if this check gets the lock, nobody had it. Closing
+    the session gives it up again.
+    """
     tables = {"NB_Global": Table(["options"])}  # next to nothing, however large the database
     with contextlib.closing(
         Replica("Northbound", "OVN_Northbound", tables, settings.database(conf, "nb"))
@@ -61,7 +76,11 @@ def lock(conf: cfg.ConfigOpts) -> Outcome:
 
 
 def failover(conf: cfg.ConfigOpts) -> Outcome:
-    """A frozen agent, or one whose host has vanished, keeps the lock until the server hangs up."""
+    """Return a warning if the Northbound server's inactivity probe is off on a TCP or SSL port.
+
+    A frozen agent, or one whose host has vanished, keeps the lock until the server drops its
+    connection. Without the probe, the server never does.
+    """
     tables = {"Connection": Table(["target", "inactivity_probe"])}
     with contextlib.closing(
         Replica("Northbound", "OVN_Northbound", tables, settings.database(conf, "nb"))
@@ -74,10 +93,10 @@ def failover(conf: cfg.ConfigOpts) -> Outcome:
                 for row in nb.rows("Connection").values()
                 if row.target.startswith(("ptcp:", "pssl:"))
             }
-    if deaf := sorted(target for target, probe in probes.items() if not probe):
+    if unprobed := sorted(target for target, probe in probes.items() if not probe):
         return Outcome(
             Level.WARNING,
-            f"the Northbound server never probes its clients on {', '.join(deaf)}, so a frozen "
+            f"the Northbound server never probes its clients on {', '.join(unprobed)}, so a frozen "
             "agent would keep the lock for ever",
             "Run `ovn-nbctl set Connection . inactivity_probe=60000`.",
         )
@@ -89,6 +108,7 @@ def failover(conf: cfg.ConfigOpts) -> Outcome:
 
 
 def dead_hosts(conf: cfg.ConfigOpts) -> Outcome:
+    """Return a warning if ``detect_dead_hosts`` is on, but a crashed host would go unnoticed."""
     if not settings.is_on(conf, "detect_dead_hosts"):
         return Outcome(Level.OK, "[ovn] detect_dead_hosts is off, so a crashed host goes unnoticed")
     with loaded(conf, "nb") as nb:

@@ -1,4 +1,9 @@
-"""Whether the agent can notice a crashed compute host, and how soon."""
+"""Finding out whether the agent can notice a crashed compute host, and how soon.
+
+A *heartbeat* is an increment of ``nb_cfg``, which ``ovn-northd`` passes on to the Southbound
+database. Every live chassis *answers* by copying the number. If many chassis stop answering
+together, the agent blames the control plane, and takes none of them for dead.
+"""
 
 import contextlib
 import time
@@ -12,12 +17,16 @@ from ovn_lb_provider.ovsdb import heartbeats
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
 
-_UNDER_WAY = 3  # seconds that a roll call is given, if one is going on
+_UNDER_WAY = 3  # seconds that a heartbeat which was just sent is given to be answered
 _UNNOTICED = "so a crashed host goes unnoticed"
 
 
 def state(nb: Northbound, conf: cfg.ConfigOpts) -> tuple[str, str | None]:
-    """What holds, and a remedy if dead hosts cannot be detected."""
+    """Return a description of how dead hosts are detected, and a remedy, or None if it works.
+
+    A heartbeat that is under way looks like a fault. So after a bad result this waits a moment, and
+    returns a second result.
+    """
     if heartbeats.are_switched_off(nb):
         return (
             f"NB_Global has options:{heartbeats.SWITCH}=false, {_UNNOTICED}",
@@ -36,16 +45,22 @@ def state(nb: Northbound, conf: cfg.ConfigOpts) -> tuple[str, str | None]:
 def _state(
     nb: Northbound, sb: Southbound, timeout: float, deadline: Deadline
 ) -> tuple[str, str | None]:
-    call = sb.heartbeat()
-    if (one_pass := heartbeats.northd_pass(nb, call.number, deadline)) is None:
+    """Return a description and a remedy, as ``state`` does, from the latest heartbeat alone.
+
+    Detection does not work if ``ovn-northd`` has not passed the heartbeat on, or if many chassis
+    have lately stopped answering together. Otherwise the description says how soon a crash is
+    noticed, and which hosts are dead now.
+    """
+    heartbeat = sb.heartbeat()
+    if (one_pass := heartbeats.northd_pass(nb, heartbeat.number, deadline)) is None:
         return f"ovn-northd does not pass nb_cfg on, {_UNNOTICED}", "See that ovn-northd runs."
-    old = call.gone_long_ago(time.time(), timeout)
-    if crowd := call.crowded(call.missing, timeout, old) - old:
+    gone = heartbeat.gone_long_ago(time.time(), timeout)
+    if cut_off := heartbeat.crowded(heartbeat.missing, timeout, gone) - gone:
         return (
-            f"{some(sorted(sb.hosts(crowd)))} stopped answering OVN together, {_UNNOTICED}",
+            f"{some(sorted(sb.hosts(cut_off)))} stopped answering OVN together, {_UNNOTICED}",
             "Restore their way to the Southbound database, or delete the chassis that are gone.",
         )
-    within = max(timeout / 3, call.pause(one_pass)) + timeout * 1.2
-    dead = sorted(sb.hosts(call.long_missing(time.time(), timeout)))
+    within = max(timeout / 3, heartbeat.pause(one_pass)) + timeout * 1.2
+    dead = sorted(sb.hosts(heartbeat.long_missing(time.time(), timeout)))
     named = f"; dead now: {some(dead)}" if dead else ""
     return f"a crashed host is noticed within {within:.0f} s{named}", None

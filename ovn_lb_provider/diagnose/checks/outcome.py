@@ -16,5 +16,5 @@ class Level(StrEnum):
 
 class Outcome(NamedTuple):
     result: Level
-    detail: str
-    remedy: str | None = None
+    detail: str  # what the check found
+    remedy: str | None = None  # what the operator can do about a warning or a failure

@@ -1,4 +1,4 @@
-"""The table of checks. They run side by side, and each has a time limit."""
+"""The table of all checks, and ``run``, which runs them in parallel under a time limit."""
 
 import threading
 from collections.abc import Callable
@@ -20,15 +20,23 @@ _BAD_OPTION = "Correct the option, and let Octavia's user read the files that it
 
 class _Check(NamedTuple):
     run: Callable[[cfg.ConfigOpts], Outcome]
-    remedy: str  # for an error that it raises, and for a complaint that names no other
-    needs: tuple[str, ...] = ()
+    remedy: str  # shown if the check raises, or warns or fails without a remedy of its own
+    needs: tuple[str, ...] = ()  # it is skipped if one of these checks fails or is skipped
 
 
 def run(conf: cfg.ConfigOpts) -> dict[str, Outcome]:
+    """Run all checks in parallel, and return their outcomes by name, in the table's order.
+
+    A check that has not finished in time gets an outcome that says so.
+    """
     deadline = Deadline(TOTAL)
     pending: dict[str, futures.Future[Outcome]] = {name: futures.Future() for name in _CHECKS}
 
     def perform(name: str, check: _Check) -> None:
+        """Wait for the checks that this one needs, then run or skip it, and store its outcome.
+
+        An error that the check raises becomes a failure.
+        """
         unmet = [
             n for n in check.needs if pending[n].result().result in (Level.FAILURE, Level.SKIPPED)
         ]
@@ -48,15 +56,20 @@ def run(conf: cfg.ConfigOpts) -> dict[str, Outcome]:
 
     for item in _CHECKS.items():  # daemons, so that a silent server cannot keep the command alive
         threading.Thread(target=perform, args=item, daemon=True).start()
-    futures.wait([pending["nb"], pending["sb"]])  # they have the provider's own limits
+    futures.wait([pending["nb"], pending["sb"]])  # these two have time-outs of their own
     futures.wait(pending.values(), max(deadline.left, _AFTER_LOADING))
     return {
-        name: each.result() if each.done() else _late(name, pending)
+        name: each.result() if each.done() else _timed_out(name, pending)
         for name, each in pending.items()
     }
 
 
-def _late(name: str, pending: dict[str, "futures.Future[Outcome]"]) -> Outcome:
+def _timed_out(name: str, pending: dict[str, "futures.Future[Outcome]"]) -> Outcome:
+    """Return the outcome for a check that has not finished in time.
+
+    It is SKIPPED if a check that it needs has not finished either. It is only a warning for a check
+    that reads all load balancers, since the cloud may just be large. Otherwise it is a failure.
+    """
     if unmet := [each for each in _CHECKS[name].needs if not pending[each].done()]:
         return Outcome(Level.SKIPPED, f"needs {', '.join(unmet)}")
     level = Level.WARNING if name in _READ_EVERYTHING else Level.FAILURE
