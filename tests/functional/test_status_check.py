@@ -1,6 +1,7 @@
 """``octavia-ovn-status check``: break one thing, and see its line and the exit code."""
 
 import contextlib
+import datetime
 import select
 import socket
 import socketserver
@@ -9,7 +10,7 @@ import threading
 import pytest
 
 from .harness import config, ovsdb, wait
-from .harness.octavia_models import persistence, service
+from .harness.octavia_models import member, persistence, service
 from .harness.ovn import AGENT_LOCK
 from .harness.status import Status
 
@@ -277,6 +278,22 @@ def test_a_stuck_load_balancer(sound, front):
     )
     assert [line.split()[1] for line in pending.splitlines() if lb.id in line] == ["pending"]
     assert list(troubles(sound, 2, operation_timeout=1)) == ["pending"]
+
+
+def test_a_large_load_balancer_is_stuck_only_once_the_agent_should_have_finished(sound, api, front):
+    server = sound.neutron.server(front)
+    members = [member(server, protocol_port=port) for port in range(8000, 8400)]
+    lb = api.create_lb(front, service(*members))
+    sound.dying_api.update(lb, name="pending")
+
+    def pending_for(seconds):
+        since = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(seconds=seconds)
+        sound.octavia.backdate(lb, since.strftime("%Y-%m-%dT%H:%M:%S"))
+
+    pending_for(200)  # the limit is 140 s, and half a second for each member
+    assert troubles(sound, 0) == {}
+    pending_for(350)
+    assert lb.id in troubles(sound, 2)["pending"]
 
 
 def test_what_a_first_sync_would_change(sound, api, ovn, front):

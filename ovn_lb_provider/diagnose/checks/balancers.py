@@ -4,12 +4,11 @@ Each check returns an ``Outcome``. If it raises instead, the runner shows the er
 """
 
 import contextlib
-import datetime
 
 from oslo_config import cfg
 
 from ovn_lb_provider import settings
-from ovn_lb_provider.clients.octavia import Octavia
+from ovn_lb_provider.clients.octavia import Octavia, Revision
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.diagnose.checks.databases import loaded
 from ovn_lb_provider.diagnose.checks.outcome import TOTAL, Level, Outcome
@@ -17,6 +16,7 @@ from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.engine.graphs import Graphs
 from ovn_lb_provider.errors import some
 from ovn_lb_provider.model import cost
+from ovn_lb_provider.model.balancer import Kind
 from ovn_lb_provider.nbformat import spread
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.ovsdb.northbound import Northbound
@@ -30,13 +30,20 @@ SYNC = "octavia-ovn-db-sync-util"
 def pending(conf: cfg.ConfigOpts) -> Outcome:
     """Return a failure if a load balancer has been pending for longer than its recovery takes."""
     timing = settings.timing(conf)
-    revisions = Octavia(conf, timing.request).pending(Deadline(TOTAL))
-    # By now the agent should have taken over, and finished.
+    octavia, deadline = Octavia(conf, timing.request), Deadline(TOTAL)
+    # By now the agent should have taken over, and finished. It waits longer for each member.
     limit = timing.takeover + timing.report
-    since = datetime.datetime.now(datetime.timezone.utc) - datetime.timedelta(seconds=limit)
-    if stuck := sorted(
-        id for id, each in revisions.items() if (each.updated_at or "") < since.isoformat()
-    ):
+
+    def is_stuck(id: str, revision: Revision) -> bool:
+        if revision.age <= limit:
+            return False
+        if revision.age > limit + settings.limits(conf).max_backends * timing.per_member:
+            return True  # whatever its size, so that a long list needs no further requests
+        tree = octavia.status_tree(id, deadline)
+        members = sum(ref.kind is Kind.MEMBER for ref in tree.statuses) if tree else 0
+        return tree is not None and revision.age > limit + members * timing.per_member
+
+    if stuck := sorted(id for id, each in octavia.pending(deadline).items() if is_stuck(id, each)):
         remedy = "Start an agent with [ovn] recovery on, and read its log if they stay pending."
         return Outcome(Level.FAILURE, f"pending for over {limit:g} s: {some(stuck)}", remedy)
     return Outcome(Level.OK, "no load balancer is stuck")
