@@ -63,15 +63,15 @@ class Northbound(Replica):
             raise Outage("this agent does not hold the lock")
         return super().transact(operations, deadline)
 
-    def _changed(self, table: str, row: Any, exists: bool) -> None:
+    def _changed(self, table: str, uuid: UUID, row: Any | None) -> None:
         """Index the row. Also note a change of ports, and keep ``_inherited`` up to date."""
-        super()._changed(table, row, exists)
+        super()._changed(table, uuid, row)
         self._localnets_placed &= table != PORTS
         if table == NATS:
-            if not (exists and row.logical_port):
-                self._inherited.discard(row.uuid)
+            if row is None or not row.logical_port:
+                self._inherited.discard(uuid)
             elif row.external_mac and self._watching and not self.has_lock:
-                self._inherited.add(row.uuid)
+                self._inherited.add(uuid)
 
     def follow_switches(self, names: Iterable[str]) -> None:
         """Have an agent's replica copy all the ports of these switches, and of no others."""

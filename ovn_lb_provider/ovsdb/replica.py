@@ -266,7 +266,7 @@ class Replica:
     def _new_session(self, schema: dict[str, Any]) -> Session:
         columns = {name: table.columns for name, table in self._tables.items()}
         session = Session(
-            self._database, self._dialer, schema, columns, self._changed, self._after_run
+            self._database, self._dialer, schema, columns, self._notified, self._after_run
         )
         for name, table in self._tables.items():
             if table.where and name in session.tables:
@@ -288,11 +288,11 @@ class Replica:
         if state.attempt_number == 1:
             LOG.warning("%s; trying again", self._outage())
 
-    def _changed(self, table: str, row: Any, exists: bool) -> None:
+    def _notified(self, table: str, row: Any, exists: bool) -> None:
         """Called by the session for each row that is inserted, updated or deleted."""
-        self._index(table, row.uuid, row if exists else None)
+        self._changed(table, row.uuid, row if exists else None)
 
-    def _index(self, table: str, uuid: UUID, row: Any | None) -> None:
+    def _changed(self, table: str, uuid: UUID, row: Any | None) -> None:
         """Update the indexes for a row, or for its deletion if ``row`` is None, and queue an event.
 
         While reconnecting, the event is for ``on_missed``, and is queued only if the row's keys
@@ -311,7 +311,7 @@ class Replica:
         """
         for table, indexes in self._indexes.items():
             for uuid in {x for index in indexes.values() for x in index.beyond(self.rows(table))}:
-                self._index(table, uuid, None)
+                self._changed(table, uuid, None)
 
     def _after_run(self, session: Session) -> None:
         """After each turn of the session, update ``connected`` and ``has_lock``, and call back.

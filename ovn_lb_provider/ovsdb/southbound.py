@@ -64,16 +64,14 @@ class Southbound(Replica):
         self._undecided_until: dict[UUID, float] = {}
         self._seen: set[UUID] = set()
 
-    def _changed(self, table: str, row: Any, exists: bool) -> None:
+    def _changed(self, table: str, uuid: UUID, row: Any | None) -> None:
         """Index the row. A monitor inserted as "offline" is given time for its first result."""
-        super()._changed(table, row, exists)
-        if not exists or table != _MONITORS or row.status != ["offline"]:
-            self._undecided_until.pop(row.uuid, None)
-        elif self.connected and row.uuid not in self._seen:
-            self._undecided_until[row.uuid] = time.monotonic() + _seconds_to_first_result(
-                row.options
-            )
-        (self._seen.add if exists else self._seen.discard)(row.uuid)
+        super()._changed(table, uuid, row)
+        if row is None or table != _MONITORS or row.status != ["offline"]:
+            self._undecided_until.pop(uuid, None)
+        elif self.connected and uuid not in self._seen:
+            self._undecided_until[uuid] = time.monotonic() + _seconds_to_first_result(row.options)
+        (self._seen.discard if row is None else self._seen.add)(uuid)
 
     def _complete(self, session: Session) -> bool:
         """Request the port bindings of the dead chassis, and return whether they have arrived.
