@@ -85,7 +85,7 @@ OVN: list[cfg.Opt] = [
         choices=[
             ("off", "Do not compare."),
             ("report", "Log each difference."),
-            ("repair", "Log each difference and mend it."),
+            ("repair", "Log each difference and repair it."),
         ],
         help="What the agent does about differences between Octavia and OVN.",
     ),

@@ -69,7 +69,7 @@ class HostMonitor:
         sb.take_for_dead(liveness.dead)
         if heartbeat.number != self._last_seen[0]:
             self._last_seen = heartbeat.number, now
-        elif nb.has_lock and heartbeat.answers and liveness.may_call and not switched_off:
+        elif nb.has_lock and heartbeat.answers and liveness.may_send and not switched_off:
             self._send_if_due(heartbeat, now - self._last_seen[1])
 
     def _judge(self, heartbeat: Heartbeat, now: float) -> Liveness:

@@ -40,13 +40,13 @@ def _commands(parsers: "argparse._SubParsersAction[Any]") -> None:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """Run the subcommand, which changes nothing, and return the exit code.
+    """Run the subcommand, and return the exit code.
 
     The code is 0 if all is well, 1 on warnings, 2 on failures, and 130 after Ctrl-C.
     """
     try:
         flags: list[cfg.Opt] = [cfg.SubCommandOpt("command", title="commands", handler=_commands)]
-        conf = startup.configure(PROGRAM, "Inspect the OVN provider. Changes nothing.", flags, argv)
+        conf = startup.configure(PROGRAM, "Inspect the OVN provider.", flags, argv)
         return {"check": _check, "list": _list, "show": _show}[conf.command.name](conf)
     except ProviderError as error:
         say(f"{PROGRAM}: {error}", to=sys.stderr)

@@ -121,7 +121,7 @@ def _run(job: sync.Sync, *, at_once: bool) -> sync.Summary:
 def _print_finding(finding: Finding) -> None:
     """Print a load balancer's result and its differences, or nothing if it was right."""
     if finding.result is not Result.RIGHT:
-        moves = ", and mending that moves traffic" if _would_move(finding) else ""
+        moves = ", and repairing that moves traffic" if _would_move(finding) else ""
         reason = f": {finding.reason}" if finding.reason else ""
         lines = [f"load balancer {finding.id}: {finding.result}{moves}{reason}"]
         lines += [f"  {difference}" for difference in finding.differences]

@@ -289,9 +289,8 @@ class _Reconcile:
             spread.in_effect(stored.balancer, stored.rows) if stored and stored.balancer else None
         )
         try:
-            # The rows may be out of reach, so Octavia is asked what it has marked pending.
-            listeners_unknown = change.call.marks_pool and change.listener_ids is None
-            if listeners_unknown or (in_ovn and change.fits(in_ovn) and change.needs_graph(in_ovn)):
+            # Only a completed change can tell which of its objects the failure has left as asked.
+            if in_ovn and change.fits(in_ovn) and change.needs_graph(in_ovn):
                 fetch = partial(self._engine.graphs.fetch, self._id, find_subnets=False)
                 graph = retry(fetch, self._report_deadline, self._logger)
                 change = change.with_graph(graph) if graph else change

@@ -1,4 +1,10 @@
-"""A load balancer as one value, whether it was read from OVN or from Octavia."""
+"""A load balancer as one frozen value, whether it was read from OVN or from Octavia.
+
+* graph: the load balancer and all its children, as Octavia holds them.
+* rows: its rows in OVN's Northbound database. The *stored* load balancer is what they decode to.
+* probe: a packet that OVN sends to a member for a health monitor.
+* parked member: one that is listed in the rows but gets no new connections.
+"""
 
 import ipaddress
 import math
@@ -13,7 +19,7 @@ _MOST_SECONDS = (2**31 - 1) // 1000  # OVN counts milliseconds in 32 bits
 
 
 class Kind(StrEnum):
-    """Named as in status messages, and in the order in which Octavia applies them."""
+    """The kinds of object, named as in status messages, in the order that Octavia applies them."""
 
     MEMBER = "members"
     MONITOR = "healthmonitors"
@@ -27,6 +33,8 @@ class Kind(StrEnum):
 
 
 class Ref(NamedTuple):
+    """The kind and the id of one of Octavia's objects."""
+
     kind: Kind
     id: str
 
@@ -46,6 +54,8 @@ class Algorithm(StrEnum):
 
 
 class Operating(StrEnum):
+    """Octavia's operating statuses."""
+
     ONLINE = "ONLINE"
     OFFLINE = "OFFLINE"
     DEGRADED = "DEGRADED"
@@ -62,11 +72,12 @@ class VipLoss(StrEnum):
 
 
 def family(address: str) -> int:
+    """Return the address's IP version: 4 or 6."""
     return 6 if ":" in address else 4
 
 
 def canonical(address: str) -> str:
-    """Octavia keeps an IPv6 address as it was typed; OVN and Neutron know one spelling."""
+    """Return the address as OVN and Neutron spell it. Octavia keeps IPv6 as it was typed."""
     return str(ipaddress.IPv6Address(address)) if ":" in address else address
 
 
@@ -78,7 +89,7 @@ class Vip:
 
 @dataclass(frozen=True, slots=True)
 class Probe:
-    """The way to a member: its own port, and the address that probes come from."""
+    """How OVN probes a member: the id of the member's port, and the probes' source address."""
 
     port_id: str
     source: str
@@ -100,7 +111,7 @@ class Member:
     enabled: bool = True
     weight: int = 1
     backup: bool = False
-    monitor_address: str | None = None  # None: its own
+    monitor_address: str | None = None  # None: the member's own address
     monitor_port: int | None = None
     subnet_implied: bool = field(default=False, compare=False)  # Octavia has none: it is a guess
     # Octavia has none, and its address is in another subnet than the main VIP's.
@@ -108,14 +119,14 @@ class Member:
     # Known to OVN only, so they outlive whatever Octavia says about the member.
     health: Operating = Operating.NO_MONITOR
     probe: Probe | None = None
-    awaiting_probe: bool = (
-        False  # parked until it answers a probe, since OVN would not leave it out
-    )
+    # Parked until it answers a probe, since OVN would not leave it out.
+    awaiting_probe: bool = False
     # Its port is another project's, which probes the same target. We then only read the results.
     owner_probes: bool = False
 
     @property
     def ip(self) -> str:
+        """The member's address, in canonical spelling."""
         return canonical(self.address)
 
     @property
@@ -125,21 +136,26 @@ class Member:
 
     @property
     def is_plain(self) -> bool:
-        """Whether ovn-octavia-provider would serve it as asked."""
+        """Whether the member uses none of the settings that ovn-octavia-provider ignores."""
         return self.weight == 1 and not (self.backup or self.monitor_address or self.monitor_port)
 
     @property
     def eligible(self) -> bool:
-        """Whether its user wants it to get new connections."""
+        """Whether the member's settings let it get new connections, whatever its health."""
         return self.enabled and self.weight != 0
 
     @property
     def status(self) -> Operating:
+        """The member's operating status."""
         if self.eligible:
             return self.health
         return Operating.DRAINING if self.enabled else Operating.OFFLINE
 
     def with_ovn_state(self, old: "Member | None") -> "Member":
+        """Return this member with the health and the probe of ``old``, its stored version.
+
+        Nothing is copied if the address or the subnet has changed, since that is another server.
+        """
         if old is None or (old.ip, old.subnet_id) != (self.ip, self.subnet_after(old)):
             return self
         return replace(
@@ -152,6 +168,7 @@ class Member:
         )
 
     def subnet_after(self, old: "Member") -> str:
+        """Return the member's subnet id, or that of its stored version ``old`` if it is a guess."""
         return (self.subnet_implied and old.subnet_id) or self.subnet_id
 
 
@@ -168,7 +185,10 @@ class Monitor:
     trying_tcp: bool = False
 
     def __post_init__(self) -> None:
-        """Octavia admits any number. At 0 OVN probes without a pause, and larger ones overflow."""
+        """Clamp the interval and the timeout, for which Octavia accepts any number.
+
+        At 0 OVN probes without a pause, and very large numbers overflow.
+        """
         for name in "interval", "timeout":
             object.__setattr__(self, name, min(max(getattr(self, name), 1), _MOST_SECONDS))
 
@@ -183,7 +203,7 @@ class Pool:
     # OVN keeps these per row, not per pool. None means "not known: leave it as it is".
     algorithm: Algorithm | None = None
     affinity: int | None = None  # seconds, or 0 for no persistence
-    # Its ``sizes`` before it was let grow past a limit, to replace members. Known to OVN only.
+    # ``sizes`` before a *surge*: growing past a limit to replace members. Known to OVN only.
     before_surge: Mapping[int, int] = field(default_factory=dict, compare=False)
 
     def __post_init__(self) -> None:
@@ -201,11 +221,14 @@ class Pool:
 
     @property
     def in_surge(self) -> bool:
-        """Whether it is still larger than ``before_surge``."""
+        """Whether the pool still has more members than it had before it grew past a limit."""
         return bool(self.before_surge and self.sizes - Counter(self.before_surge))
 
     def surging(self) -> "Pool":
-        """About to grow past a limit. Its present size is noted, unless an earlier one holds."""
+        """Return the pool with its present size in ``before_surge``, as it is about to grow.
+
+        During a surge the earlier size is kept, so that repeated surges cannot add up.
+        """
         return self if self.in_surge else replace(self, before_surge=self.sizes)
 
     @property
@@ -214,7 +237,11 @@ class Pool:
 
     @property
     def has_custom_probes(self) -> bool:
-        """Whether the pool's probes differ from its backends, so that we act on the verdicts."""
+        """Whether the probes go to another address, port or protocol than the clients do.
+
+        The same holds if a member follows the probes of its port's owner. OVN then does not take
+        failing members out by itself, so the provider must.
+        """
         if not self.monitored or self.probe_protocol is Protocol.SCTP:
             return False
         custom = (
@@ -224,13 +251,14 @@ class Pool:
 
     @property
     def shares(self) -> dict[str, int]:
-        """The members' weights in the smallest ratio, or nothing if all get the same."""
+        """By member id, the weights reduced to their smallest ratio. Empty if all are then 1."""
         divisor = math.gcd(*(member.weight for member in self.members.values())) or 1
         shares = {id: member.weight // divisor for id, member in self.members.items()}
         return shares if any(share != 1 for share in shares.values()) else {}
 
     @property
     def backups(self) -> frozenset[str]:
+        """The ids of the backup members."""
         return frozenset(id for id, member in self.members.items() if member.backup)
 
     @property
@@ -239,11 +267,12 @@ class Pool:
 
     @property
     def tries_tcp(self) -> bool:
+        """Whether the monitor probes with TCP on trial, beside the pool's own protocol."""
         return self.monitor is not None and self.monitor.enabled and self.monitor.trying_tcp
 
     @property
     def standby(self) -> frozenset[str]:
-        """The backup members that are not needed, since another of their IP version is up."""
+        """The ids of the backups that are not needed: a main member of their IP version is up."""
         eligible = [member for member in self.members.values() if member.eligible]
         if not (backups := [member for member in eligible if member.backup]):
             return frozenset()
@@ -251,13 +280,13 @@ class Pool:
         return frozenset(member.id for member in backups if family(member.address) in up)
 
     def reduced(self) -> "Pool":
-        """With weights as rows record them, so that two pools can be compared."""
+        """Return the pool with its weights in the smallest ratio, which is all that rows record."""
         shares = self.shares
         members = {id: replace(m, weight=shares.get(id, 1)) for id, m in self.members.items()}
         return replace(self, members=members)
 
     def unchanged_in(self, other: "Pool") -> Iterator[Ref]:
-        """The pool, its monitor and each member, if its own settings are the same in ``other``."""
+        """Yield the pool, its monitor and each member, if its settings are alike in ``other``."""
         if (
             other.enabled == self.enabled
             and other.algorithm in (None, self.algorithm)
@@ -275,7 +304,7 @@ class Pool:
         yield from (Ref(Kind.MEMBER, id) for id in both if old[id] == new[id])
 
     def with_weightings(self, weightings: Mapping[str, Weighting]) -> "Pool":
-        """With these weights and backup flags, by member id. Other ids are ignored."""
+        """Return the pool with these weights and backup flags, for the members that it has."""
         weighted = {
             id: replace(member, weight=weighting.weight, backup=weighting.backup)
             for id, member in self.members.items()
@@ -284,13 +313,18 @@ class Pool:
         return replace(self, members={**self.members, **weighted})
 
     def with_members(self, members: Mapping[str, Member]) -> "Pool":
-        """Members that stay keep their place, because OVN's hash picks a position."""
+        """Return the pool with exactly these members.
+
+        Members that stay keep their health and their place in the order, because OVN's hash picks a
+        backend by position.
+        """
         order = [id for id in self.members if id in members] + list(members)
         return replace(
             self, members={id: members[id].with_ovn_state(self.members.get(id)) for id in order}
         )
 
     def refs(self) -> Iterator[Ref]:
+        """Yield the pool's members, its monitor and the pool itself."""
         yield from (Ref(Kind.MEMBER, id) for id in self.members)
         if self.monitor:
             yield Ref(Kind.MONITOR, self.monitor.id)
@@ -322,12 +356,12 @@ class Balancer:
 
     @property
     def addresses(self) -> list[str]:
-        """The VIP addresses at which it answers: all but those that another port has taken."""
+        """The VIP addresses that are served: all but those that another port has taken."""
         return [x.address for x in self.vips if self.lost_vips.get(x.address) is not VipLoss.TAKEN]
 
     @property
     def has_free_vip(self) -> bool:
-        """Whether it answers at an address that Neutron may give away at any time."""
+        """Whether a VIP is served without a port, so that Neutron may give its address away."""
         return VipLoss.FREE in self.lost_vips.values()
 
     @property
@@ -345,20 +379,21 @@ class Balancer:
         return [protocol for protocol in Protocol if protocol in used]
 
     def refs(self) -> Iterator[Ref]:
+        """Yield every child, and last the load balancer itself."""
         for pool in self.pools.values():
             yield from pool.refs()
         yield from (Ref(Kind.LISTENER, id) for id in self.listeners)
         yield self.ref
 
     def refs_below(self, ref: Ref) -> set[Ref]:
-        """The objects that a deletion of this one takes along."""
+        """Return the objects that are deleted together with ``ref``."""
         if ref == self.ref:
             return set(self.refs()) - {ref}
         pool = self.pools.get(ref.id) if ref.kind is Kind.POOL else None
         return set(pool.refs()) - {ref} if pool else set()
 
     def unchanged_in(self, other: "Balancer") -> set[Ref]:
-        """The objects whose own settings are the same in ``other``, whatever their children's."""
+        """Return the objects whose own settings are the same in ``other``. Children may differ."""
         same = {self.ref} if self.enabled == other.enabled else set()
         same |= {
             Ref(Kind.LISTENER, id)
@@ -374,6 +409,7 @@ class Balancer:
             yield from pool.members.values()
 
     def monitored_members(self) -> Iterator[tuple[Pool, Member]]:
+        """Yield the eligible members of pools with an enabled monitor, each with its pool."""
         for pool in self.pools.values():
             if pool.monitored:
                 yield from ((pool, member) for member in pool.members.values() if member.eligible)
@@ -388,7 +424,7 @@ class Balancer:
         return enabled and bool(self.addresses)
 
     def part(self, protocol: Protocol | None) -> "Balancer":
-        """What the Northbound rows of one protocol hold."""
+        """Return the load balancer with only the listeners and pools of one protocol."""
         return replace(
             self,
             listeners={id: x for id, x in self.listeners.items() if x.protocol == protocol},
@@ -399,10 +435,15 @@ class Balancer:
         return replace(self, listeners={**self.listeners, listener.id: listener})
 
     def with_pools(self, *pools: Pool) -> "Balancer":
+        """Return the load balancer with these pools added or replaced. Other pools stay."""
         return replace(self, pools={**self.pools, **{pool.id: pool for pool in pools}})
 
     def with_subnets(self, holders: Mapping[str, Sequence[str]]) -> "Balancer":
-        """Give each member without a subnet the one that holds its address, if only one does."""
+        """Return the load balancer with a subnet for each member that named none.
+
+        ``holders`` gives, by address, the ids of the subnets that contain it. Unless there is
+        exactly one, the member keeps the subnet that was guessed for it.
+        """
 
         def placed(member: Member) -> Member:
             if member.subnet_implied and len(ids := holders[member.ip]) == 1:
@@ -422,7 +463,10 @@ class Balancer:
         )
 
     def without(self, refs: Collection[Ref]) -> "Balancer":
-        """Drop children. A pool takes its members and monitor along, and leaves its listeners."""
+        """Return the load balancer without these children.
+
+        A pool takes its members and its monitor along. Its listeners stay, without a default pool.
+        """
         pools = {
             id: replace(
                 pool,
@@ -442,7 +486,10 @@ class Balancer:
         return replace(self, listeners=listeners, pools=pools)
 
     def with_ovn_state(self, stored: "Balancer | None") -> "Balancer":
-        """Octavia's graph, with what only OVN knows: members' order and health, and lost VIPs."""
+        """Return this graph with what only the ``stored`` load balancer knows.
+
+        That is the members' order and health, the pools' surges, lost VIPs and ``for_reference``.
+        """
         old, lost = (stored.pools, stored.lost_vips) if stored else ({}, {})
         lost = {vip.address: lost[vip.address] for vip in self.vips if vip.address in lost}
         for_reference = bool(stored and stored.for_reference)
@@ -457,7 +504,11 @@ class Balancer:
         )
 
     def corrected(self, member_ids: Collection[str], graph: "Balancer") -> "Balancer":
-        """Take Octavia's word for the members whose rows are ambiguous."""
+        """Return the load balancer with ``graph``'s admin state and subnet for these members.
+
+        Their pools get ``graph``'s weights and backup flags too. This is for members about which
+        the rows contradict themselves.
+        """
         truth = {member.id: member for member in graph.members() if member.id in member_ids}
 
         def correct(member: Member) -> Member:

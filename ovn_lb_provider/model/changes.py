@@ -1,5 +1,10 @@
 """Everything that can happen to a load balancer. A change is safe to apply twice.
 
+* subjects: the objects that a change is about.
+* graph: the load balancer and all its children, as Octavia holds them.
+* rows: the load balancer's rows in OVN. Most changes start from what those decode to.
+* inherited setting: one that Octavia holds, but that the provider which wrote the rows ignored.
+
 ==============  =====================================================
 Change          Made by
 ==============  =====================================================
@@ -12,7 +17,7 @@ PutMember       a member's creation or update
 SetMembers      a batch update
 PutMonitor      a monitor's creation or update
 Remove          every deletion
-Change          the agent: nothing changes, but the surroundings have
+Change          the agent, when only networks or health have changed
 ==============  =====================================================
 """
 
@@ -36,9 +41,9 @@ from ovn_lb_provider.model.calls import Action, Call
 class Change:
     call: Call = Call.REFRESH
     pool_id: str | None = None  # of the subjects
-    # The pool's listeners in Octavia, if the driver could find out. The rows may lack some.
+    # The pool's listeners in Octavia, which the driver fills in. The rows may lack some.
     listener_ids: frozenset[str] | None = None
-    # The weights and backup flags of the pool's members in Octavia, if the driver could find out.
+    # The weights and backup flags of the pool's members in Octavia, which the driver fills in.
     # The rows hold only the ratio of the weights, and neither if another provider wrote them.
     weightings: Mapping[str, Weighting] | None = None
     # The members whose weight this very call sets to 0.
@@ -54,19 +59,23 @@ class Change:
 
     @property
     def origin(self) -> Balancer | None:
-        """What to start from instead of the rows."""
+        """The graph to start from, or None to start from the rows."""
         return None
 
     def subjects(self) -> list[Ref]:
-        """The objects that the change is about, and that are in ERROR if it fails."""
+        """Return the objects that the change is about. They end in ERROR if it fails."""
         return []
 
     def concerns(self) -> frozenset[Ref]:
-        """The objects that somebody's call is about. Their inherited settings take effect."""
+        """Return the objects whose inherited settings this change puts into effect."""
         return frozenset(self.subjects())
 
     def parents(self, *views: Balancer | None) -> set[Ref]:
-        """What Octavia has marked pending for the subjects' sake, besides the load balancer."""
+        """Return the pool and the listeners that Octavia has marked pending besides the subjects.
+
+        Unless ``listener_ids`` is known, the listeners are those that any of the ``views`` has for
+        the pool.
+        """
         if not (self.call.marks_pool and self.pool_id):
             return set()
         listed = {each.id for view in views if view for each in view.listeners_of(self.pool_id)}
@@ -74,25 +83,28 @@ class Change:
         return {Ref(Kind.POOL, self.pool_id), *(Ref(Kind.LISTENER, id) for id in ids)}
 
     def untouched(self, balancer: Balancer | None) -> set[Ref]:
-        """The subjects that are already as the change wants them, and that its failure spares."""
+        """Return the subjects that an update would not alter. Its failure leaves them ACTIVE."""
         if not (balancer and self.call.action is Action.UPDATE and self.fits(balancer)):
             return set()
         return balancer.unchanged_in(self.apply(balancer) or balancer) & set(self.subjects())
 
     def removes(self) -> frozenset[Ref]:
-        """Octavia frees a child's quota only when it is told that the child is deleted."""
+        """Return the objects that the change deletes, children included.
+
+        Octavia frees a child's quota only when it is told that the child is deleted.
+        """
         return frozenset()
 
     def applies_to(self, balancer: Balancer) -> bool:
-        """Whether all that the change builds on is there."""
+        """Whether the load balancer has the pool that the change needs, if it needs one."""
         return self.pool_id is None or self.pool_id in balancer.pools
 
     def fits(self, balancer: Balancer) -> bool:
-        """Whether the rows agree with what the call says of them. If not, they are rebuilt."""
+        """Whether the stored load balancer agrees with the call. If not, its rows are rebuilt."""
         return self.applies_to(balancer)
 
     def needs_graph(self, balancer: Balancer) -> bool:
-        """Whether the change depends on something that rows do not record."""
+        """Whether Octavia's graph must be fetched, for something that rows do not record."""
         if not (pool := balancer.pools.get(self.pool_id or "")):
             return False
         if self.weightings is None or pool.members.keys() - self.weightings.keys():
@@ -102,6 +114,7 @@ class Change:
         return (weighted.shares, weighted.backups) != (pool.shares, pool.backups)
 
     def with_graph(self, graph: Balancer) -> "Change":
+        """Return the change, completed with what it needs from Octavia's graph."""
         pool = graph.pools.get(self.pool_id or "")
         return replace(self, weightings=pool.weightings) if pool else self
 
@@ -110,10 +123,11 @@ class Change:
         return False
 
     def apply(self, balancer: Balancer) -> Balancer | None:
+        """Return the load balancer after the change, or None if the change deletes it."""
         return balancer
 
     def _weighted(self, balancer: Balancer) -> Balancer:
-        """The load balancer, with Octavia's weights and backup flags in the change's pool."""
+        """Return the load balancer with Octavia's weights and backup flags in the change's pool."""
         pool = balancer.pools.get(self.pool_id or "")
         return (
             balancer.with_pools(pool.with_weightings(self.weightings))
@@ -127,16 +141,15 @@ class Change:
 
 @dataclass(frozen=True, kw_only=True)
 class Replace(Change):
-    """Start from this graph instead of the rows."""
+    """Start from ``graph`` instead of the rows, and leave out the objects in ``removing``."""
 
     call: Call = Call.SYNC
     graph: Balancer
     pending: frozenset[Ref] = frozenset()
     removing: frozenset[Ref] = frozenset()
     bystanders: frozenset[Ref] = frozenset()  # pending only for the sake of a child
-    suspect_refs: frozenset[Ref] = (
-        frozenset()
-    )  # the subjects of a call that may have written wrongly
+    # The subjects of a call that may have written wrongly.
+    suspect_refs: frozenset[Ref] = frozenset()
 
     @property
     def origin(self) -> Balancer:
@@ -184,6 +197,7 @@ class Failover(Change):
         return [Ref(Kind.BALANCER, self.id)]
 
     def fits(self, balancer: Balancer) -> bool:
+        """Never, so that a failover always rebuilds the rows from Octavia's graph."""
         return False
 
     def __str__(self) -> str:
@@ -205,7 +219,10 @@ class PutListener(Change):
         return new.port not in ports and new.pool_id in (None, *balancer.pools)
 
     def apply(self, balancer: Balancer) -> Balancer:
-        """Octavia still names a pool whose creation failed."""
+        """Add or replace the listener, without its default pool if the rows lack that.
+
+        Octavia still names a pool whose creation failed.
+        """
         pool_id = self.listener.pool_id if self.listener.pool_id in balancer.pools else None
         return balancer.with_listener(replace(self.listener, pool_id=pool_id))
 
@@ -258,10 +275,13 @@ class PutPool(Change):
 
 @dataclass(frozen=True, kw_only=True)
 class _InPool(Change):
+    """A change to the members or the monitor of one pool."""
+
     pool_id: str = field()
     surges: bool = False  # the driver has let the pool grow although it is past a limit
 
     def _pool(self, balancer: Balancer) -> Pool:
+        """Return the change's pool with Octavia's weights, and with its size noted if it surges."""
         pool = self._weighted(balancer).pools[self.pool_id]
         return pool.surging() if self.surges else pool
 
@@ -284,7 +304,11 @@ class PutMember(_InPool):
 
 @dataclass(frozen=True, kw_only=True)
 class SetMembers(_InPool):
-    """Octavia does not name the members that a batch drops, and the rows may lack some of them."""
+    """A batch update: the pool gets exactly ``members``.
+
+    Octavia's call does not name the members that it deletes, and the rows may lack some of them. So
+    the driver looks their ids up, for ``dropped``.
+    """
 
     call: Call = Call.MEMBER_BATCH
     members: Mapping[str, Member]
@@ -297,11 +321,16 @@ class SetMembers(_InPool):
         return frozenset(Ref(Kind.MEMBER, id) for id in self.dropped)
 
     def needs_graph(self, balancer: Balancer) -> bool:
+        """Whether the rows have a member that the batch neither lists nor drops."""
         stored = balancer.pools[self.pool_id].members.keys()
         return bool(stored - self.members.keys() - self.dropped)
 
     def with_graph(self, graph: Balancer) -> "SetMembers":
-        """A member that came just before the batch is neither listed nor dropped, and stays."""
+        """Return the batch with the graph's other members added, unless they are dropped.
+
+        A member that was created just before the batch is neither listed nor dropped, and must
+        stay.
+        """
         listed = graph.pools[self.pool_id].members if self.pool_id in graph.pools else {}
         kept = {id: member for id, member in listed.items() if id not in self.dropped}
         return replace(self, members={**self.members, **kept, **self.members})
@@ -347,7 +376,7 @@ class Remove(Change):
         return self.ref.kind is Kind.POOL or super().applies_to(balancer)
 
     def needs_graph(self, balancer: Balancer) -> bool:
-        """What is already gone from the rows may have left ports behind."""
+        """Also true if the rows already lack an object, which may have left ports behind."""
         gone = self.removes() - set(balancer.refs())
         return bool(gone) or (self.ref.kind is not Kind.POOL and super().needs_graph(balancer))
 

@@ -57,13 +57,13 @@ class Excess(NamedTuple):
 
 
 def addresses(balancer: Balancer) -> Counter[int]:
-    """By IP version, the number of VIPs and of the floating IPs that they can have."""
+    """Return, by IP version, the number of VIPs plus one floating IP for each IPv4 VIP."""
     vips = Counter(family(vip.address) for vip in balancer.vips)
     return Counter({4: 2 * vips[4], 6: vips[6]})
 
 
 def figures(balancer: Balancer) -> dict[tuple[str, str | None], int]:
-    """What each limit counts, by its option and the pool that it is about, if any."""
+    """Return what each limit counts, keyed by its option and a pool's id, or None for a total."""
     at = addresses(balancer)
     listeners = Counter(each.pool_id for each in balancer.listeners.values())
     found: Counter[tuple[str, str | None]] = Counter()
@@ -82,15 +82,17 @@ def figures(balancer: Balancer) -> dict[tuple[str, str | None], int]:
 
 
 def excesses(balancer: Balancer, limits: Limits) -> Iterator[Excess]:
+    """Yield each of the load balancer's figures that is above its limit."""
     for (option, pool_id), figure in figures(balancer).items():
         if figure > (limit := getattr(limits, option)):
             yield Excess(option, pool_id, figure, limit)
 
 
 def refused(before: Balancer | None, after: Balancer, limits: Limits) -> list[Excess]:
-    """The figures that a call would raise to above their limits. ``before`` is None in a creation.
+    """Return the figures that a call would raise to above their limits. If any, it is refused.
 
-    A load balancer that is past a limit already may still add a few members: see ``_is_surge``.
+    ``before`` is None in a creation. A load balancer that is past a limit already may still add a
+    few members: see ``_is_surge``.
     """
     found = list(excesses(after, limits))
     if not (found and before):

@@ -1,4 +1,4 @@
-"""What is accepted although ovn-octavia-provider refuses it. Each is an option and a flavor key."""
+"""The features, which decide what the driver accepts. Each is an option and a flavor key."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -17,6 +17,7 @@ RETIRED = frozenset(
 
 
 def _feature(text: str, *, default: bool = False) -> Any:
+    """Return a field of ``Features`` that carries its help text."""
     return field(default=default, metadata={"help": text})
 
 
@@ -52,7 +53,10 @@ class Features:
     accept_open_cidrs: bool = _feature("Accept allowed_cidrs that allow everyone.")
 
     def under(self, flavor: Mapping[str, bool]) -> "Features":
-        """For one load balancer. A key may come from a later release."""
+        """Return these features as a load balancer's flavor overrides them.
+
+        Unknown keys are ignored, since the flavor may come from another release.
+        """
         return replace(self, **{name: on for name, on in flavor.items() if name in HELP})
 
 

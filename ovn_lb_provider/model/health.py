@@ -1,5 +1,9 @@
 """Which members are probed, and how healthy they are.
 
+* parked: listed in OVN's rows but given no new connections. ``Member.awaiting_probe`` asks for it.
+* custom probes: those that go to another address, port or protocol than a pool's clients. OVN does
+  not act on their results, so a member that fails them is parked.
+
 ======================================  =============================================
 A member that is                        has the status
 ======================================  =============================================
@@ -8,13 +12,11 @@ of weight 0                             DRAINING
 in a pool without an enabled monitor    NO_MONITOR
 without a port that may be probed       ERROR
 on a disabled port                      ERROR
-on a host that is gone or dead          ERROR, and it is silent unless it is the last
-judged by OVN's probes                  ONLINE or ERROR
-not judged, on a port without a server  ERROR, and it is silent unless it is the last
-not judged yet                          its last one, else ONLINE
+on a host that is gone or dead          ERROR, and it is parked unless it is the last
+probed, with a result                   ONLINE or ERROR
+without a result, on an unbound port    ERROR, and it is parked unless it is the last
+without a result yet                    its last one, else ONLINE
 ======================================  =============================================
-
-In a pool that is probed apart, a failing member is silent too: nothing else keeps traffic from it.
 """
 
 from collections.abc import Iterator, Mapping
@@ -33,7 +35,7 @@ from ovn_lb_provider.model.balancer import (
 
 
 class Target(NamedTuple):
-    """What OVN probes. Load balancers with the same target share one verdict."""
+    """What OVN probes. Load balancers with the same target share one result."""
 
     port_id: str
     ip: str
@@ -49,6 +51,8 @@ DownHosts = Mapping[str, str | None]
 
 @dataclass(frozen=True)
 class ProbeFacts:
+    """What is known of the monitored members' ports, hosts and probe results."""
+
     # By member id, for the members that were looked up. None: no port has the address.
     probes: Mapping[str, Probe | None] = field(default_factory=dict)
     disabled_ports: frozenset[str] = frozenset()
@@ -59,6 +63,8 @@ class ProbeFacts:
 
 
 def assess(balancer: Balancer, probe_facts: ProbeFacts) -> Balancer:
+    """Return the load balancer with each member's health, probe and parking brought up to date."""
+
     def assessed(pool: Pool) -> Pool:
         probed, custom = _is_probed(balancer, pool), pool.has_custom_probes
         members = {
@@ -73,7 +79,7 @@ def assess(balancer: Balancer, probe_facts: ProbeFacts) -> Balancer:
 
 
 def targets(balancer: Balancer) -> Iterator[tuple[Target, Member]]:
-    """The members whose health follows OVN's probes, each after its target."""
+    """Yield the target of each member that OVN probes, with that member."""
     probed = {pool.id for pool in balancer.pools.values() if _is_probed(balancer, pool)}
     for pool, member in balancer.monitored_members():
         if member.probe and pool.id in probed:
@@ -81,7 +87,11 @@ def targets(balancer: Balancer) -> Iterator[tuple[Target, Member]]:
 
 
 def with_owner_probes(balancer: Balancer, probed_by_owner: frozenset[Target] | None) -> Balancer:
-    """With ``owner_probes`` set for the members that have these targets. None changes nothing."""
+    """Return the load balancer with ``owner_probes`` set for just the members with these targets.
+
+    The owner is the other project that the member's port belongs to. None means unknown, and
+    changes nothing.
+    """
     if probed_by_owner is None:
         return balancer
     ids = {member.id for target, member in targets(balancer) if target in probed_by_owner}
@@ -98,7 +108,11 @@ def with_owner_probes(balancer: Balancer, probed_by_owner: frozenset[Target] | N
 
 
 def with_tcp_confirmed(balancer: Balancer, probe_results: ProbeResults | None) -> Balancer:
-    """Each monitor that is trying TCP turns to it, once a member of each IP version has passed."""
+    """Return the load balancer with each successful trial of TCP probes made final.
+
+    A trial has succeeded once a member has passed a TCP probe, in each IP version that has members
+    up.
+    """
     pools = []
     for pool in balancer.pools.values():
         if pool.monitor and pool.tries_tcp and probe_results:
@@ -117,7 +131,10 @@ def with_tcp_confirmed(balancer: Balancer, probe_results: ProbeResults | None) -
 
 
 def with_failing_parked(stored: Balancer | None, balancer: Balancer) -> Balancer:
-    """When a pool begins to be probed apart, OVN stops leaving out its failing members."""
+    """Return the load balancer with failing members parked in pools that newly have custom probes.
+
+    From then on OVN no longer keeps clients from those members by itself.
+    """
     was = {id for id, pool in stored.pools.items() if pool.has_custom_probes} if stored else set()
     return balancer.with_pools(
         *(
@@ -137,6 +154,10 @@ def with_failing_parked(stored: Balancer | None, balancer: Balancer) -> Balancer
 def _assess(
     pool: Pool, member: Member, probe_facts: ProbeFacts, *, probed: bool, custom: bool
 ) -> Member:
+    """Return the member with its health, probe and parking as the module's table gives them.
+
+    ``probed`` says that OVN probes the pool, and ``custom`` that the pool has custom probes.
+    """
     probe, health, awaiting_probe = None, Operating.NO_MONITOR, False
     if pool.monitored and member.eligible:
         probe = probe_facts.probes.get(member.id, member.probe)
@@ -150,9 +171,9 @@ def _assess(
         elif result := (probe_facts.probe_results or {}).get(_target(pool, member, probe)):
             health, awaiting_probe = result, custom and result is Operating.ERROR
         elif pool.probe_protocol is Protocol.SCTP:
-            health = Operating.ONLINE  # no verdict will ever end an ERROR
+            health = Operating.ONLINE  # no result would ever end an ERROR
         else:
-            # Nobody probes a port without a server, and OVN takes no result for a good one.
+            # OVN never probes an unbound port and treats "no result" as healthy, so park it.
             unjudged = probe_facts.probe_results is not None or probe != member.probe
             awaiting_probe = member.awaiting_probe or (
                 probed and unjudged and probe.port_id in probe_facts.idle_ports
@@ -165,7 +186,11 @@ def _assess(
 
 
 def _is_host_down(pool: Pool, member: Member, probe: Probe, probe_facts: ProbeFacts) -> bool:
-    """Whether OVN goes on sending it traffic, although its host has stopped probing it."""
+    """Whether the member's host is down, while OVN would still send the member traffic.
+
+    Only that host probes the member, so its last result stays. A port without any host counts only
+    if that result is ONLINE.
+    """
     if probe.port_id not in probe_facts.down_hosts:
         return False
     result = (probe_facts.probe_results or {}).get(_target(pool, member, probe))
@@ -175,16 +200,17 @@ def _is_host_down(pool: Pool, member: Member, probe: Probe, probe_facts: ProbeFa
 def _last_resort(
     pool: Pool, assessed: Mapping[str, Member], probe_facts: ProbeFacts, *, custom: bool
 ) -> dict[str, Member]:
-    """The members that stay among the backends because all others of their IP version are down.
+    """Return, unparked and by id, the members that must serve since their IP version has none up.
 
-    These are the ones that no probe has failed. A host that is only cut off from OVN still serves,
-    and so may a machine outside the cloud whose port is never bound.
+    Only members that have failed no probe qualify, and those that were serving are preferred. A
+    host that is merely cut off from OVN still serves, and so may a machine outside the cloud whose
+    port is never bound.
     """
 
     def may_serve(member: Member) -> bool:
         if not member.probe or member.probe.port_id in probe_facts.disabled_ports:
             return False
-        if probe_facts.probe_results is None:  # probed apart, a member is also parked for failing
+        if probe_facts.probe_results is None:  # with custom probes, a parked member may have failed
             return not custom or member.probe.port_id in probe_facts.idle_ports
         return (
             probe_facts.probe_results.get(_target(pool, member, member.probe))
@@ -204,7 +230,11 @@ def _last_resort(
 
 
 def suspects(balancer: Balancer, probe_results: ProbeResults | None) -> frozenset[str]:
-    """The members whose port may have gone, come or changed. None: no results."""
+    """Return the ids of the monitored members whose Neutron port should be looked up again.
+
+    A member without a probe, a result or good health may have lost, gained or changed its port.
+    ``probe_results`` is None if the results were not read.
+    """
     probed = {pool.id for pool in balancer.pools.values() if _is_probed(balancer, pool)}
 
     def is_suspect(pool: Pool, member: Member) -> bool:
@@ -221,7 +251,7 @@ def suspects(balancer: Balancer, probe_results: ProbeResults | None) -> frozense
 def transitions(
     before: Balancer, after: Balancer, probe_facts: ProbeFacts
 ) -> Iterator[tuple[Member, Operating, str]]:
-    """Each monitored member whose health has changed, with what it was, and why."""
+    """Yield each monitored member whose health has changed, its old health, and the reason."""
     was = {member.id: member.health for member in before.members()}
     for pool, member in after.monitored_members():
         if (old := was.get(member.id, member.health)) is member.health:
@@ -247,6 +277,7 @@ def transitions(
 
 
 def _is_probed(balancer: Balancer, pool: Pool) -> bool:
+    """Whether OVN can probe the pool: traffic must reach it, and OVN has no SCTP probe."""
     return balancer.serves(pool) and pool.probe_protocol is not Protocol.SCTP  # OVN cannot
 
 

@@ -34,7 +34,10 @@ from ovn_lb_provider.model.balancer import (
 def in_effect(
     graph: Balancer, stored: Balancer | None, concerned: Set[Ref] = frozenset()
 ) -> Balancer:
-    """Octavia's graph without the inherited settings, except those of the ``concerned`` objects."""
+    """Return Octavia's ``graph`` without the settings that the ``stored`` rows have ignored.
+
+    The ``concerned`` objects, which a call is about, keep theirs.
+    """
     old = stored.pools if stored else {}
     return graph.with_pools(
         *(_in_effect(pool, old[id], concerned) for id, pool in graph.pools.items() if id in old)
@@ -42,6 +45,7 @@ def in_effect(
 
 
 def _in_effect(pool: Pool, old: Pool, concerned: Set[Ref]) -> Pool:
+    """Return Octavia's ``pool`` without the settings that its stored version ``old`` ignores."""
     if concerned.isdisjoint(pool.refs()):
         pool = pool.with_weightings(_weightings_in_effect(pool, old))
     if Ref(Kind.POOL, pool.id) not in concerned:
@@ -58,9 +62,11 @@ def _in_effect(pool: Pool, old: Pool, concerned: Set[Ref]) -> Pool:
 
 
 def _weightings_in_effect(pool: Pool, old: Pool) -> dict[str, Weighting]:
-    """Weights are inherited if the stored members have some in Octavia, and none in the rows.
+    """Return, by member id, the weights and backup flags that apply without a call on the pool.
 
-    The same goes for backup flags. Once the rows have any, the pool follows Octavia.
+    If the stored pool ``old`` has no weights although Octavia has some for its members, they are
+    inherited, and all count as 1. The same goes for backup flags. Once the rows have any, the pool
+    follows Octavia.
     """
     both = replace(pool, members={id: m for id, m in pool.members.items() if id in old.members})
     weights, backups = old.shares or not both.shares, old.backups or not both.backups
@@ -73,6 +79,10 @@ def _weightings_in_effect(pool: Pool, old: Pool) -> dict[str, Weighting]:
 
 
 def _member_in_effect(member: Member, old: Member, concerned: bool) -> Member:
+    """Return the member without an inherited subnet, monitor address or monitor port.
+
+    A ``concerned`` member, which a call is about, keeps the last two.
+    """
     if member.subnet_found and old.subnet_id:
         member = replace(member, subnet_id=old.subnet_id)
     if concerned or old.monitor_address or old.monitor_port:
@@ -81,9 +91,10 @@ def _member_in_effect(member: Member, old: Member, concerned: bool) -> Member:
 
 
 def holding_back(stored: Balancer | None, after: Balancer, drained: Set[str]) -> Balancer:
-    """``after``, without the inherited settings that would leave a serving pool without members.
+    """Return ``after`` without the inherited settings that would leave a serving pool empty.
 
-    ``drained`` has the members whose weight of 0 is not inherited, since the call itself sets it.
+    A weight of 0 becomes 1, and a monitor that turns to TCP only tries it. ``drained`` has the
+    members whose weight of 0 is not inherited, since the call itself sets it.
     """
     if not stored:
         return after
@@ -103,7 +114,7 @@ def holding_back(stored: Balancer | None, after: Balancer, drained: Set[str]) ->
 
 
 def _last_with_weight_zero(old: Pool, new: Pool) -> set[str]:
-    """The members that weight 0 would newly drain, with no other of their IP version up."""
+    """Return the ids of members newly drained by weight 0, if their IP version has none up."""
     members = new.members.values()
     if not (zero := [m for m in members if m.enabled and not m.weight and m.id in old.members]):
         return set()
@@ -112,7 +123,7 @@ def _last_with_weight_zero(old: Pool, new: Pool) -> set[str]:
 
 
 def held_back(graph: Balancer, stored: Balancer) -> Iterator[tuple[Ref, str]]:
-    """Each object with a setting that not even a sync would put into effect, and why not."""
+    """Yield each object with a setting that not even a sync puts into effect, with the reason."""
     for id, pool in graph.with_ovn_state(stored).pools.items():
         if not (old := stored.pools.get(id)) or not stored.serves(old):
             continue

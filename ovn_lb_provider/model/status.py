@@ -42,6 +42,7 @@ _WHEN_DELETED = {
 
 
 def operating(balancer: Balancer) -> dict[Ref, Operating]:
+    """Return the operating status of the load balancer and of each child."""
     statuses: dict[Ref, Operating] = {}
     for pool in balancer.pools.values():
         statuses |= {Ref(Kind.MEMBER, id): member.status for id, member in pool.members.items()}
@@ -60,7 +61,10 @@ def operating(balancer: Balancer) -> dict[Ref, Operating]:
 
 
 def measured(balancer: Balancer) -> dict[Ref, Operating]:
-    """The operating statuses that follow from the rows alone, whichever call came last."""
+    """Return the operating statuses that follow from the rows alone.
+
+    Enabled pools without members are left out: their status depends on which call came last.
+    """
     statuses = operating(balancer)
     for pool in balancer.pools.values():
         if _is_idle(pool):
@@ -69,6 +73,7 @@ def measured(balancer: Balancer) -> dict[Ref, Operating]:
 
 
 def _of_pool(pool: Pool) -> Operating:
+    """Return the pool's operating status."""
     if not pool.enabled or not pool.members:
         return Operating.OFFLINE
     failing = [m.health is Operating.ERROR for m in pool.members.values() if m.eligible]
@@ -78,6 +83,7 @@ def _of_pool(pool: Pool) -> Operating:
 
 
 def _worst(enabled: bool, children: Iterable[Operating | None]) -> Operating:
+    """Return OFFLINE if not ``enabled``, else ERROR or DEGRADED if a child is, else ONLINE."""
     if not enabled:
         return Operating.OFFLINE
     seen = set(children)
@@ -91,6 +97,11 @@ def success(
     after: Balancer | None,
     graph: Balancer | None = None,
 ) -> Report:
+    """Return the report for a change that has taken effect on the load balancer ``id``.
+
+    ``before`` and ``after`` are the load balancer around the change. ``graph`` is Octavia's view of
+    it, if that was fetched.
+    """
     was = operating(before) if before else {}
     now = operating(after) if after else {}
     report = {ref: Status(None, status) for ref, status in now.items() if was.get(ref) != status}
@@ -118,9 +129,11 @@ def failure(
     *,
     rows_gone: bool = False,
 ) -> Report:
-    """Only what the call would have changed is in ERROR; all else is free for the next call.
+    """Return the report for a change that has failed on the load balancer ``id``.
 
-    ``rows_gone`` says that the load balancer's deletion has removed its rows, and failed after.
+    Only what the call would have changed is in ERROR. The other pending objects are ACTIVE, so that
+    they accept the next call. ``stored`` is what OVN's rows hold, and ``graph`` Octavia's view.
+    ``rows_gone`` says that a deletion removed the load balancer's rows before it failed.
     """
     report = dict.fromkeys(_pending(id, change, stored, graph), Status(Provisioning.ACTIVE))
     untouched = change.untouched(stored)
@@ -147,11 +160,15 @@ def left_out(
     *,
     whole: bool,
 ) -> set[Ref]:
-    """What a rebuild must not put into OVN: its creation failed, or its deletion half did.
+    """Return the objects that a rebuild from Octavia's ``graph`` must not put into OVN.
 
-    ``told`` is what Octavia shows, and ``whole`` whether the rows are undamaged. A call on a pool
-    hides its listeners' ERROR under PENDING_UPDATE; such a listener is known by its absence.
-    What is missing below an object in ERROR may have gone in that object's deletion.
+    Those are the objects that are in ERROR and not in the ``stored`` rows, since their creation
+    failed or their deletion half succeeded. Their missing children are left out too. The load
+    balancer itself and the call's ``subjects`` never are.
+
+    ``told`` has the statuses that Octavia shows, and ``whole`` says that the rows are undamaged. A
+    call on a pool hides its listeners' ERROR under PENDING_UPDATE, so such a listener counts as
+    failed if undamaged rows lack it.
     """
     held = set(stored.refs()) if stored else set()
 
@@ -168,8 +185,10 @@ def left_out(
 
 
 def _pending(id: str, change: Change, *views: Balancer | None) -> set[Ref]:
+    """Return the objects that Octavia has marked pending for the change."""
     return {Ref(Kind.BALANCER, id), *change.subjects(), *change.parents(*views)}
 
 
 def _is_idle(pool: Pool) -> bool:
+    """Whether the pool is enabled but has no members."""
     return pool.enabled and not pool.members

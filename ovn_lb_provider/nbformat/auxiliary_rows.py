@@ -1,11 +1,12 @@
-"""Rows that serve no client, and hold what OVN must know but a load balancer's own row cannot.
+"""Auxiliary rows: ``Load_Balancer`` rows that serve no client, and hold what a main row cannot.
 
-* On a row with an affinity, OVN 23.03 sends a client back to its backend under whichever key that
-  is listed. So such a row's parked backends are here.
-* OVN probes only backends, on their own port and with their row's protocol. So the targets of a
-  pool that is probed apart, or whose monitor is trying TCP, are listed here as backends.
+* Parked backends, which get no new connections, if the main row has session persistence. On such a
+  row OVN 23.03 sends a client back to its backend under whichever key that is listed.
+* The targets of custom probes, which use another address, port or protocol than clients do. OVN
+  probes only backends, on their own port and with their row's protocol, so the targets are listed
+  here as backends.
 
-An annex has none of the keys by which Neutron and other providers know a load balancer.
+An auxiliary row has none of the keys by which Neutron and other providers know a load balancer.
 """
 
 from collections.abc import Iterator, Sequence
@@ -18,26 +19,28 @@ from ovn_lb_provider.nbformat.rows import Check, Row, Rows
 
 
 def render(balancer: Balancer, parts: Sequence[tuple[Row, Balancer]], stored: Rows) -> Rows:
-    """At most one for each protocol. ``parts`` are the rendered rows, with what they hold."""
+    """Return the auxiliary rows that the load balancer needs: at most one for each protocol.
+
+    ``parts`` has the rendered main rows, each with the listeners and pools that it holds.
+    ``stored`` rows are reused.
+    """
     found = []
     for protocol in Protocol:
         parked = [
-            (row, parked_group)
+            (row, group)
             for row, part in parts
             if row.protocol == protocol and parking.is_sticky(part, row.options)
-            for parked_group in parking.parked_backends(part, sticky=True)
+            for group in parking.parked_backends(part, sticky=True)
         ]
-        if parked_backends := [parked_group for _, parked_group in parked] + list(
-            _targets(balancer, protocol)
-        ):
+        if parked_backends := [group for _, group in parked] + list(_targets(balancer, protocol)):
             old = next(
                 (x for x in stored if x.auxiliary and x.protocol == protocol), Row(auxiliary=True)
             )
             # Probes need no attachment, and the dead have no connections to keep.
             routers = frozenset(
                 router
-                for row, parked_group in parked
-                if any(member.health is not Operating.ERROR for member in parked_group.members)
+                for row, group in parked
+                if any(member.health is not Operating.ERROR for member in group.members)
                 for router in row.routers
             )
             found.append(replace(_filled(old, parked_backends), protocol=protocol, routers=routers))
@@ -45,7 +48,10 @@ def render(balancer: Balancer, parts: Sequence[tuple[Row, Balancer]], stored: Ro
 
 
 def _targets(balancer: Balancer, protocol: Protocol) -> Iterator[ParkedBackends]:
-    """The key's port only tells the pools apart."""
+    """Yield the custom probe targets of this protocol, grouped by pool and IP version.
+
+    Each group's key has an unroutable address, and a port that only tells the pools apart.
+    """
     pools = [
         pool
         for _, pool in sorted(balancer.pools.items())
@@ -65,24 +71,22 @@ def _targets(balancer: Balancer, protocol: Protocol) -> Iterator[ParkedBackends]
 
 
 def _filled(old: Row, parked_backends: list[ParkedBackends]) -> Row:
+    """Return ``old`` with these groups as its ``vips``, and health checks for the probed ones."""
     known = {check.vip: check for check in old.checks}
-    probed = [parked_group for parked_group in parked_backends if parked_group.probed]
+    probed = [group for group in parked_backends if group.probed]
     return replace(
         old,
-        vips={parked_group.key: parked_group.backends for parked_group in parked_backends},
+        vips={group.key: group.backends for group in parked_backends},
         ip_port_mappings=dict(
-            keys.mapping_entry(m.ip, m.probe)
-            for parked_group in probed
-            for m in parked_group.members
-            if m.probe
+            keys.mapping_entry(m.ip, m.probe) for group in probed for m in group.members if m.probe
         ),
         checks=health_checks.ordered(
             replace(
-                known.get(parked_group.key, Check()),
-                vip=parked_group.key,
+                known.get(group.key, Check()),
+                vip=group.key,
                 options=health_checks.options(monitor),
             )
-            for parked_group in probed
-            if (monitor := parked_group.pool.monitor)
+            for group in probed
+            if (monitor := group.pool.monitor)
         ),
     )

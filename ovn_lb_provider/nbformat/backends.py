@@ -1,8 +1,8 @@
-"""The backends of one key of ``vips``.
+"""The list of backends under one key of a row's ``vips`` column.
 
-OVN has no weights, but gives each entry of a list the same share, and an entry may be repeated.
-Repeats cost OVN as members do, so their number is bounded, and weights beyond it are rounded.
-The bounds are not options: every process must render the same rows from one load balancer.
+OVN has no weights, but gives each entry of a list the same share. So a heavier member is
+*repeated*. Repeats cost OVN as members do, so their number is bounded, and weights beyond it are
+rounded. The bounds are not options: every process must render the same rows from one load balancer.
 """
 
 import math
@@ -21,9 +21,10 @@ REPEATS = 5000
 
 
 def repeats_per_key(balancer: Balancer) -> int:
-    """Each weighted key's equal share of ``REPEATS``. Takes the whole load balancer, not a part.
+    """Return how many repeats each key of a weighted pool may have: an equal share of ``REPEATS``.
 
-    Keys are counted as in ``model.cost``, so a floating IP or an admin state changes no ratio.
+    ``balancer`` must have the pools of all protocols. Keys are counted as in ``model.cost``, so a
+    floating IP or an admin state changes no ratio.
     """
     listeners = Counter(each.pool_id for each in balancer.listeners.values())
     weighted = (id for id, pool in balancer.pools.items() if max([1, *pool.shares.values()]) > 1)
@@ -32,7 +33,11 @@ def repeats_per_key(balancer: Balancer) -> int:
 
 
 def of(members: Sequence[Member], most_repeats: int = CROWDED) -> list[str]:
-    """Each member once, then the repeats: OVN's hash picks a position, so those stay put."""
+    """Return the backends, as ``address:port``, that give the members their weights.
+
+    Each member comes once, and the repeats follow. OVN's hash picks a position, so a change of
+    weights then leaves the first entries where they are.
+    """
     endpoints = [keys.endpoint(member.address, member.port) for member in members]
     most = min(CROWDED, len(members) + most_repeats)
     counts = repeats([member.weight for member in members], most)
@@ -41,6 +46,7 @@ def of(members: Sequence[Member], most_repeats: int = CROWDED) -> list[str]:
 
 
 def listed(rows: Iterable[Row], listeners: Iterable[Listener], *, parked: bool = False) -> set[str]:
+    """Return the backends that the rows list for these listeners: serving, or else ``parked``."""
     ports = tuple(f":{listener.port}" for listener in listeners)
     return {
         each
@@ -52,7 +58,10 @@ def listed(rows: Iterable[Row], listeners: Iterable[Listener], *, parked: bool =
 
 
 def repeats(weights: Sequence[int], most: int = CROWDED) -> list[int]:
-    """The smallest numbers in the ratio of the weights, rounded if their sum exceeds ``most``."""
+    """Return how often to list each member: the smallest numbers in the ratio of the weights.
+
+    They are rounded if their sum would exceed ``most``, but never to 0.
+    """
     counts = _reduced(weights)
     if sum(counts) <= most:
         return counts

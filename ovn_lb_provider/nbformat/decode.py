@@ -1,4 +1,9 @@
-"""From rows to a load balancer. Nothing here raises: what cannot be read is listed as damage."""
+"""From Northbound rows to a load balancer. Nothing raises: what is unreadable is *damage*.
+
+* main row: a row that serves clients. An *auxiliary* one only lists backends that get none.
+* head: the load balancer without its children. Every main row repeats it.
+* part: the load balancer with only the listeners and pools of one row.
+"""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -22,6 +27,8 @@ _HEALTH = {"ONLINE": Operating.ONLINE, "ERROR": Operating.ERROR}
 
 @dataclass(frozen=True)
 class Decoded:
+    """A load balancer's rows, and what they hold. ``balancer`` is None if none is readable."""
+
     id: str
     rows: Rows
     balancer: Balancer | None
@@ -32,6 +39,7 @@ class Decoded:
 
 
 def decode(id: str, rows: Rows) -> Decoded:
+    """Return what the rows of the load balancer ``id`` hold, with their damage."""
     damage: list[str] = []
     main = [row for row in rows if not row.auxiliary]
     heads = [head for row in main if (head := _head(id, row, damage))]
@@ -72,6 +80,7 @@ def decode(id: str, rows: Rows) -> Decoded:
 
 
 def _head(id: str, row: Row, damage: list[str]) -> Balancer | None:
+    """Return the row's head. If its VIPs are unreadable, add to ``damage`` and return None."""
     ids = row.external_ids
     addresses = [ids.get(keys.VIP, ""), *keys.split(ids.get(keys.ADDITIONAL_VIPS))]
     ports = [ids.get(keys.VIP_PORT, ""), *keys.split(ids.get(keys.ADDITIONAL_VIP_PORTS))]
@@ -83,7 +92,10 @@ def _head(id: str, row: Row, damage: list[str]) -> Balancer | None:
 
 
 def _lost_vips(head: Balancer, rows: list[Row]) -> dict[str, VipLoss]:
-    """One row's word is enough, since ovn-octavia-provider adds rows without the key."""
+    """Return, by address, the VIPs that any row marks as having lost their port.
+
+    One row is enough, since ovn-octavia-provider adds rows without the mark.
+    """
     marks = [keys.json_object(row.external_ids.get(keys.LOST_VIPS)) for row in rows]
     return {
         vip.address: loss
@@ -94,6 +106,7 @@ def _lost_vips(head: Balancer, rows: list[Row]) -> dict[str, VipLoss]:
 
 
 def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Balancer:
+    """Return ``head`` with the row's listeners, pools and monitors. Faults go to ``damage``."""
     pools: dict[str, Pool] = {}
     surges = keys.json_object(row.external_ids.get(keys.SURGES))
     for id, enabled, members in _pools(row, damage):
@@ -120,11 +133,13 @@ def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Ba
 
 
 def _sizes(stored: object) -> dict[int, int]:
+    """Return the numbers of members by IP version, from JSON. Malformed entries are skipped."""
     items = stored.items() if isinstance(stored, dict) else ()
     return {int(key): size for key, size in items if key in ("4", "6") and type(size) is int}
 
 
 def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str, Member]]]:
+    """Yield the id, the admin state and the members of each pool on the row."""
     statuses = keys.json_object(row.external_ids.get(keys.MEMBER_STATUS))
     probes = keys.parse_mappings(row.ip_port_mappings)
     stored = keys.json_object(row.external_ids.get(keys.WEIGHTS))
@@ -162,9 +177,11 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
 def _ambiguous_members(
     part: Balancer, row: Row, with_auxiliary: list[Row], repeats: int
 ) -> Iterator[str]:
-    """ovn-octavia-provider can lose a disabled member's OFFLINE, and give one to an enabled member.
+    """Yield the ids of the members about which only Octavia can tell the truth.
 
-    Either shows as a status that the backends or the mappings contradict.
+    ovn-octavia-provider can lose a disabled member's OFFLINE, and give one to an enabled member.
+    Either shows as a status that the backends or the mappings contradict. A member without a subnet
+    is ambiguous too, and so are all members of a pool whose weights are not in effect.
     """
     mapped = {member.ip for _, member in part.monitored_members()}
     families = set(map(family, part.addresses))
@@ -186,9 +203,10 @@ def _ambiguous_members(
 
 
 def _has_lost_weightings(part: Balancer, pool: Pool, row: Row, repeats: int) -> bool:
-    """ovn-octavia-provider rewrites the backends, and leaves our weights and backups to age.
+    """Whether the pool's backends contradict the weights and backup flags that the row records.
 
-    Our releases before 2.0 had no bound on repeats but ``CROWDED``, and their lists are right too.
+    ovn-octavia-provider rewrites the backends and leaves those records as they are. Lists that are
+    bounded only by ``CROWDED``, as release 1.0 wrote them, count as right.
     """
     if not any(member.weight != 1 or member.backup for member in pool.members.values()):
         return False

@@ -24,7 +24,12 @@ def row(
     flush: bool,
     ipv6: bool,
 ) -> Row:
-    """``old``, rewritten to hold ``part``: the load balancer with only this row's children."""
+    """Return ``old``, rewritten to hold ``part``: a load balancer with only this row's children.
+
+    ``floating_ips`` are by VIP address, and ``repeats`` bounds the extra backends that weights add
+    to a key. ``reject`` sets or clears OVN's option of that name, unless it is None. ``flush``
+    gives an existing UDP row ``ct_flush``. ``ipv6`` adds IPv6 addresses to the hash.
+    """
     own = spread.own_options(old, reject=reject, flush=flush)
     own = frozenset() if part.for_reference else own
     ids = _external_ids(old.external_ids, part, floating_ips, own)
@@ -36,7 +41,7 @@ def row(
     return replace(
         old,
         external_ids=ids,
-        vips=vips | {parked_group.key: parked_group.backends for parked_group in parked_backends},
+        vips=vips | {group.key: group.backends for group in parked_backends},
         options=options,
         selection_fields=spread.selection_fields(part, old, ipv6=ipv6),
         ip_port_mappings=dict(
@@ -56,6 +61,7 @@ def _external_ids(
     floating_ips: Mapping[str, tuple[str, ...]],
     own_options: frozenset[str],
 ) -> dict[str, str]:
+    """Return the row's ``external_ids``: ``old``, with our keys brought up to date."""
     main, *additional = part.vips
     ids = {k: v for k, v in old.items() if not k.startswith((keys.LISTENER, keys.POOL))}
     ids |= {keys.VIP: main.address, keys.VIP_PORT: main.port_id, keys.ENABLED: str(part.enabled)}
@@ -82,7 +88,9 @@ def _external_ids(
 
     statuses = {member.id: member.status for member in part.members()}
     stored = keys.json_object(old.get(keys.MEMBER_STATUS))
-    if dict.fromkeys(statuses, Operating.NO_MONITOR) | stored != statuses or _joined(old, ids):
+    if dict.fromkeys(statuses, Operating.NO_MONITOR) | stored != statuses or _pools_changed(
+        old, ids
+    ):
         statuses = {id: statuses[id] for id in [*stored, *statuses] if id in statuses}
         put(keys.MEMBER_STATUS, json.dumps(statuses) if statuses else "")
 
@@ -113,8 +121,8 @@ def _external_ids(
     return ids
 
 
-def _joined(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
-    """A member may go without a stored status, but only until its pool is written anyway."""
+def _pools_changed(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
+    """Whether a pool's entry differs. A missing member status is filled in only then."""
     return any(old.get(key) != value for key, value in new.items() if key.startswith(keys.POOL))
 
 
@@ -127,6 +135,10 @@ def _vips(
     sticky: bool,
     rejecting: bool,
 ) -> dict[str, str]:
+    """Return the ``vips`` entries that clients use: one for each enabled listener and address.
+
+    A stored list with the right backends keeps its order, so that no client moves.
+    """
     vips = {}
     for listener in part.listeners.values():
         if not (listener.enabled and part.enabled):

@@ -1,8 +1,10 @@
-"""Monitors as ``Load_Balancer_Health_Check`` rows.
+"""Monitors as ``Load_Balancer_Health_Check`` rows, or *checks*.
 
 A check covers exactly one key of ``vips``, so a monitor has one for each address and each listener
-of its pool. A check with an empty ``vip`` probes nothing; it keeps the settings of a monitor that
-is disabled, has no listener, or probes from an annex.
+of its pool. A check with an empty ``vip`` probes nothing. It keeps the settings of a monitor that
+is disabled, has no listener, or probes from another row.
+
+A *part* is a load balancer with only the listeners and pools of one row.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,7 +18,7 @@ _OPTIONS = ("interval", "timeout", "success_count", "failure_count")
 
 
 def read(part: Balancer, row: Row, damage: list[str]) -> dict[str, Monitor]:
-    """The row's monitors, by pool id."""
+    """Return the row's monitors, by pool id. An unusable one is noted in ``damage`` instead."""
     groups: dict[str, list[Check]] = {
         id: [] for id in keys.json_list(row.external_ids.get(keys.MONITORS))
     }
@@ -40,6 +42,7 @@ def read(part: Balancer, row: Row, damage: list[str]) -> dict[str, Monitor]:
 
 
 def _pool_of(check: Check, part: Balancer) -> str | None:
+    """Return the id of the pool that the check monitors, or None if that cannot be told."""
     if pool_id := check.external_ids.get(keys.CHECK_POOL):
         return pool_id
     # The first releases did not name the pool.
@@ -50,6 +53,7 @@ def _pool_of(check: Check, part: Balancer) -> str | None:
 
 
 def _settings(check: Check) -> tuple[int, int, int, int] | None:
+    """Return the check's interval, timeout and two counts, or None if one is unreadable."""
     try:
         interval, timeout, successes, failures = (int(check.options[name]) for name in _OPTIONS)
     except (KeyError, ValueError):
@@ -60,9 +64,10 @@ def _settings(check: Check) -> tuple[int, int, int, int] | None:
 def render(
     part: Balancer, addresses: Sequence[str], parked: Mapping[str, str], old: Row
 ) -> tuple[Check, ...]:
-    """Existing checks are reused, so that probing goes on and foreign keys stay.
+    """Return the checks that the row needs for the part's monitors, at these ``addresses``.
 
-    ``parked`` has the keys of parked backends that are to be probed, each with the id of its pool.
+    ``parked`` has further keys to probe, each with the id of its pool: their backends get no new
+    connections. The checks of ``old`` are reused, so that probing goes on and foreign keys stay.
     """
     found = [check for check in old.checks if keys.CHECK_MONITOR not in check.external_ids]
     for pool in part.pools.values():
@@ -85,6 +90,7 @@ def render(
 
 
 def ordered(found: Iterable[Check]) -> tuple[Check, ...]:
+    """Return the checks sorted by UUID, with unwritten ones last, so that rows compare equal."""
     return tuple(sorted(found, key=lambda check: (check.uuid is None, check.uuid)))
 
 
@@ -94,6 +100,7 @@ def options(monitor: Monitor) -> dict[str, str]:
 
 
 def _matched(wanted: list[tuple[str, str]], existing: list[Check]) -> list[Check]:
+    """Return a check for each wanted address and key: its own, a spare one, or a new one."""
     exact: dict[tuple[str, str], Check] = {}
     for check in existing:
         address = keys.address_of(check.vip)
@@ -106,6 +113,7 @@ def _matched(wanted: list[tuple[str, str]], existing: list[Check]) -> list[Check
 
 
 def _filled(check: Check, pool_id: str, monitor: Monitor, address: str, vip: str) -> Check:
+    """Return ``check`` with the monitor's settings, covering the key ``vip``."""
     marks = {
         keys.CHECK_DISABLED: not monitor.enabled,
         keys.CHECK_TCP: monitor.tcp,

@@ -56,7 +56,10 @@ _MEMBER = re.compile(r"member_(?P<id>[^_]+)_(?P<address>[^_]+):(?P<port>\d+)(_(?
 
 
 def owner(name: str, external_ids: Mapping[str, str]) -> str | None:
-    """A row's load balancer. Neutron's port forwardings, among others, live in the same table."""
+    """Return the id of the load balancer that a row belongs to, or None if it is not Octavia's.
+
+    Neutron's port forwardings, among others, live in the same table.
+    """
     if name.startswith(AUXILIARY_PREFIX):
         return name.removeprefix(AUXILIARY_PREFIX)
     if external_ids.get("neutron:device_owner") == "port_forwarding_plugin":
@@ -65,18 +68,22 @@ def owner(name: str, external_ids: Mapping[str, str]) -> str | None:
 
 
 def split(value: str | None) -> list[str]:
+    """Return the non-empty items of a comma-separated value."""
     return [item for item in map(str.strip, (value or "").split(",")) if item]
 
 
 def json_object(value: str | None) -> dict[str, Any]:
+    """Return the JSON object in ``value``, or an empty one if it holds anything else."""
     return dict(found) if isinstance(found := _json(value), dict) else {}
 
 
 def json_list(value: str | None) -> list[str]:
+    """Return the JSON list in ``value`` as strings, or an empty one if it holds anything else."""
     return list(map(str, found)) if isinstance(found := _json(value), list) else []
 
 
 def flavor(given: Mapping[str, Any]) -> dict[str, bool]:
+    """Return the entries of a flavor that are booleans, as all our keys are."""
     return {name: on for name, on in given.items() if isinstance(on, bool)}
 
 
@@ -88,6 +95,7 @@ def _json(value: str | None) -> Any:
 
 
 def is_address(text: str) -> bool:
+    """Whether the text is an IP address, without a zone such as ``%eth0``."""
     try:
         ipaddress.ip_address(text)
     except ValueError:
@@ -104,14 +112,17 @@ def endpoint(address: str, port: int) -> str:
 
 
 def address_of(key: str) -> str:
+    """Return the address in a key of ``vips``, without its port and brackets."""
     return key.rpartition(":")[0].strip("[]")
 
 
 def is_parking(key: str) -> bool:
+    """Whether a key of ``vips`` lists parked backends, which get no new connections."""
     return address_of(key) in PARKING.values()
 
 
 def is_probing(key: str) -> bool:
+    """Whether a key of ``vips`` lists only the targets of probes."""
     return address_of(key) in PROBING.values()
 
 
@@ -120,7 +131,7 @@ def child_ids(external_ids: Mapping[str, str], prefix: str) -> list[str]:
 
 
 def children(external_ids: Mapping[str, str], prefix: str) -> Iterator[tuple[str, bool, str]]:
-    """The id, the admin state and the value of each listener or each pool."""
+    """Yield the id, the admin state and the value of each listener or pool, as ``prefix`` says."""
     for key, value in external_ids.items():
         if key.startswith(prefix):
             id = key.removeprefix(prefix).removesuffix(_DISABLED)
@@ -133,7 +144,10 @@ def listener_entry(listener: Listener) -> tuple[str, str]:
 
 
 def parse_listener(value: str) -> tuple[int, str | None]:
-    """The port and the default pool. Of two pools run together, the later is the default."""
+    """Return a listener's port and the id of its default pool, or None if it has none.
+
+    Some rows have two pools run together in the value. The later one is the default.
+    """
     port, _, pools = value.partition(":")
     pool_id = pools.rpartition(POOL)[2].removesuffix(_DISABLED)
     return int(port), None if pool_id in ("", "None") else pool_id
@@ -147,7 +161,10 @@ def pool_entry(pool: Pool) -> tuple[str, str]:
 
 
 def parse_member(entry: str) -> Member | None:
-    """The oldest releases wrote no subnet; then it is empty here."""
+    """Return the member in an item of a pool's value, or None if the item is unreadable.
+
+    The oldest releases wrote no subnet. The member's is then empty.
+    """
     match = _MEMBER.fullmatch(entry)
     if not match or not is_address(match["address"]):
         return None
@@ -155,11 +172,15 @@ def parse_member(entry: str) -> Member | None:
 
 
 def mapping_entry(ip: str, probe: Probe) -> tuple[str, str]:
+    """Return a member's key and value in ``ip_port_mappings``."""
     return bracketed(ip), f"{probe.port_id}:{bracketed(probe.source)}"
 
 
 def parse_mappings(mappings: Mapping[str, str]) -> dict[str, Probe]:
-    """By member address. Older releases wrote IPv6 without brackets."""
+    """Return the probes in ``ip_port_mappings``, by member address.
+
+    Older releases wrote IPv6 without brackets.
+    """
     probes = {}
     for key, value in mappings.items():
         port_id, _, source = value.partition(":")
@@ -184,9 +205,10 @@ def vip_port_ids(external_ids: Mapping[str, str]) -> list[str]:
 
 
 def mentions(external_ids: Mapping[str, str]) -> set[str]:
-    """The ids and names by which a row is found: VIP ports, pools, subnets, switches, lost VIPs.
+    """Return the ids and names to index a row by: VIP ports, pools, subnets, switches, lost VIPs.
 
-    With a floating IP, also its members' addresses, whose own floating IPs it centralises.
+    A row with a floating IP adds its members' addresses, because their own floating IPs must then
+    be centralised.
     """
     found = {*vip_port_ids(external_ids), *json_object(external_ids.get(SWITCH_REFS))}
     found.update(json_object(external_ids.get(LOST_VIPS)))

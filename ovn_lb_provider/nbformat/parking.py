@@ -1,8 +1,10 @@
-"""Where each backend is: serving, parked or absent.
+"""Where each backend is listed: serving, parked or absent.
 
-A parked backend is listed under a key that no client uses. It gets no new connections, but OVN goes
-on probing it, and routers go on translating the replies of its open connections.
-A row with an affinity keeps its parked backends in an annex.
+A *parked* backend is listed under a key that no client uses. It gets no new connections, but OVN
+goes on probing it, and routers go on translating the replies of its open connections. A *sticky*
+row, one with session persistence, keeps its parked backends in an auxiliary row.
+
+A *part* is a load balancer with only the listeners and pools of one row.
 """
 
 from collections.abc import Iterator, Mapping
@@ -18,7 +20,11 @@ class Placed(NamedTuple):
 
 
 def placed(pool: Pool, version: int, *, sticky: bool) -> Placed:
-    """OVN leaves out a dead member itself, except for the clients that an affinity ties to it."""
+    """Return the pool's enabled members of one IP version, divided into serving and parked.
+
+    A member that fails its probes still counts as serving, since OVN leaves it out by itself. On a
+    sticky row OVN would keep that member's clients on it, so there it is parked.
+    """
     members = [m for m in pool.members.values() if m.enabled and family(m.address) == version]
     standby = pool.standby
     serving = [m for m in members if m.eligible and not m.awaiting_probe and m.id not in standby]
@@ -48,6 +54,7 @@ class ParkedBackends(NamedTuple):
 
 
 def parked_backends(part: Balancer, *, sticky: bool) -> Iterator[ParkedBackends]:
+    """Yield the parked backends of each serving listener and IP version that has some."""
     for listener in part.listeners.values():
         pool = part.pools.get(listener.pool_id or "")
         if pool and listener.enabled and part.serves(pool):

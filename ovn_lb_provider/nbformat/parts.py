@@ -1,7 +1,8 @@
-"""Which listeners and pools each row holds.
+"""Which listeners and pools each ``Load_Balancer`` row holds. That share is the row's *part*.
 
 There is one row for each protocol, or a single one without. A row has one hash and one affinity,
-so a protocol has a row for each way in which its pools spread connections.
+which are OVN's algorithm and session persistence. So pools of one protocol that differ in those are
+split over several rows.
 """
 
 from collections.abc import Iterator
@@ -21,7 +22,10 @@ class Part(NamedTuple):
 
 
 def parts(rows: Rows, balancer: Balancer, *, ipv6: bool) -> list[Part]:
-    """Rows that stay keep their order; new ones follow."""
+    """Return a part for each row that the load balancer needs, given its stored ``rows``.
+
+    Rows that stay keep their order, and new ones follow.
+    """
     if not balancer.protocols:
         return [Part(rows[0] if rows else Row(), None, balancer)]
     blank = (row for row in rows if not row.protocol)
@@ -38,7 +42,10 @@ def parts(rows: Rows, balancer: Balancer, *, ipv6: bool) -> list[Part]:
 def _of_protocol(
     rows: list[Row], protocol: Protocol, whole: Balancer, *, ipv6: bool
 ) -> Iterator[Part]:
-    """A listener goes with its pool. One without a pool is on the first row."""
+    """Yield the parts of one protocol, whose listeners and pools are in ``whole``.
+
+    A listener goes with its pool. One without a pool is on the first row.
+    """
     groups = _groups(rows, list(whole.pools.values()), ipv6=ipv6) or [(rows[0], [])]
     for position, (row, pools) in enumerate(groups):
         own = {pool.id: pool for pool in pools}
@@ -51,7 +58,11 @@ def _of_protocol(
 
 
 def _groups(rows: list[Row], pools: list[Pool], *, ipv6: bool) -> list[tuple[Row, list[Pool]]]:
-    """Each row with its pools. A pool that asks for nothing new keeps its hash and its affinity."""
+    """Return the pools grouped by the hash and the affinity that they need, each group with a row.
+
+    A pool that states neither keeps those of the row that it is on. A group that no stored row
+    suits gets a copy of one, without a UUID.
+    """
     homes = {id: row for row in rows for id in keys.child_ids(row.external_ids, keys.POOL)}
 
     def home(pool: Pool) -> Row:
@@ -61,7 +72,7 @@ def _groups(rows: list[Row], pools: list[Pool], *, ipv6: bool) -> list[tuple[Row
         return spread.fields_for(pool, row, ipv6=ipv6), spread.way(pool, row)[1]
 
     def moved(pool: Pool, to: Row) -> Pool:
-        """The pool with its settings stated, if it is to spread otherwise than this row does."""
+        """Return the pool with its algorithm and affinity stated, if the row ``to`` has others."""
         algorithm, affinity = spread.way(pool, home(pool))
         stays = needs(pool, home(pool)) == needs(pool, to)
         return pool if stays else replace(pool, algorithm=algorithm, affinity=affinity)
@@ -78,8 +89,8 @@ def _groups(rows: list[Row], pools: list[Pool], *, ipv6: bool) -> list[tuple[Row
     kept = [ways.pop(needs(None, row), None) for row in rows]
     groups = []
     for row, own in zip(rows, kept, strict=True):
-        heirs = (way for way, some in ways.items() if any(home(pool) is row for pool in some))
-        if not own and (way := next(heirs, None)):
+        its_ways = (way for way, some in ways.items() if any(home(pool) is row for pool in some))
+        if not own and (way := next(its_ways, None)):
             own = ways.pop(way)
         groups += [(row, own)] if own else []
     groups += [(replace(home(own[0]), uuid=None, checks=()), own) for own in ways.values()]

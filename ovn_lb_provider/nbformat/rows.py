@@ -18,7 +18,7 @@ class Check:
 
 @dataclass(frozen=True, slots=True)
 class Row:
-    """A ``Load_Balancer``, with its checks and the names of what it is attached to."""
+    """A ``Load_Balancer`` row, with its health checks and the names of what it is attached to."""
 
     uuid: str | None = None  # None until it is written
     protocol: Protocol | None = None
@@ -30,7 +30,7 @@ class Row:
     checks: tuple[Check, ...] = ()
     switches: frozenset[str] = frozenset()
     routers: frozenset[str] = frozenset()
-    auxiliary: bool = False  # it holds only the parked backends of the row of its protocol
+    auxiliary: bool = False  # it serves no client: see ``auxiliary_rows``
 
 
-Rows = tuple[Row, ...]  # annexes last
+Rows = tuple[Row, ...]  # auxiliary rows last

@@ -1,8 +1,9 @@
 """Which switches and routers a row is attached to, and its ``ls_refs`` and ``lr_ref``.
 
-A row belongs on the tenant switches of its VIPs and its members, on every router with an interface
-on one of their subnets or a static route to a VIP, and on those routers' other switches. Gateway
-ports never count. It is never where it would capture another project's traffic.
+A *row* is a Northbound ``Load_Balancer``, and its *homes* are the switches of its VIPs and members.
+It belongs on those that are tenants' switches, on every router with an interface on one of their
+subnets or a static route to a VIP, and on those routers' other switches. Gateway ports never count.
+It is never where it would capture another project's traffic.
 
 Deployed rows are often attached more widely, by accidents of history, and traffic may depend on
 that. Such a router stays until the member or the interface that justified it is seen to go, or
@@ -35,12 +36,17 @@ def attach(
     topology: Topology,
     unplugged: Set[tuple[str, str]],
 ) -> Row:
+    """Return the row with the switches and routers that it belongs on.
+
+    ``before`` and ``after`` are the load balancer around the change. ``unplugged`` has the router
+    interfaces that were seen to go, as (router, switch).
+    """
     reach = Reach(topology)
     was, now = (_needs(each, topology, reach.peers()) for each in (before, after))
     stored_counts = keys.json_object(row.external_ids.get(keys.SWITCH_REFS))
     stored_refs = keys.split(row.external_ids.get(keys.ROUTER_REFS))
 
-    # A stored count may be another's arithmetic; it stands until this change has a say in it.
+    # Keep the stored ``ls_refs`` count unless this change alters that switch's members.
     counts = {s: n for s, n in stored_counts.items() if s in topology.switches}
     for switch in [*was.counts, *now.counts]:
         if switch not in now.counts:
@@ -79,6 +85,10 @@ def attach(
 
 
 def _needs(part: Balancer | None, topology: Topology, peers: Set[str]) -> _Needs:
+    """Return the switches and routers that the load balancer's VIPs and members call for.
+
+    ``peers`` are the routers with a static route to a VIP.
+    """
     places: list[Place] = []
     if part:
         places += filter(None, (topology.vips.get(vip.address) for vip in part.vips))
@@ -101,6 +111,10 @@ def _needs(part: Balancer | None, topology: Topology, peers: Set[str]) -> _Needs
 def _with_a_path(
     routers: Set[str], homes: Set[str], counted: Set[str], topology: Topology
 ) -> set[str]:
+    """Return those of the ``routers`` that reach one of the ``homes``, also through each other.
+
+    ``counted`` has the homes that are tenants' switches.
+    """
     interfaces = [i for i in topology.interfaces if i.router in routers]
     inside = [i for i in interfaces if not i.gateway]
     found: set[str] = set()
@@ -117,4 +131,5 @@ def _with_a_path(
 
 
 def _unmanaged(names: frozenset[str]) -> frozenset[str]:
+    """Return the switches or routers that are not Neutron's. Such attachments are left alone."""
     return frozenset(name for name in names if not name.startswith(keys.NEUTRON_PREFIX))

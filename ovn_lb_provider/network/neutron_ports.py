@@ -1,4 +1,7 @@
-"""The Neutron ports that we make, and how to prove that a port is one of them."""
+"""The Neutron ports that we make, and how to prove that a port is one of them.
+
+A *VIP port* holds a VIP's address. A *probe port* holds the address that health probes come from.
+"""
 
 import re
 from collections.abc import Mapping
@@ -16,17 +19,17 @@ _PROBE_PREFIX = "ovn-lb-hm-"
 
 
 def vip_name(balancer_id: str, position: int) -> str:
-    """The main VIP has position 0."""
+    """Return the name of a VIP's port. The main VIP has position 0."""
     return f"ovn-lb-vip-{f'additional-{position}-' if position else ''}{balancer_id}"
 
 
 def vip_named(name: str) -> str | None:
-    """The id of the load balancer that a VIP port of this name is for."""
+    """Return the id of the load balancer in a VIP port's name, or None for any other name."""
     return match["id"] if (match := _VIP_NAME.fullmatch(name)) else None
 
 
 def vip_identity(balancer_id: str, *, owned: bool = True) -> dict[str, str]:
-    """The device id keeps Nova from attaching the port to a server.
+    """Return a VIP port's device owner and id. The id keeps Nova from giving it to a server.
 
     Neutron tells OVN the addresses of a port that is ``owned``. Where OVN believes them, it sends
     the VIP's traffic to that port, which leads nowhere, and not to the router that serves the VIP.
@@ -35,21 +38,25 @@ def vip_identity(balancer_id: str, *, owned: bool = True) -> dict[str, str]:
 
 
 def probe_name(subnet_id: str, project_id: str | None = None) -> str:
-    """ovn-octavia-provider expects one port of the plain name, so further ones add a project."""
+    """Return the name of a subnet's probe port.
+
+    ovn-octavia-provider expects one port of the plain name, so further ones add their project's id.
+    """
     return _PROBE_PREFIX + subnet_id + (f"_{project_id}" if project_id else "")
 
 
 def probed_subnet(name: str) -> str | None:
+    """Return the id of the subnet in a probe port's name, or None for any other name."""
     return name[len(_PROBE_PREFIX) :].partition("_")[0] if name.startswith(_PROBE_PREFIX) else None
 
 
 def probe_identity(subnet_id: str) -> dict[str, str]:
-    """These make Neutron write the port as a localport."""
+    """Return a probe port's device owner and id, which make Neutron write it as a localport."""
     return {"device_owner": PROBE_OWNER, "device_id": probe_name(subnet_id)}
 
 
 class Rule(NamedTuple):
-    """Of a security group, for incoming traffic."""
+    """A security group's rule for incoming traffic."""
 
     version: int
     protocol: str | None  # a name or a number
@@ -58,6 +65,8 @@ class Rule(NamedTuple):
 
 
 class Group(NamedTuple):
+    """A security group, with its rules for incoming traffic."""
+
     stateful: bool
     rules: tuple[Rule, ...]
 
@@ -80,17 +89,22 @@ class Port:
 
     @property
     def is_neutrons(self) -> bool:
-        """It is a router's, a floating IP's or DHCP's, and no server can be behind it."""
+        """Whether the port is a router's, a floating IP's or DHCP's, so that no server is behind
+        it.
+        """
         return self.device_owner.startswith("network:")
 
     @property
     def vip_of(self) -> str | None:
-        """The load balancer that we made this port for. Older releases set no owner."""
+        """The id of the load balancer if this is a VIP port of ours, else None.
+
+        Older releases set no device owner.
+        """
         return vip_named(self.name) if self.device_owner in VIP_OWNERS else None
 
     @property
     def probes(self) -> str | None:
-        """The subnet that we made this port to probe."""
+        """The id of the subnet if this is a probe port of ours, else None."""
         return probed_subnet(self.name) if self.device_owner in PROBE_OWNERS else None
 
     def address_on(self, subnet_id: str) -> str | None:

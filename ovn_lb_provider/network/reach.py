@@ -1,7 +1,8 @@
-"""The switches and routers that a load balancer must be kept off.
+"""The switches and routers that a load balancer's row must be kept off.
 
 A row takes every packet for its VIP on whatever it is attached to, and a tenant can give a VIP any
-address. So it is kept off another project's switch or router if that sends the address elsewhere.
+address. So it is kept off a *foreign* switch or router, one of another project, if that sends the
+address elsewhere. The row would *capture* that traffic.
 """
 
 from collections.abc import Collection
@@ -18,7 +19,11 @@ class Reach(Routes):
         self._foreign_routers = {i.router for i in inside if i.subnet_ids & topology.foreign}
 
     def home_of(self, member: Member) -> Place | None:
-        """None if the way to the member leads out of OVN, or is not known."""
+        """Return the subnet and the switch that the member is on.
+
+        Returns None if that is a provider network, the way to the member leads out of OVN, or it is
+        not known.
+        """
         routes = self._topology.host_routes.get(member.subnet_id, ())
         for route in best((each for each in routes if not each.nexthop), member.ip):
             if route.switch and route.switch not in self._topology.provider_switches:
@@ -26,7 +31,7 @@ class Reach(Routes):
         return None
 
     def peers(self) -> set[str]:
-        """The routers that static routes lead from to a VIP. Their clients are served too."""
+        """Return the routers whose static routes lead to a VIP. Their clients are served too."""
         return {
             router
             for router, routes in self._topology.static_routes.items()
@@ -36,25 +41,27 @@ class Reach(Routes):
         }
 
     def excluded(self, members: Collection[Member]) -> set[str]:
-        """The routers and switches that a row with these members is kept off."""
+        """Return the routers and switches that a row with these members must be kept off."""
         topology = self._topology
         fronts = {**topology.vips, **topology.floating_ips}.items()
-        capturing = {name for name, fate in self._ends_of(fronts) if fate is RouteEnd.ELSEWHERE}
+        capturing = {name for name, end in self._ends_of(fronts) if end is RouteEnd.ELSEWHERE}
         capturing -= {name for name in capturing & self._foreign_routers if self._is_guest(name)}
-        uninvited = set(topology.foreign_switches.values()) - self._leading(topology.vips.items())
-        switches = uninvited | self._partly_invited() | self._misled_by_floating_ips()
+        not_leading = set(topology.foreign_switches.values()) - self._leading(topology.vips.items())
+        switches = not_leading | self._partly_leading() | self._misled_by_floating_ips()
         return capturing | switches | self._dead_ends(members) | self._rivals(members)
 
     def lost_clients(self) -> set[str]:
-        """Other projects' switches that lead to a VIP, but are barred for another route."""
+        """Return the foreign switches that lead to a VIP, but are excluded for another of their
+        routes.
+        """
         topology = self._topology
         fronts = {**topology.vips, **topology.floating_ips}.items()
-        capturing = {name for name, fate in self._ends_of(fronts) if fate is RouteEnd.ELSEWHERE}
+        capturing = {name for name, end in self._ends_of(fronts) if end is RouteEnd.ELSEWHERE}
         leading = self._leading(topology.vips.items()) & set(topology.foreign_switches.values())
-        return leading & (capturing | self._partly_invited())
+        return leading & (capturing | self._partly_leading())
 
-    def _partly_invited(self) -> set[str]:
-        """Other projects' switches where one subnet's route leads to a VIP, and another's not."""
+    def _partly_leading(self) -> set[str]:
+        """Return the foreign switches where only some subnets' routes lead to a VIP."""
         excluded = set()
         for address, place in self._topology.vips.items():
             arriving, others = set[str](), set[str]()
@@ -66,7 +73,7 @@ class Reach(Routes):
         return excluded
 
     def _misled_by_floating_ips(self) -> set[str]:
-        """The VIPs' own switches, if they are another project's and send a floating IP elsewhere.
+        """Return the VIPs' own switches that are foreign and send a VIP's floating IP elsewhere.
 
         A tenant can take a floating IP from an external network of its own, with any address.
         """
@@ -81,7 +88,11 @@ class Reach(Routes):
         }
 
     def _is_guest(self, router: str) -> bool:
-        """It has a leg on another project's subnet, but would capture none of their traffic."""
+        """Whether the router has an interface on a foreign subnet, but none of its hosts depend on
+        it.
+
+        The row then captures none of the other project's traffic there, and may be attached.
+        """
         topology = self._topology
         places = {**topology.vips, **topology.floating_ips}.items()
         astray = [
@@ -102,9 +113,11 @@ class Reach(Routes):
         )
 
     def _rivals(self, members: Collection[Member]) -> set[str]:
-        """Each would answer for a VIP on its gateway's network, but never see the replies.
+        """Return the routers that would answer for a VIP on their gateway's network, but see no
+        replies.
 
-        Without the row, their clients go out, and come in again through the members' own router.
+        Without the row on them, their clients go out, and come in again through the members' own
+        router.
         """
         topology = self._topology
         public = topology.vip_switches & topology.provider_switches
@@ -119,7 +132,11 @@ class Reach(Routes):
         return answering.difference(*ways) if any(ways) else set()
 
     def _dead_ends(self, members: Collection[Member]) -> set[str]:
-        """Without the row, their packets for the VIP may still come to a router that leads on."""
+        """Return the foreign routers and switches that have no route to any member.
+
+        Without the row on them, their packets for the VIP may still come to a router that has one.
+        The set is empty if some member's place is not known.
+        """
         homes = {m.ip: self.home_of(m) for m in {m.subnet_id: m for m in members}.values()}
         targets = [(ip, home) for ip, home in homes.items() if home]
         if not targets or len(targets) < len(homes):
@@ -128,10 +145,11 @@ class Reach(Routes):
         return foreign - self._leading(targets)
 
     def _leading(self, targets: Collection[tuple[str, Place]]) -> set[str]:
-        return {name for name, fate in self._ends_of(targets) if fate is RouteEnd.ARRIVES}
+        """Return the foreign routers and switches whose packets arrive at one of the targets."""
+        return {name for name, end in self._ends_of(targets) if end is RouteEnd.ARRIVES}
 
     def _ends_of(self, targets: Collection[tuple[str, Place]]) -> set[tuple[str, RouteEnd]]:
-        """From each of the other projects' routers and switches."""
+        """Return each foreign router and switch, with where its packet for each target ends."""
         switches = self._topology.foreign_switches.items()
         return {
             *(

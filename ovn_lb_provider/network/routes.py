@@ -15,6 +15,8 @@ from ovn_lb_provider.network.topology import Place, Route, Topology
 
 
 class RouteEnd(enum.Enum):
+    """Where a packet ends, compared with the place that it was meant for."""
+
     ARRIVES = enum.auto()  # at the place, and nowhere else
     DROPPED = enum.auto()  # for want of a route, or in a loop
     ELSEWHERE = enum.auto()  # at least one way ends at another place
@@ -26,7 +28,7 @@ class _Walk(NamedTuple):
 
 
 class Routes:
-    """Answers are remembered, because hundreds of subnets can share one router."""
+    """Follows routes through one topology. Routers' choices are cached: subnets share routers."""
 
     def __init__(self, topology: Topology) -> None:
         self._topology = topology
@@ -37,20 +39,27 @@ class Routes:
         self._choices: dict[tuple[str, str], list[Route]] = {}
 
     def from_router(self, router: str, address: str, place: Place) -> RouteEnd:
+        """Return whether the router's packet for ``address`` ends at ``place``, elsewhere or
+        nowhere.
+        """
         return self._end(self._walk(self._choice(router, address), address), place)
 
     def from_subnet(self, subnet_id: str, address: str, place: Place) -> RouteEnd:
+        """Return where a host's packet for ``address`` ends: at ``place``, elsewhere or nowhere."""
         return self._end(self._walk(self.of_hosts(subnet_id, address), address), place)
 
     def passes(self, subnet_id: str, address: str) -> set[str]:
-        """The routers that a subnet's packet for the address can go through."""
+        """Return the routers that a subnet's packet for the address can go through."""
         return set(self._walk(self.of_hosts(subnet_id, address), address).routers)
 
     def of_hosts(self, subnet_id: str, address: str) -> list[Route]:
-        """The routes that a subnet's hosts use for the address."""
+        """Return the routes that a subnet's hosts use for the address."""
         return best(self._topology.host_routes.get(subnet_id, ()), address)
 
     def _walk(self, first: Iterable[Route], address: str) -> _Walk:
+        """Follow the ``first`` routes from router to router. Return the routers and the last
+        routes.
+        """
         routers: set[str] = set()
         ends: set[Route] = set()
         waiting = list(first)
@@ -64,6 +73,7 @@ class Routes:
         return _Walk(frozenset(routers), frozenset(ends))
 
     def _end(self, walk: _Walk, place: Place) -> RouteEnd:
+        """Return ARRIVES only if all of the walk's ways end at the place."""
         if not walk.ends:
             return RouteEnd.DROPPED
         # A route with a next hop leaves OVN, and can then reach only the operator's networks.
@@ -72,7 +82,9 @@ class Routes:
         return RouteEnd.ARRIVES if arrives else RouteEnd.ELSEWHERE
 
     def _choice(self, router: str, address: str) -> list[Route]:
-        """The routes that a router uses for the address, each with the switch that it leads to."""
+        """Return the routes that a router uses for the address, each with the switch that it leads
+        to.
+        """
         if (router, address) not in self._choices:
             connected = self._connected.get(router, [])
             static = [
@@ -85,7 +97,7 @@ class Routes:
 
 
 def best(routes: Iterable[Route], address: str) -> list[Route]:
-    """The routes that match the address best. Several can be equal."""
+    """Return the routes that match the address best. Several can be equal."""
     ip = _network(address).network_address
     matching = [route for route in routes if ip in _network(route.prefix)]
     top = max(map(_rank, matching), default=None)

@@ -1,4 +1,7 @@
-"""The facts around a load balancer that decide its rows."""
+"""The switches, routers and routes around a load balancer, which decide where it is attached.
+
+A *switch* is OVN's logical switch for a Neutron network. *Foreign* means of another project.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -8,6 +11,8 @@ from ovn_lb_provider.nbformat import keys
 
 
 class Place(NamedTuple):
+    """The subnet and the switch that an address is on."""
+
     subnet_id: str
     switch: str
 
@@ -60,7 +65,9 @@ class Topology:
 
     @property
     def foreign_switches(self) -> dict[str, str]:
-        """By subnet. Not those on which Neutron has given us an address."""
+        """By subnet id, the switches of foreign subnets, except those with a VIP or its floating
+        IP.
+        """
         own = {place.switch for place in (*self.vips.values(), *self.floating_ips.values())}
         found = {id: self.subnets[id] for id in self.foreign & self.subnets.keys()}
         return {id: switch for id, switch in found.items() if switch not in own}
@@ -69,7 +76,8 @@ class Topology:
     def routed_networks(self) -> set[str]:
         """The ids of the networks whose gateways and host routes decide where a row belongs.
 
-        There are none if the project shares no router or network, and the VIP's is its own.
+        There are none if the project shares no router or network, and the VIP is on no provider
+        network.
         """
         shared = any(i.subnet_ids & self.foreign for i in self.interfaces if not i.gateway)
         matter = shared or self.foreign_switches or self.vip_switches & self.provider_switches
@@ -81,12 +89,13 @@ class Topology:
         return place.switch in self.provider_switches and place.subnet_id in self.foreign
 
     def routers_on(self, subnet_id: str) -> set[str]:
+        """Return the routers with an interface on the subnet. Gateway ports do not count."""
         return {i.router for i in self.interfaces if not i.gateway and subnet_id in i.subnet_ids}
 
 
 @dataclass(frozen=True, slots=True)
 class Nat:
-    """A floating IP, as Neutron wrote it."""
+    """A floating IP, as the ``NAT`` row that Neutron wrote for it."""
 
     uuid: str
     floating_ip_id: str

@@ -1,4 +1,4 @@
-"""How rows differ from what they should be, in Octavia's terms."""
+"""How Northbound rows differ from what they should be, in words that use Octavia's terms."""
 
 from collections.abc import Iterator
 from dataclasses import fields
@@ -41,11 +41,14 @@ _PARKED = "the parked members are wrong"
 
 class Difference(NamedTuple):
     text: str
-    moves: bool = False  # whether mending it can send a client elsewhere
+    moves: bool = False  # whether repairing it can send a client elsewhere
 
 
 def describe(stored: Decoded, wanted: Rows, after: Balancer | None) -> list[Difference]:
-    """Empty exactly when there is nothing to write."""
+    """Return the differences between the stored rows and the ``wanted`` ones, which hold ``after``.
+
+    The list is empty exactly when there is nothing to write.
+    """
     rows = stored.rows
     if rows == wanted:
         return []
@@ -60,7 +63,7 @@ def describe(stored: Decoded, wanted: Rows, after: Balancer | None) -> list[Diff
     old = {row.uuid: row for row in rows if not row.auxiliary}
     for row in wanted:
         if row.uuid in old:
-            found += _surroundings(old[row.uuid], row)
+            found += _around(old[row.uuid], row)
         found += (each for was in old.values() for each in _spreading(was, row))
         if row.uuid in old and not explained:
             found += _forwarding(old[row.uuid], row)
@@ -75,6 +78,7 @@ def describe(stored: Decoded, wanted: Rows, after: Balancer | None) -> list[Diff
 
 
 def _objects(stored: Balancer, wanted: Balancer) -> Iterator[Difference]:
+    """Yield the objects that are missing or left over, and those whose settings differ."""
     have, want = _by_ref(stored), _by_ref(wanted)
     for ref in (ref for ref in want if ref not in have):
         yield Difference(f"{ref} is missing from OVN", moves=True)
@@ -91,6 +95,7 @@ def _objects(stored: Balancer, wanted: Balancer) -> Iterator[Difference]:
 
 
 def _settings(ref: Ref, have: Any, want: Any) -> Iterator[Difference]:
+    """Yield the differences between one object as OVN has it, and as it should be."""
     # A member that is to drain loses its health and its probe for that reason alone.
     drains = ref.kind is Kind.MEMBER and have.weight and not want.weight
     skipped = _SKIPPED | {"health"} if drains else _SKIPPED
@@ -110,6 +115,7 @@ def _settings(ref: Ref, have: Any, want: Any) -> Iterator[Difference]:
 
 
 def _probe(has: bool, wants: bool) -> str:
+    """Return the words for a member that ``has`` a probe or not, and ``wants`` another or none."""
     if has and wants:
         return "is probed through a port that has changed"
     return "is not probed" if wants else "should not be probed"
@@ -130,7 +136,8 @@ def _by_ref(balancer: Balancer) -> dict[Ref, Any]:
     return found
 
 
-def _surroundings(old: Row, new: Row) -> Iterator[Difference]:
+def _around(old: Row, new: Row) -> Iterator[Difference]:
+    """Yield the differences in a row's floating IPs, attachments and options."""
     had, has = set(keys.floating_ips(old.external_ids)), set(keys.floating_ips(new.external_ids))
     texts = [f"floating IP {ip} is missing from OVN" for ip in sorted(has - had)]
     texts += [f"floating IP {ip} is no longer on a VIP" for ip in sorted(had - has)]
@@ -151,6 +158,7 @@ def _surroundings(old: Row, new: Row) -> Iterator[Difference]:
 
 
 def _spreading(old: Row, new: Row) -> Iterator[Difference]:
+    """Yield the differences in algorithm and persistence, for the pools that both rows have."""
     had, has = (keys.child_ids(row.external_ids, keys.POOL) for row in (old, new))
     if not (pools := ", ".join(id for id in has if id in had)):
         return
@@ -161,6 +169,7 @@ def _spreading(old: Row, new: Row) -> Iterator[Difference]:
 
 
 def _forwarding(old: Row, new: Row) -> Iterator[Difference]:
+    """Yield the differences in a row's backends and health checks."""
     # A listener whose pool changes rows takes its keys along; _spreading has said why.
     pools = (set(keys.child_ids(row.external_ids, keys.POOL)) for row in (old, new))
     if set.symmetric_difference(*pools):

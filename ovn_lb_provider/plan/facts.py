@@ -1,4 +1,4 @@
-"""All that a plan may know, besides the rows and the change."""
+"""What a plan may know besides the rows and the change. The engine gathers it beforehand."""
 
 import enum
 from collections.abc import Mapping
@@ -22,6 +22,8 @@ class ForeignPorts(enum.Enum):
 
 @dataclass(frozen=True)
 class Environment:
+    """What OVN has around the load balancer, and the options that shape its rows."""
+
     # None: Neutron has not been asked where the VIP and the members are. Attachments then stay.
     topology: Topology | None = None
     floating_ips: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # by VIP address

@@ -1,8 +1,8 @@
 """Going back to ovn-octavia-provider: a load balancer as that provider would have written it.
 
-It knows one row for each protocol, and no weights, backups, parked members or custom probes. Rows
-that were rewritten for it are marked, and stay so until a sync, or until a call newly asks for
-something that they cannot hold.
+That provider knows one row for each protocol, and no weights, backups, parked members or custom
+probes. Rows that were *simplified* for it are marked ``for_reference``. They stay so until a sync,
+or until a call newly asks for something that they cannot hold.
 """
 
 from collections.abc import Iterator
@@ -23,7 +23,7 @@ _REFUSED = {
 
 
 def settled(after: Balancer, rows: Rows, change: Change) -> Balancer:
-    """``after``, either simplified and marked, or whole and without the mark."""
+    """Return ``after`` simplified if it is or stays handed over, and else whole and unmarked."""
     if change.call is Call.HANDOVER:
         return simplified(after, rows)
     if not after.for_reference:
@@ -35,10 +35,10 @@ def settled(after: Balancer, rows: Rows, change: Change) -> Balancer:
 
 
 def simplified(balancer: Balancer, rows: Rows) -> Balancer:
-    """The load balancer without all that ovn-octavia-provider's rows cannot hold.
+    """Return the load balancer, marked and without what ovn-octavia-provider's rows cannot hold.
 
-    Pools that must share a row get the settings that keep a client on one member, since a pool
-    that asked for those may depend on them.
+    Pools that must share a row get the settings that keep a client on one member, since a pool that
+    asked for those may depend on them.
     """
     pools = {id: _simple_pool(pool) for id, pool in balancer.pools.items()}
     stated = spread.in_effect(balancer, rows)
@@ -74,7 +74,7 @@ def _simple_member(member: Member) -> Member:
 
 
 def losses(graph: Balancer, stored: Balancer | None) -> Iterator[str]:
-    """A sentence for each thing in Octavia's graph that ovn-octavia-provider will not keep up."""
+    """Yield a sentence for each thing in Octavia's graph that ovn-octavia-provider will not do."""
     graph = graph.with_ovn_state(stored)
     for name in sorted(graph.needs):
         yield f"it uses {_REFUSED[name]}, so calls that state this will be refused"

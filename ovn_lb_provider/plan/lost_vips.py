@@ -15,7 +15,9 @@ Holders = Mapping[str, Port | None]
 
 
 def updated(balancer: Balancer, holders: Holders) -> Balancer:
-    """With ``lost_vips`` as the holders show. A VIP that is not among them stays as it is."""
+    """Return the load balancer with ``lost_vips`` as ``holders`` shows. Other VIPs stay as they
+    are.
+    """
     lost = dict(balancer.lost_vips)
     for vip in (vip for vip in balancer.vips if vip.address in holders):
         if not (port := holders[vip.address]):
@@ -28,7 +30,7 @@ def updated(balancer: Balancer, holders: Holders) -> Balancer:
 
 
 def describe(balancer: Balancer) -> list[str]:
-    """One sentence for each lost VIP."""
+    """Return one sentence for each lost VIP."""
     return [
         f"VIP port {vip.port_id} has been deleted or given another address, "
         + (

@@ -19,7 +19,10 @@ from ovn_lb_provider.plan.facts import Environment
 def to_centralise(
     before: Balancer | None, after: Balancer | None, environment: Environment, *, was_exposed: bool
 ) -> list[Nat]:
-    """``was_exposed`` says whether the stored rows have a floating IP for a VIP."""
+    """Return the members' floating IPs that must be centralised now.
+
+    ``was_exposed`` says whether the stored rows have a floating IP for a VIP.
+    """
     exposed = any(environment.floating_ips.values())
     if not (exposed or environment.replies_by_gateway):
         return []
@@ -38,6 +41,7 @@ def to_centralise(
 def to_hand_back(
     before: Balancer | None, after: Balancer | None, environment: Environment
 ) -> list[Nat]:
+    """Return the centralised floating IPs of the members that ``after`` no longer has."""
     left = _places(before) - _places(after)
     return [
         nat for place, nat in environment.member_nats.items() if place in left and not nat.bound
@@ -45,4 +49,5 @@ def to_hand_back(
 
 
 def _places(balancer: Balancer | None) -> set[tuple[str, str]]:
+    """Return the subnet id and the address of each member."""
     return {(m.subnet_id, m.address) for m in balancer.members()} if balancer else set()

@@ -1,7 +1,12 @@
 """The planner: from rows, a change and facts to the rows, ports and statuses that should follow.
 
-It does no I/O and reads no clock. Calls and the agent carry a plan out; a dry run, the audit and
+It does no I/O and reads no clock. Calls and the agent carry a plan out. A dry run, the audit and
 ``show`` explain the same plan.
+
+* stored: the load balancer's Northbound rows, and what they decode to.
+* graph: the load balancer and all its children, as Octavia holds them.
+* probe port: the Neutron port whose address a subnet's health probes come from.
+* centralise: make a member's own floating IP use the gateway chassis, as its replies must.
 """
 
 from collections.abc import Mapping
@@ -44,6 +49,8 @@ class Resources:
 
 @dataclass(frozen=True)
 class Plan:
+    """What a change leads to: the ``rows`` to write, and Neutron's resources to get or release."""
+
     change: Change
     stored: Decoded
     facts: Facts
@@ -58,6 +65,7 @@ class Plan:
 
     @property
     def writes(self) -> bool:
+        """Whether the plan changes anything in the Northbound database."""
         return self.rows != self.stored.rows or bool(self.centralise)
 
     @property
@@ -68,38 +76,45 @@ class Plan:
 
     @property
     def ends_handover(self) -> bool:
+        """Whether the rows stop being kept in the form that ovn-octavia-provider needs."""
         stored, after = self.stored.balancer, self.after
         return bool(stored and stored.for_reference and after and not after.for_reference)
 
     @property
     def statuses(self) -> status.Report:
+        """The report for Octavia, once the plan has been carried out."""
         graph = self.facts.graph
         return status.success(self.stored.id, self.change, self.before, self.after, graph)
 
     @property
     def resources(self) -> Resources:
+        """What the load balancer holds once the plan has been carried out."""
         nats = member_nats.to_hand_back(self.after, None, self.facts.environment)
         return Resources(frozenset(probing.probed_subnets(self.after)), frozenset(nats))
 
     @property
     def disown(self) -> list[Port]:
-        """Our VIP ports whose owner keeps clients from the VIP."""
+        """Our VIP ports whose device owner must be cleared, since it keeps clients from the VIP."""
         found = (
             () if self.facts.owner_is_harmless else filter(None, self.facts.vip_holders.values())
         )
         return [p for p in found if p.vip_of == self.stored.id and p.device_owner == VIP_OWNER]
 
     def beyond_repair(self) -> list[str]:
-        """Octavia cannot be given another VIP port."""
+        """Return a sentence for each lost VIP port. Octavia cannot be given another one."""
         return lost_vips.describe(self.after) if self.after else []
 
     def merged_with(self, unanswered: "Plan") -> "Plan":
-        """An earlier plan whose write got no answer may be the one that took effect."""
+        """Return this plan, covering an earlier one whose write got no answer.
+
+        That write may have taken effect. So statuses are compared with the state before it, and
+        what it would have released is released too.
+        """
         release = (self.release | unanswered.release) - self.resources
         return replace(self, before=unanswered.before, release=release)
 
     def differences(self) -> list[str]:
-        """What the plan would change, in words. Changes that move traffic come first."""
+        """Return what the plan would change, in words. Changes that move traffic come first."""
         found = [
             *differences.describe(self.stored, self.rows, self.after),
             *(
@@ -121,7 +136,10 @@ class Plan:
         return bool(self.centralise or self.disown or any(each.moves for each in described))
 
     def awaiting_sync(self) -> list[str]:
-        """What a sync that somebody asks for would change, beyond this plan of a repair."""
+        """Return, in words, what a sync that somebody asks for would change beyond this repair.
+
+        Empty unless this is the plan of an automatic repair.
+        """
         if self.change.call is not Call.REPAIR:
             return []
         synced = plan(self.stored, replace(self.change, call=Call.SYNC), self.facts)
@@ -132,7 +150,7 @@ class Plan:
 
 
 class Intent(NamedTuple):
-    """The first half of a plan. It says what else must be found out."""
+    """The load balancer before and after a change, without its members' new health."""
 
     change: Change
     before: Balancer | None
@@ -140,6 +158,7 @@ class Intent(NamedTuple):
 
 
 def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
+    """Return the plan that takes the ``stored`` rows through the change."""
     change, before, after = intent(stored, change, facts)
     reserve: dict[str, Port] = {}
     probe_facts = ProbeFacts()
@@ -177,18 +196,23 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
 
 
 def needs_rebuild(stored: Decoded, change: Change) -> bool:
+    """Whether the rows are missing, damaged or at odds with a change that brings no graph."""
     sound = stored.balancer and not stored.damage and change.fits(stored.balancer)
     return not (change.origin or sound)
 
 
 def needs_graph(stored: Decoded, change: Change) -> bool:
-    """Whether rows that are sound leave something open."""
+    """Whether sound rows leave something open that only Octavia's graph can tell."""
     return bool(
         stored.ambiguous_members or (stored.balancer and change.needs_graph(stored.balancer))
     )
 
 
 def intent(stored: Decoded, change: Change, facts: Facts) -> Intent:
+    """Apply the change to the stored load balancer, or to the graph if that replaces the rows.
+
+    This is the first half of a plan. The engine reads from it which ports and networks to look up.
+    """
     before = start = stored.balancer
     if source := change.origin or _graph_to_rebuild_from(stored, change, facts):
         before = inherited.in_effect(source, stored.balancer).with_ovn_state(stored.balancer)
@@ -210,7 +234,9 @@ def intent(stored: Decoded, change: Change, facts: Facts) -> Intent:
 
 
 def _graph_to_rebuild_from(stored: Decoded, change: Change, facts: Facts) -> Balancer | None:
-    """Octavia's graph without the objects whose creation failed, if the rows are unusable."""
+    """Return Octavia's graph without the objects whose creation failed, or None if no rebuild is
+    due.
+    """
     if not (facts.rebuild and facts.graph):
         return None
     spared, whole = [*change.subjects(), *change.removes()], not stored.damage
@@ -221,7 +247,11 @@ def _graph_to_rebuild_from(stored: Decoded, change: Change, facts: Facts) -> Bal
 def _without_refused(
     stored: Balancer | None, change: Change, after: Balancer, refused: frozenset[str]
 ) -> Balancer:
-    """A new member that cannot be probed fails, and stays out. An old one waits for the agent."""
+    """Return ``after`` without the new members that are ``refused``, as they cannot be probed.
+
+    Their creation fails. A member that is in the rows already stays, and the agent retries it. A
+    new monitor that could probe no member is left out instead.
+    """
     for pool in after.pools.values():
         old = stored and stored.pools.get(pool.id)
         blind = refused & pool.members.keys() and not any(m.probe for m in pool.members.values())
@@ -238,7 +268,10 @@ def _without_refused(
 def _no_longer_needed(
     stored: Balancer | None, before: Balancer | None, after: Balancer | None, facts: Facts
 ) -> Resources:
-    """What is already gone from the rows may have left ports behind, so the graph counts too."""
+    """Return the probe ports' subnets and the centralised floating IPs that ``after`` gives up.
+
+    What is already gone from the rows may have left ports behind, so the graph's members count too.
+    """
     earlier = [view for view in (stored, before, facts.graph) if view]
     subnets = probing.probed_subnets(stored) - probing.probed_subnets(after)
     monitored = {id for view in earlier for id in probing.monitored_subnets(view)}

@@ -1,4 +1,8 @@
-"""Which port each monitored member is probed at, and from which address."""
+"""Which port each monitored member is probed at, and from which address.
+
+That address is the probe's *source*. It normally belongs to a *probe port*, which we make in the
+member's subnet.
+"""
 
 from collections.abc import Set
 from typing import NamedTuple
@@ -20,7 +24,11 @@ class Probing(NamedTuple):
 
 
 def unmapped(stored: Balancer | None, after: Balancer, subjects: Set[str]) -> set[str]:
-    """The members that a call looks up. One that is known to have no port is the agent's."""
+    """Return the ids of the monitored members without a probe, whose ports a call must look up.
+
+    Skips members known to lack a port, unless they are among the call's ``subjects``: the agent
+    retries those.
+    """
     known = {m for _, m in stored.monitored_members()} if stored else set()
     return {
         m.id
@@ -31,6 +39,7 @@ def unmapped(stored: Balancer | None, after: Balancer, subjects: Set[str]) -> se
 
 
 def resolve(balancer: Balancer, facts: Facts) -> Probing:
+    """Return the probe of each member that was looked up, and the subnets that lack a source."""
     monitored = [member for _, member in balancer.monitored_members()]
     members = [m for m in monitored if m.id in facts.looked_up]
     found = {
@@ -48,7 +57,7 @@ def resolve(balancer: Balancer, facts: Facts) -> Probing:
     valid = {
         m.id: m.probe.source
         for m in members
-        if m.probe and _lends(facts.ports.get((m.subnet_id, m.probe.source)))
+        if m.probe and _may_be_source(facts.ports.get((m.subnet_id, m.probe.source)))
     }
     sourceless = {
         m.subnet_id: held[m.id]
@@ -74,7 +83,10 @@ def resolve(balancer: Balancer, facts: Facts) -> Probing:
 
 
 def _is_forbidden(member: Member, port: Port | None, facts: Facts) -> bool:
-    """Whether the port is another project's. Probes would pass that project's security groups."""
+    """Whether the port is another project's, and ``facts.foreign_ports`` forbids probing it.
+
+    Probes would pass that project's security groups.
+    """
     if not port or port.project_id == facts.project_id:
         return False
     if facts.foreign_ports is ForeignPorts.KEEP:
@@ -83,19 +95,21 @@ def _is_forbidden(member: Member, port: Port | None, facts: Facts) -> bool:
 
 
 def probed_subnets(balancer: Balancer | None) -> set[str]:
+    """Return the ids of the subnets in which a member has a probe."""
     return {subnet_id for subnet_id, _ in sources(balancer)}
 
 
 def sources(balancer: Balancer | None) -> set[tuple[str, str]]:
-    """The addresses that its probes come from, each after the id of its subnet."""
+    """Return the subnet id and the address of each source that the load balancer's probes use."""
     members = balancer.members() if balancer else ()
     return {(m.subnet_id, m.probe.source) for m in members if m.probe and m.subnet_id}
 
 
 def monitored_subnets(balancer: Balancer | None) -> set[str]:
+    """Return the ids of the monitored members' subnets, whether or not those have a probe."""
     return {m.subnet_id for _, m in balancer.monitored_members()} - {""} if balancer else set()
 
 
-def _lends(port: Port | None) -> bool:
-    """Whether probes may come from the port's address. A server's would lose its traffic."""
+def _may_be_source(port: Port | None) -> bool:
+    """Whether probes may come from the port's address. A server's port would lose its traffic."""
     return bool(port and (port.probes or port.is_neutrons))

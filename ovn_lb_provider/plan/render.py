@@ -25,7 +25,10 @@ def render(
     environment: Environment,
     change: Change,
 ) -> Rows:
-    """``before`` is what ``rows`` decode to. Rows that stay keep their order; new ones follow."""
+    """Return the rows that hold ``after``, made from the stored ``rows``. None gives no rows.
+
+    ``before`` is what ``rows`` decode to. Rows that stay keep their order, and new ones follow.
+    """
     if after is None:
         return ()
     rendered = []
@@ -57,7 +60,7 @@ def render(
 
 
 def _served(floating_ips: Mapping[str, tuple[str, ...]], rows: Rows) -> dict[str, tuple[str, ...]]:
-    """Each VIP's floating IPs that the rows have, and others up to ``MOST_FLOATING_IPS``."""
+    """Return, by VIP, the floating IPs to serve: those in the rows, and others up to the limit."""
     stored = {ip for row in rows for ip in keys.floating_ips(row.external_ids)}
     served = {}
     for vip, ips in floating_ips.items():

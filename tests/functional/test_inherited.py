@@ -149,7 +149,7 @@ def test_a_dry_run_puts_changes_that_move_traffic_first(cloud, api, ovn, front, 
     lines = cloud.sync("--dry-run").out.splitlines()
     found = json.loads(cloud.sync("--dry-run", "--format=json").out)["loadbalancers"]
 
-    assert lines[0] == f"load balancer {lb.id}: different, and mending that moves traffic"
+    assert lines[0] == f"load balancer {lb.id}: different, and repairing that moves traffic"
     own = lines[1 : lines.index(f"load balancer {min(x.id for x in quiet)}: different")]
     assert own[-1] == "  UDP flows do not move when their member leaves"
     assert [each["moves_traffic"] for each in found] == [True, False, False, False]

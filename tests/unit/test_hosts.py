@@ -66,10 +66,10 @@ def noticed_after(delays, crashes_at):
             number = max(sum(at + delay <= until for at in called), 1)
             answers[f"hv{n}"] = Answer(number, called[number - 1])
         roll = Heartbeat(len(called), answers)
-        dead, _, may_call = silences.judge(roll, dead, now, roll.gone_long_ago(now, 75))
+        dead, _, may_send = silences.judge(roll, dead, now, roll.gone_long_ago(now, 75))
         if dead:
             return dead, now - crashes_at
-        called += [now] * (may_call and now - called[-1] >= 30)
+        called += [now] * (may_send and now - called[-1] >= 30)
     return None
 
 
