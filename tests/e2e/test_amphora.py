@@ -61,6 +61,7 @@ def test_members_are_judged_at_their_monitor_port(cloud, world, asking, version,
 
 
 @both_versions
+@pytest.mark.slow
 def test_a_member_is_probed_at_its_monitor_address(admin, cloud, world, asking, version):
     first, second = (f"10.0.2.{n}" if version == 4 else f"fd00:2::{n}" for n in (201, 202))
     vm = cloud.vm("twice", world.back, first, second)

@@ -171,6 +171,7 @@ def test_a_disabled_monitor_stops_probing(cloud: Cloud, world: World) -> None:
     reaches(lb.vip, world.web2, source=world.near)
 
 
+@pytest.mark.slow
 def test_a_member_that_asks_for_the_probe_source_too_early_is_not_marked_down(
     cloud: Cloud, world: World
 ) -> None:
@@ -201,6 +202,7 @@ def test_a_member_that_asks_for_the_probe_source_too_early_is_not_marked_down(
     assert until(verdicts, lambda seen: len(seen) == 2, "two verdicts") == ["online", "online"]
 
 
+@pytest.mark.slow
 def test_a_rebuilt_server_is_probed_again_by_itself(
     cloud: Cloud, admin: Cloud, world: World
 ) -> None:
@@ -219,6 +221,7 @@ def test_a_rebuilt_server_is_probed_again_by_itself(
     server.unplug()
 
 
+@pytest.mark.slow
 def test_repeating_the_member_list_disturbs_nothing(cloud: Cloud, world: World) -> None:
     lb = monitored(cloud, world, *world.servers)
     world.web2.stop()

@@ -125,6 +125,7 @@ def test_a_server_that_gets_a_deleted_vip_ports_address_gets_its_own_traffic(nei
             vm.unplug()
 
 
+@pytest.mark.slow
 def test_a_second_subnet_keeps_its_own_way_to_the_vips_address(cloud, admin):
     """The landlord routes one subnet to our VIP, and another to a server with the same address.
 

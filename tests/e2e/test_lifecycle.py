@@ -85,6 +85,7 @@ def test_what_was_removed_by_hand_can_still_be_deleted(cloud: Cloud, world: Worl
     assert ovsdb.rows(lb.id) == []
 
 
+@pytest.mark.slow
 def test_a_users_own_vip_port_is_used_and_left_as_it_was(cloud: Cloud, world: World) -> None:
     port = cloud.port("mine", world.front, fixed_ips=[{"subnet_id": world.front.v4.id}])
 
@@ -125,6 +126,7 @@ def test_a_full_subnet_is_a_conflict(cloud: Cloud) -> None:
     assert cloud.ports(network) == before
 
 
+@pytest.mark.slow
 def test_a_probe_port_goes_with_its_subnets_last_monitored_member(cloud: Cloud) -> None:
     one, two = cloud.network("one", "10.0.7.0/24"), cloud.network("two", "10.0.8.0/24")
     ports = [cloud.port("a", one, "10.0.7.10"), cloud.port("b", two, "10.0.8.10")]

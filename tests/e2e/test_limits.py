@@ -44,6 +44,7 @@ def test_a_wide_persistent_pool_is_refused_and_leaves_nothing(cloud: Cloud) -> N
 
 
 @pytest.mark.parametrize(("version", "limit", "size"), [(4, 600, 1100), (6, 400, 800)])
+@pytest.mark.slow
 def test_a_pool_too_large_for_a_dump_of_groups_is_refused(
     cloud: Cloud, world: World, version: int, limit: int, size: int
 ) -> None:

@@ -53,6 +53,7 @@ def test_the_agent_catches_up_with_what_it_missed(cloud: Cloud, world: World) ->
         other.unplug(world.front.v4)
 
 
+@pytest.mark.slow
 def test_everything_carries_on_after_the_databases_restart(cloud: Cloud, world: World) -> None:
     web = specs.service("web", specs.member(world.web1), specs.member(world.web2), monitored=True)
     lb = cloud.load_balancer(world.front.v4, web)

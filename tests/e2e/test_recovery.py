@@ -7,6 +7,7 @@ from tools.lib.client import Cloud, faults, ovsdb, specs
 from tools.lib.client.ovsdb import endpoint
 
 
+@pytest.mark.slow
 def test_the_agent_finishes_what_a_killed_api_had_accepted(cloud: Cloud, world: World) -> None:
     web1, web2 = specs.member(world.web1), specs.member(world.web2)
     web = specs.service("web", web1, web2)

@@ -37,6 +37,7 @@ def neighbour():
     made.clean_up()
 
 
+@pytest.mark.slow
 def test_a_public_vip_serves_from_behind_every_router(cloud, admin, world, town):
     lb = cloud.load_balancer(cloud.public.v4, specs.service("web", specs.member(world.web1)))
     for source in town.stranger, world.far, None:
@@ -57,6 +58,7 @@ def test_a_vip_serves_its_own_subnet_with_ignore_lsp_down(cloud, world):
         assert cloud.neutron.get(f"ports/{lb.vip_port_id}")["device_owner"] == ""
 
 
+@pytest.mark.slow
 def test_an_additional_vip_serves_a_network_of_its_family_alone(cloud, world):
     side = cloud.network("side", "10.0.5.0/24")
     world.router.plug(side.v4)
@@ -80,6 +82,7 @@ def test_a_vip_with_the_address_of_a_neighbours_server_captures_nothing(cloud, t
     reaches(lb.vip, town.server, source=town.stranger)
 
 
+@pytest.mark.slow
 def test_each_project_has_its_own_probe_port_and_a_deleted_one_is_replaced(cloud, neighbour, town):
     def monitoring(tenant, vm):
         return tenant.load_balancer(

@@ -45,6 +45,7 @@ def test_an_update_leaves_nothing_pending(
     assert change.items() <= lb.octavia.get(lb.path(label)).items()
 
 
+@pytest.mark.slow
 def test_creates_batches_and_deletes_leave_nothing_pending(cloud: Cloud, world: World) -> None:
     lb = cloud.load_balancer(world.front.v4)
     lb.add_listener(specs.listener("http"))

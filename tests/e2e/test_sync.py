@@ -78,6 +78,7 @@ def test_sync_restores_erased_rows_and_then_writes_nothing(cloud: Cloud, world: 
 
 
 @pytest.mark.skipif(RELEASE <= "2025.1", reason="this Neutron's sync command takes no plugins")
+@pytest.mark.slow
 def test_neutrons_command_reports_in_log_mode_and_mends_in_repair_mode(
     cloud: Cloud, world: World
 ) -> None:

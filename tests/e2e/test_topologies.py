@@ -2,11 +2,14 @@
 
 import contextlib
 
+import pytest
+
 from tests.topologies.ground import Ground
 from tests.topologies.trial import Trial
 from tests.topologies.wiring import Wiring
 
 
+@pytest.mark.slow
 def test_the_vip_serves_wherever_routing_reaches():
     with contextlib.closing(Ground()) as ground:
         wiring, served = Wiring(ground), 0
