@@ -1,5 +1,7 @@
 """The checked values of the options that ``options`` defines.
 
+* takeover: the agent finishes an operation that has been pending for too long.
+
 Each function raises ``ConfigError``, with the option's name, if a value cannot be used.
 """
 
@@ -74,7 +76,7 @@ class Timing:
         return self.work / 100
 
     @property
-    def look(self) -> float:
+    def agent_work(self) -> float:
         """The limit for one reconcile or repair of a load balancer by the agent.
 
         It is short, because the load balancer's health is not updated meanwhile.

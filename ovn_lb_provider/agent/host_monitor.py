@@ -6,6 +6,7 @@
 * cut off: so many chassis have stopped answering together that the control plane is blamed, and
   none of them counts as dead.
 * lock: of all agents, only the one that holds this Northbound lock sends heartbeats.
+* replica: this process's live copy of an OVN database.
 """
 
 import time
@@ -93,7 +94,7 @@ class HostMonitor:
             self._measured = heartbeat.number
             self._pauses.append(heartbeat.pause(one_pass))
         if waited >= min(self._pauses):
-            heartbeats.call(nb, heartbeat.number, deadline)
+            heartbeats.send(nb, heartbeat.number, deadline)
 
     def _log_changes(self, liveness: Liveness, *, switched_off: bool) -> None:
         """Log the hosts that have died or come back, and when detection stops or resumes."""
@@ -103,7 +104,7 @@ class HostMonitor:
         for host in sb.hosts(sb.dead - liveness.dead):
             LOG.info("Host %s answers OVN again", host)
         if switched_off:
-            obstacle = f"NB_Global has options:{heartbeats.SWITCH}=false"
+            obstacle = f"NB_Global has options:{heartbeats.ANSWERS_OPTION}=false"
         elif liveness.cut_off:
             hosts = some(sorted(sb.hosts(liveness.cut_off)))
             obstacle = f"{hosts} stopped answering OVN together, so the control plane is at fault"

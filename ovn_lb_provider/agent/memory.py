@@ -53,7 +53,11 @@ class Memory:
         self._lost_sources: dict[str, frozenset[tuple[str, str]]] = {}
 
     def note_unplugged(self, interfaces: Mapping[str, Set[tuple[str, str]]]) -> None:
-        """Remember removed router interfaces, given as (router, switch) by load balancer id."""
+        """Remember removed router interfaces, given as (router, switch) by load balancer id.
+
+        The next plan detaches the rows from such a router. The topology alone would not do: rows
+        are left on routers that they seem not to need, unless the interface was seen to go.
+        """
         with self._lock:
             for id, gone in interfaces.items():
                 self._unplugged[id] = self._unplugged.get(id, frozenset()) | gone
@@ -66,7 +70,7 @@ class Memory:
     def awaiting_port_on(self, switches: Iterable[str]) -> set[str]:
         """Return the ids of the load balancers with a monitored member that lacks a port.
 
-        Only members on these switches count.
+        Only members on these switches count. A new port on one of them may be that member's.
         """
         with self._lock:
             return self._awaiting_port.on(switches)
@@ -86,7 +90,11 @@ class Memory:
             return self._unusual_vips.on(switches)
 
     def unusual_vip_switches(self) -> set[str]:
-        """Return the switches on which a VIP's port is gone, or has an unusual device owner."""
+        """Return the switches on which a VIP's port is gone, or has an unusual device owner.
+
+        The agent copies all their ports from OVN, to see at once when another port takes the VIP's
+        address.
+        """
         with self._lock:
             return self._unusual_vips.switches()
 

@@ -1,5 +1,7 @@
 """Serving the agent's figures to Prometheus. Imported only if ``[ovn] metrics_port`` is set.
 
+* replica: this process's live copy of an OVN database.
+
 No metric has a label for a load balancer: there can be tens of thousands.
 """
 

@@ -6,6 +6,7 @@
 * cached reconcile: one that uses only replicas and caches, so that health is reported even while
   Neutron is down.
 * full reconcile: one that also asks Neutron.
+* probe port: the Neutron port whose address OVN's health probes come from.
 
 An event only says which load balancer needs a cached reconcile. Whenever events may have been
 missed, all load balancers get one.
@@ -87,7 +88,7 @@ class Watcher:
         if self._had_lock != before:
             LOG.info("This agent %s the lock", "now holds" if self._had_lock else "no longer holds")
         self._reporter.forget()
-        self._meter.step_down()
+        self._meter.forget_gauges()
         if self._had_lock:
             self._reconcile_all_after(0)
 
@@ -179,7 +180,7 @@ class Watcher:
         places = engine.places.of([vip for each in found for vip in each.vips], deadline)
         subnet_ids = gather.subnet_ids(m for each in found for m in each.members())
         subnet_ids.update(place.subnet_id for place in places.values() if place)
-        subnet_ids |= routers.subnets_near(engine.nb, (), subnet_ids)
+        subnet_ids |= routers.nearby_subnets(engine.nb, (), subnet_ids)
         engine.subnets.by_id(subnet_ids, deadline)
 
     def _reconcile_cached(self, ids: Iterable[str], delay: float = _BURST) -> None:
@@ -230,7 +231,7 @@ class Watcher:
         floating IPs that the load balancer no longer needs are queued for release.
         """
         engine, change = self._engine, Change(unplugged=self._memory.unplugged(id))
-        plan = reconcile(engine, id, change, mode, engine.deadline(engine.timing.look))
+        plan = reconcile(engine, id, change, mode, engine.deadline(engine.timing.agent_work))
         self._reporter.offer(id, plan.stored.balancer, plan.after)
         self._meter.count_members(id, plan.after)
         if plan.writes:
@@ -263,7 +264,7 @@ class Watcher:
         """Rebuild the load balancer's damaged rows from Octavia's records, and log the outcome."""
         try:
             with self._meter.work("repair") as work:
-                Repair(self._engine, id, REPAIR, self._engine.timing.look).run().log()
+                Repair(self._engine, id, REPAIR, self._engine.timing.agent_work).run().log()
                 work.outcome = "done"
         except Exception as error:
             self._log_failure_once(id, error)

@@ -139,6 +139,7 @@ def batches(values: Collection[str]) -> Iterator[list[str]]:
 
 
 def _port(port: dict[str, Any]) -> Port:
+    """Convert Neutron's JSON to a ``Port``. Without port security, its groups are None."""
     return Port(
         id=port["id"],
         name=port.get("name") or "",

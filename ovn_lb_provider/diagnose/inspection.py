@@ -4,6 +4,7 @@
 * rows: its rows in the Northbound database (NB). The Southbound database (SB) has probe results.
 * plan: the rows that a repair would write. Nothing is written here.
 * evidence: the facts from which ``reasons`` explains why something gets no traffic.
+* inherited setting: one that Octavia holds, but that the provider which wrote the rows ignored.
 
 The settings shown are those in effect. They differ from Octavia's if the provider that wrote the
 rows has ignored some.

@@ -1,5 +1,7 @@
 """Refuses a call that would start to probe a *foreign* port: a Neutron port of another project.
 
+* graph: the load balancer and all its children, as Octavia holds them.
+
 OVN's probes pass every security group, so a member's status would reveal what the other project
 hides. A *mapping* is the entry in OVN's ``ip_port_mappings`` that says at which port an address is
 probed.
@@ -20,7 +22,7 @@ from ovn_lb_provider.ports.places import VipPlaces
 _PATIENCE = 2  # seconds
 
 
-def vet(
+def refuse_probing(
     lookup: PortLookup,
     places: VipPlaces,
     graphs: Graphs,

@@ -1,5 +1,7 @@
 """Refuses a call that would take a pool or a load balancer past a size limit of ``model.cost``.
 
+* surge: the few members by which a pool that is past a limit may grow, to replace others.
+
 Each public function works out the load balancer as it would be after the call, and raises
 ``UnsupportedOptionError`` if the call would raise a figure above its limit. ``call.in_effect()`` is
 the load balancer before the call.

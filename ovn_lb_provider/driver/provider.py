@@ -8,6 +8,7 @@ own statuses.
   sent.
 * ``call_context``: looks up the call's load balancer, if a check needs it.
 * rows: the load balancer's rows in OVN's Northbound database.
+* graph: the load balancer and all its children, as Octavia holds them.
 
 Octavia builds a driver for every request and drops the provider for good if that fails at start-up.
 Calls run inside Octavia's database transaction, so none waits long.
@@ -411,7 +412,7 @@ def _check_probes(before: Balancer | None, after: Balancer) -> None:
     """Refuse if ``after`` newly probes another project's port, unless the operator allows that."""
     current_engine = engine.current()
     if not current_engine.probes_other_projects:
-        foreign_ports.vet(
+        foreign_ports.refuse_probing(
             current_engine.ports,
             current_engine.places,
             current_engine.graphs,

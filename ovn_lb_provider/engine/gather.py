@@ -245,7 +245,8 @@ class Gatherer:
     def _with_ports(self, facts: Facts, after: Balancer, ids: frozenset[str]) -> Facts:
         """Return the facts, with the Neutron ports of the members in ``ids``.
 
-        The project's existing probe ports are added for the subnets that have no probe source yet.
+        OVN needs a member's port to probe it. The project's existing probe ports are added for the
+        subnets that have no probe source yet.
         """
         lookup = self._engine.ports
         members = [member for member in after.members() if member.id in ids]

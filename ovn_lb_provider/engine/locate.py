@@ -39,7 +39,7 @@ def topology(
     vips = {vip.address: place for vip, place in found.items() if place}
     floating = routers.floating_ips(nb, balancer.vips)
     used_subnets = {*member_subnets, *(place.subnet_id for place in vips.values())}
-    near = used_subnets | routers.subnets_near(nb, rows, used_subnets)
+    near = used_subnets | routers.nearby_subnets(nb, rows, used_subnets)
     near.update(place.subnet_id for place in floating.values() if place.subnet_id)
     if not (ask or subnets.knows(near)):
         return None

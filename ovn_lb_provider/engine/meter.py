@@ -53,7 +53,7 @@ class Meter:
             self.members.pop(id, None)
             self.dead_pools.pop(id, None)
 
-    def step_down(self) -> None:
+    def forget_gauges(self) -> None:
         """Reset the figures that describe the cloud, when the lock or the session comes or goes.
 
         Only the lock holder may show them, so that they can be summed over all agents.

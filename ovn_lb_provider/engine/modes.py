@@ -6,6 +6,8 @@
 * unlock: the load balancer's final provisioning status, after which Octavia admits the next call.
 * mapping: the ``ip_port_mappings`` entry that tells OVN how to probe a member.
 * probe port: the Neutron port whose address OVN's probes come from.
+* centralise: move a member's own floating IP from its host to the gateway chassis.
+* plan: the rows, ports and statuses that a change should lead to.
 """
 
 import enum

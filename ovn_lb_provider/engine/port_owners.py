@@ -1,5 +1,8 @@
 """Finding the members that are also monitored by the project which owns their Neutron port.
 
+* replica: this process's live copy of an OVN database.
+* graph: the load balancer and all its children, as Octavia holds them.
+
 A *target* is what OVN probes: a Neutron port, an address, a port number and a protocol. OVN keeps
 one probe for each target, and any monitor that asks for it may set its timing. So if the port's own
 project probes a target, a load balancer of another project must only read the results.

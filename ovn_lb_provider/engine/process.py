@@ -1,5 +1,8 @@
 """``Engine``: the job queue, OVSDB sessions, clients and caches that one process holds.
 
+* replica: this process's live copy of an OVN database.
+* graph: the load balancer and all its children, as Octavia holds them.
+
 A *worker* is an ``octavia-api`` process, which carries out driver calls. The *agent* is our process
 in ``octavia-driver-agent``, which follows OVN's events and reports members' health.
 """

@@ -1,5 +1,7 @@
 """Sending statuses to Octavia's driver agent. All statuses go through here.
 
+* takeover: the agent finishes an operation that has been pending for too long.
+
 Octavia locks a load balancer in a PENDING status during an operation. The *unlock* is its final
 provisioning status. If an operation shows no progress, the provider agent takes it over.
 

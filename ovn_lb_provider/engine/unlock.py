@@ -1,5 +1,8 @@
 """Sending an operation's final statuses, so that a late unlock does no harm.
 
+* graph: the load balancer and all its children, as Octavia holds them.
+* takeover: the agent finishes an operation that has been pending for too long.
+
 Octavia locks a load balancer in a PENDING status during an operation. The *unlock* is its final
 provisioning status. If none comes in time, the provider agent *takes over* and finishes the
 operation.

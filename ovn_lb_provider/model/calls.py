@@ -1,5 +1,7 @@
 """The table of calls: what Octavia marks pending for each, and what is reported after it.
 
+* inherited setting: one that Octavia holds, but that the provider which wrote the rows ignored.
+
 A *call* is one method of the driver, or work of our own such as a sync. Octavia marks the load
 balancer ``PENDING_*`` for each call to the driver, and the objects that the call is about.
 """

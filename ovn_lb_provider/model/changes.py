@@ -4,6 +4,11 @@
 * graph: the load balancer and all its children, as Octavia holds them.
 * rows: the load balancer's rows in OVN. Most changes start from what those decode to.
 * inherited setting: one that Octavia holds, but that the provider which wrote the rows ignored.
+* probe port: the Neutron port whose address OVN's health probes come from.
+* surge: the few members by which a pool that is past a limit may grow, to replace others.
+
+The planner calls ``apply``. Subclasses override the other methods of ``Change`` to tell it what to
+fetch first, and which statuses to report.
 
 ==============  =====================================================
 Change          Made by
@@ -119,7 +124,11 @@ class Change:
         return replace(self, weightings=pool.weightings) if pool else self
 
     def asks_beyond_reference(self) -> bool:
-        """Whether the call itself may ask for something that ovn-octavia-provider cannot hold."""
+        """Whether the call itself may ask for something that ovn-octavia-provider cannot hold.
+
+        An operator who is going back to that provider has the rows kept in its simpler form. Such a
+        call ends that for its load balancer, since an accepted call must be carried out.
+        """
         return False
 
     def apply(self, balancer: Balancer) -> Balancer | None:
@@ -159,12 +168,14 @@ class Replace(Change):
         return sorted(self.pending - self.bystanders)
 
     def concerns(self) -> frozenset[Ref]:
+        """Return the pending objects in a recovery, and otherwise ``suspect_refs``."""
         return super().concerns() if self.call is Call.RECOVERY else self.suspect_refs
 
     def parents(self, *views: Balancer | None) -> set[Ref]:
         return set(self.bystanders)
 
     def removes(self) -> frozenset[Ref]:
+        """Return the objects in ``removing``, with the children that go with them."""
         left = self.apply(self.graph)
         return frozenset(self.graph.refs()) - frozenset(left.refs() if left else ())
 
@@ -213,6 +224,7 @@ class PutListener(Change):
         return [Ref(Kind.LISTENER, self.listener.id)]
 
     def fits(self, balancer: Balancer) -> bool:
+        """Whether the rows have the listener's pool, and no other listener on its port."""
         new = self.listener
         # Octavia admits one listener to a port, so another there is one that it has forgotten.
         ports = {x.port for x in balancer.part(new.protocol).listeners.values() if x.id != new.id}
@@ -250,9 +262,11 @@ class PutPool(Change):
         return self.applies_to(balancer) and self.listener_id in (None, *balancer.listeners)
 
     def needs_graph(self, balancer: Balancer) -> bool:
+        """Also true if an update does not state the persistence, which rows may have ignored."""
         return self.pool.affinity is None or super().needs_graph(balancer)
 
     def with_graph(self, graph: Balancer) -> Change:
+        """Return the change with the graph's weights, and its persistence if none was stated."""
         known, true = super().with_graph(graph), graph.pools.get(self.pool.id)
         if not (true and self.pool.affinity is None):
             return known
@@ -261,6 +275,7 @@ class PutPool(Change):
         )
 
     def apply(self, balancer: Balancer) -> Balancer:
+        """Add the pool, or update its own settings. Make it ``listener_id``'s default pool."""
         pool = self.pool
         if self.call.action is Action.UPDATE:
             old = self._weighted(balancer).pools[pool.id]
@@ -376,7 +391,11 @@ class Remove(Change):
         return self.ref.kind is Kind.POOL or super().applies_to(balancer)
 
     def needs_graph(self, balancer: Balancer) -> bool:
-        """Also true if the rows already lack an object, which may have left ports behind."""
+        """Also true if the rows already lack an object that is being deleted.
+
+        The planner then learns from the graph which subnets' probe ports the object may have left
+        in Neutron, and deletes them.
+        """
         gone = self.removes() - set(balancer.refs())
         return bool(gone) or (self.ref.kind is not Kind.POOL and super().needs_graph(balancer))
 

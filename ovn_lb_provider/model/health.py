@@ -3,6 +3,7 @@
 * parked: listed in OVN's rows but given no new connections. ``Member.awaiting_probe`` asks for it.
 * custom probes: those that go to another address, port or protocol than a pool's clients. OVN does
   not act on their results, so a member that fails them is parked.
+* probe port: the Neutron port whose address OVN's health probes come from.
 
 ======================================  =============================================
 A member that is                        has the status
@@ -208,6 +209,7 @@ def _last_resort(
     """
 
     def may_serve(member: Member) -> bool:
+        """Whether the member has an enabled port, and is not known to have failed a probe."""
         if not member.probe or member.probe.port_id in probe_facts.disabled_ports:
             return False
         if probe_facts.probe_results is None:  # with custom probes, a parked member may have failed

@@ -1,5 +1,7 @@
 """Settings that Octavia holds, but that the provider which wrote the rows has ignored.
 
+* graph: the load balancer and all its children, as Octavia holds them.
+
 Such a setting is *inherited*. Putting it into effect moves clients, so it waits for a sync that
 somebody has asked for, or for a call:
 

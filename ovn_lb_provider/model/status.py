@@ -1,5 +1,7 @@
 """What Octavia is told, as a function of a load balancer before and after a change.
 
+* graph: the load balancer and all its children, as Octavia holds them.
+
 Octavia propagates nothing between parent and child, and times nothing out. So a report holds a
 final provisioning status for every object that the call marked pending, and the operating status
 of those objects and of any other whose operating status has moved.

@@ -1,5 +1,7 @@
 """The list of backends under one key of a row's ``vips`` column.
 
+* parked backend: one that is listed under a key that no client uses.
+
 OVN has no weights, but gives each entry of a list the same share. So a heavier member is
 *repeated*. Repeats cost OVN as members do, so their number is bounded, and weights beyond it are
 rounded. The bounds are not options: every process must render the same rows from one load balancer.

@@ -3,6 +3,9 @@
 * main row: a row that serves clients. An *auxiliary* one only lists backends that get none.
 * head: the load balancer without its children. Every main row repeats it.
 * part: the load balancer with only the listeners and pools of one row.
+* parked backend: one that is listed under a key that no client uses.
+* ``for_reference``: the rows are kept in ovn-octavia-provider's simpler form, for going back.
+* surge: the few members by which a pool that is past a limit may grow, to replace others.
 """
 
 from collections.abc import Iterator, Mapping

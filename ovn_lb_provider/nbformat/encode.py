@@ -1,5 +1,9 @@
 """From a load balancer's listeners and pools to the columns of one ``Load_Balancer`` row.
 
+* parked backend: one that is listed under a key that no client uses.
+* ``for_reference``: the rows are kept in ovn-octavia-provider's simpler form, for going back.
+* surge: the few members by which a pool that is past a limit may grow, to replace others.
+
 Encoding starts from the stored row. It keeps all that is foreign to us, and every value that
 already means the right thing in another spelling. So encoding twice changes nothing, and neither
 does encoding a healthy row of ovn-octavia-provider.

@@ -1,5 +1,9 @@
 """The keys of ``external_ids`` and the spelling of their values.
 
+* parked backend: one that is listed under a key that no client uses.
+* auxiliary row: one that serves no client, and lists only parked backends or probe targets.
+* centralise: move a member's own floating IP from its host to the gateway chassis.
+
 Neutron reads ``neutron:vip_port_id`` and the ``pool_`` values, and ovn-octavia-provider reads
 all of them, so none may change. Parsers take every form that deployed databases hold.
 """

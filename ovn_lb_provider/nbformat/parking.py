@@ -36,7 +36,11 @@ def placed(pool: Pool, version: int, *, sticky: bool) -> Placed:
 
 
 def is_sticky(part: Balancer, options: Mapping[str, str]) -> bool:
-    """Whether a row with these options must park its dead members, to free their clients."""
+    """Whether a row with these options must park its dead members, to free their clients.
+
+    Not while the rows are kept for going back to ovn-octavia-provider (``for_reference``), which
+    knows no parked backends.
+    """
     return spread.AFFINITY in options and not part.for_reference
 
 

@@ -96,7 +96,11 @@ def by_events(nb: Northbound, events: list[Event]) -> Affected:
 
 
 def rewritten(nb: Northbound, events: list[Event]) -> set[str]:
-    """Return the ids of the load balancers whose own rows or health checks these events changed."""
+    """Return the ids of the load balancers whose own rows or health checks these events changed.
+
+    The agent passes the events that it missed in an outage, and compares those load balancers with
+    Octavia: the database may have been restored from a backup.
+    """
     ids: set[str] = set()
     for event in events:
         if event.table == BALANCERS:

@@ -11,13 +11,15 @@ from ovn_lb_provider.ovsdb.tables import GLOBAL
 
 # An option of NB_Global. From OVN 25.09, "false" stops all answers, and a heartbeat would then make
 # Neutron take its agents for dead.
-SWITCH = "enable_chassis_nb_cfg_update"
+ANSWERS_OPTION = "enable_chassis_nb_cfg_update"
 
 
 def are_switched_off(nb: Northbound) -> bool:
     """Whether the operator has told the chassis not to answer heartbeats."""
     with nb.reading(stale=True):
-        return any(x.options.get(SWITCH, "").lower() == "false" for x in nb.rows(GLOBAL).values())
+        return any(
+            x.options.get(ANSWERS_OPTION, "").lower() == "false" for x in nb.rows(GLOBAL).values()
+        )
 
 
 def northd_pass(nb: Northbound, number: int, deadline: Deadline) -> float | None:
@@ -34,11 +36,11 @@ def northd_pass(nb: Northbound, number: int, deadline: Deadline) -> float | None
     return None
 
 
-def call(nb: Northbound, last: int, deadline: Deadline) -> None:
+def send(nb: Northbound, last: int, deadline: Deadline) -> None:
     """Send the heartbeat that follows number ``last``.
 
     Does nothing if somebody else has sent one since, or if the answers are switched off.
     """
-    where = [["nb_cfg", "==", last], ["options", "excludes", ["map", [[SWITCH, "false"]]]]]
+    where = [["nb_cfg", "==", last], ["options", "excludes", ["map", [[ANSWERS_OPTION, "false"]]]]]
     raised = {"op": "mutate", "table": GLOBAL, "where": where, "mutations": [["nb_cfg", "+=", 1]]}
     nb.transact([raised], deadline)

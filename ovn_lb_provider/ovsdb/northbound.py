@@ -74,7 +74,11 @@ class Northbound(Replica):
                 self._inherited.add(uuid)
 
     def follow_switches(self, names: Iterable[str]) -> None:
-        """Have an agent's replica copy all the ports of these switches, and of no others."""
+        """Have an agent's replica copy all ports of these switches, replacing the previous list.
+
+        Otherwise it copies only localnet, probe and VIP ports. The agent names the switches where a
+        VIP has lost its port, to see at once when another port takes the address.
+        """
         wanted = tables.WATCHED_PORTS + [tables.on_switch(name) for name in sorted(names)]
         if wanted != self._followed:
             self._followed = wanted
@@ -83,8 +87,9 @@ class Northbound(Replica):
     def _complete(self, session: Session) -> bool:
         """Return whether the switch of every localnet port is known, and ask the server if not.
 
-        In an agent, it also requests the ports to copy, and notes a restored database or an
-        upgraded OVN.
+        Localnet ports mark provider networks. ``Replica`` calls this on each turn of the session's
+        loop, and admits no reader after a connection until it is true. An agent also uses the turn
+        to request the ports to copy, and to note a restored database or an upgraded OVN.
         """
         if self._watching:
             session.follow(PORTS, self._followed)
@@ -156,7 +161,8 @@ class Northbound(Replica):
     def unreserved(self, sources: Iterable[tuple[str, str]]) -> frozenset[tuple[str, str]]:
         """Return the (subnet id, address) pairs among ``sources`` that no probe port has.
 
-        Only an agent can call this, since only its replica has the probe ports.
+        Neutron could give such an address to a server, so the probes must move. Only an agent can
+        call this, since only its replica has the probe ports.
         """
         with self.reading():
             return frozenset(each for each in sources if not self.find(PORTS, "source", each))
@@ -178,7 +184,8 @@ class Northbound(Replica):
     def with_backends(self, backends: Iterable[tuple[str, int]]) -> set[str]:
         """Return the ids of the load balancers that may probe any of these backends. Agent only.
 
-        A backend is given as (Neutron port id, port number).
+        A backend is given as (Neutron port id, port number). OVN has one probe for it, which they
+        all share.
         """
         with self.reading():
             found = {x.uuid: x for key in backends for x in self.find(BALANCERS, "backends", key)}
@@ -309,7 +316,10 @@ class Northbound(Replica):
         )
 
     def is_localport(self, port_id: str, deadline: Deadline) -> bool:
-        """Whether the switch port exists and has the type ``localport``. The server is asked."""
+        """Whether the switch port exists and has the type ``localport``, as a probe port must.
+
+        The server is asked, since an API worker does not copy these ports.
+        """
         where = [["name", "==", port_id]]
         test = operations.wait(PORTS, where, [{"type": "localport"}])
         return self.transact([test], deadline)

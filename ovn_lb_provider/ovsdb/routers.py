@@ -21,7 +21,7 @@ from ovn_lb_provider.ovsdb.operations import ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.tables import INTERFACES, NATS, ROUTES
 
 
-def subnets_near(nb: Northbound, rows: Rows, subnet_ids: Iterable[str]) -> set[str]:
+def nearby_subnets(nb: Northbound, rows: Rows, subnet_ids: Iterable[str]) -> set[str]:
     """Return the ids of the internal subnets of all routers near these rows and subnets."""
     with nb.reading():
         return {id for router in _routers(nb, rows, subnet_ids) for id in _subnets(nb, router)}

@@ -4,6 +4,7 @@
 * heartbeat: an increment of ``nb_cfg``. Every live chassis *answers* by copying the number.
 * dead chassis: one that has stopped answering. Only a port's own chassis probes it, so its results
   are then stale.
+* replica: this process's live copy of an OVN database.
 
 ``Port_Binding`` is large. The agent copies only the rows without a chassis, and those on dead
 chassis.
@@ -76,8 +77,9 @@ class Southbound(Replica):
     def _complete(self, session: Session) -> bool:
         """Request the port bindings of the dead chassis, and return whether they have arrived.
 
-        Without them, the last probe results of members on dead hosts would be believed. This runs
-        on the session's thread, so it also sends the requests that ``hear_from_server`` has queued.
+        Without them, the last probe results of members on dead hosts would be believed. ``Replica``
+        calls this on each turn of the session's loop, and admits no reader after a connection until
+        it is true. It also sends the requests that ``hear_from_server`` has queued.
         """
         if not self.host_timeout:
             return True
@@ -91,8 +93,9 @@ class Southbound(Replica):
     def hear_from_server(self, timeout: float) -> None:
         """Block until the server answers an empty request, which shows that the replica is current.
 
-        Raises ``Outage`` after ``timeout`` seconds. ``catch_up`` would fail while somebody else
-        holds this database's lock.
+        Raises ``Outage`` after ``timeout`` seconds. An ordinary transaction would not do: it
+        asserts the OVSDB lock that our agent asks for here, which an agent of ovn-octavia-provider
+        may hold.
         """
         heard = threading.Event()
         self._pings.append(lambda _: heard.set())
@@ -114,6 +117,7 @@ class Southbound(Replica):
         return Heartbeat(next((row.nb_cfg for row in self.rows(_GLOBAL).values()), 0), answers)
 
     def has_probes(self) -> bool:
+        """Whether OVN probes any backend in the cloud. If not, dead hosts need no detecting."""
         with self.reading():
             return bool(self.rows(_MONITORS))
 

@@ -1,4 +1,9 @@
-"""How Northbound rows differ from what they should be, in words that use Octavia's terms."""
+"""How Northbound rows differ from what they should be, in words that use Octavia's terms.
+
+* parked backend: one that is listed under a key that no client uses.
+* auxiliary row: one that serves no client, and lists only parked backends or probe targets.
+* ``for_reference``: the rows are kept in ovn-octavia-provider's simpler form, for going back.
+"""
 
 from collections.abc import Iterator
 from dataclasses import fields
@@ -126,6 +131,7 @@ def _addresses(balancer: Balancer) -> str:
 
 
 def _by_ref(balancer: Balancer) -> dict[Ref, Any]:
+    """Return the load balancer and its children by reference, with weights as rows record them."""
     found: dict[Ref, Any] = {balancer.ref: balancer}
     found |= {Ref(Kind.LISTENER, id): each for id, each in balancer.listeners.items()}
     for pool in balancer.pools.values():

@@ -1,4 +1,9 @@
-"""What a plan may know besides the rows and the change. The engine gathers it beforehand."""
+"""What a plan may know besides the rows and the change. The engine gathers it beforehand.
+
+* graph: the load balancer and all its children, as Octavia holds them.
+* probe port: the Neutron port whose address OVN's health probes come from.
+* centralise: move a member's own floating IP from its host to the gateway chassis.
+"""
 
 import enum
 from collections.abc import Mapping

@@ -1,5 +1,8 @@
 """Going back to ovn-octavia-provider: a load balancer as that provider would have written it.
 
+* graph: the load balancer and all its children, as Octavia holds them.
+* parked backend: one that is listed under a key that no client uses.
+
 That provider knows one row for each protocol, and no weights, backups, parked members or custom
 probes. Rows that were *simplified* for it are marked ``for_reference``. They stay so until a sync,
 or until a call newly asks for something that they cannot hold.
@@ -62,6 +65,7 @@ def _simple_pool(pool: Pool) -> Pool:
 
 
 def _simple_member(member: Member) -> Member:
+    """Return the member without the settings and marks that ovn-octavia-provider lacks."""
     return replace(
         member,
         weight=1,
@@ -92,6 +96,7 @@ def losses(graph: Balancer, stored: Balancer | None) -> Iterator[str]:
 
 
 def _losses_of(pool: Pool) -> Iterator[str]:
+    """Yield a sentence for each of the pool's settings that ovn-octavia-provider will ignore."""
     if pool.shares:
         yield f"the weights of pool {pool.id} will be ignored, 0 included"
     if pool.backups:

@@ -1,7 +1,8 @@
 """Which port each monitored member is probed at, and from which address.
 
-That address is the probe's *source*. It normally belongs to a *probe port*, which we make in the
-member's subnet.
+* source: the address that a probe comes from.
+* probe port: the Neutron port that we make in a member's subnet, to hold a source.
+* refusal: Neutron's reason for not making a probe port, such as a full subnet.
 """
 
 from collections.abc import Set
@@ -39,7 +40,11 @@ def unmapped(stored: Balancer | None, after: Balancer, subjects: Set[str]) -> se
 
 
 def resolve(balancer: Balancer, facts: Facts) -> Probing:
-    """Return the probe of each member that was looked up, and the subnets that lack a source."""
+    """Return the probe of each member that was looked up, and the subnets that lack a source.
+
+    A member gets no probe if no port has its address, if that port is a router's or DHCP's, if
+    probing it is forbidden, or if its subnet has a refusal.
+    """
     monitored = [member for _, member in balancer.monitored_members()]
     members = [m for m in monitored if m.id in facts.looked_up]
     found = {

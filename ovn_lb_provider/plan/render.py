@@ -1,4 +1,7 @@
-"""All the rows that a load balancer should have: which there are, their columns and attachments."""
+"""All the rows that a load balancer should have: which there are, their columns and attachments.
+
+* auxiliary row: one that serves no client, and lists only parked backends or probe targets.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace

@@ -89,7 +89,7 @@ class Audit:
         engine = self._engine
         with self._meter.work("audit") as work:
             try:
-                finding = balancer.Repair(engine, id, self._policy, engine.timing.look).run()
+                finding = balancer.Repair(engine, id, self._policy, engine.timing.agent_work).run()
             except Exception as error:
                 return findings.failed(id, error)
             work.outcome = "done"

@@ -6,6 +6,8 @@
 * stuck: left in a ``PENDING_*`` status although no call is running.
 * inherited setting: one that Octavia holds, but that the provider which wrote the rows has ignored.
   Applying it can move traffic.
+* plan: the rows, ports and statuses that a change should lead to.
+* ``for_reference``: the rows are kept in ovn-octavia-provider's simpler form, for going back.
 
 ovn-octavia-provider may write a call's rows before Octavia has committed the call. So a difference
 is believed only if it is still there when things are done in this order:

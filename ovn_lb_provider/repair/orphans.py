@@ -3,6 +3,7 @@
 * probe port: the Neutron port whose address OVN's health probes come from. Load balancers share it.
 * get socket: the socket of Octavia's driver agent that returns a load balancer by id, whatever its
   project. ``sockets.balancer`` asks it.
+* takeover: the agent finishes an operation that has been pending for too long.
 
 Absence from Octavia's list proves nothing, since Octavia silently shortens lists. So the get socket
 must confirm that a candidate's load balancer is gone. That socket cannot see a creation that is not

@@ -4,6 +4,7 @@
 * age: for how long this agent has seen a pending load balancer unchanged, by its own clock.
 * old: a load balancer that had been pending for long when this agent first saw it.
 * lock: of all agents, only the one that holds this Northbound lock works.
+* graph: the load balancer and all its children, as Octavia holds them.
 
 A live worker of ours finishes, or changes the revision, within its deadline. So once the age is
 greater than that, the operation has been abandoned, and the agent *takes it over*.
@@ -259,7 +260,7 @@ class Recovery:
 
     def _repair_children(self, id: str) -> None:
         """Repair the load balancer, which gives its pending children a final status."""
-        finding = Repair(self._engine, id, REPAIR, self._engine.timing.look).run()
+        finding = Repair(self._engine, id, REPAIR, self._engine.timing.agent_work).run()
         if finding.differences:
             finding.log()
 

@@ -8,6 +8,7 @@ It serves ``octavia-ovn-db-sync-util``, Neutron's plugin and the driver's ``do_s
 * inherited setting: one that Octavia holds, but that the provider which wrote the rows has ignored.
   Applying it can move traffic.
 * driver agent: Octavia's service, whose socket returns a load balancer by id.
+* ``for_reference``: the rows are kept in ovn-octavia-provider's simpler form, for going back.
 """
 
 import contextlib

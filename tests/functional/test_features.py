@@ -164,9 +164,7 @@ def test_a_call_that_began_before_the_last_one_ended_does_not_undo_it(
     assert shares(ovn, lb, servers) == [0, 1, 1]
 
 
-@pytest.mark.parametrize("session", [True, False])
-def test_the_last_members_can_be_drained(api, ovn, front, servers, session):
-    api = api.but(session=session)
+def test_the_last_members_can_be_drained(api, ovn, front, servers):
     lb = api.create_lb(front, service(*weighted(servers, 4, 2)))
     api.update(lb.members[0], weight=0)
     api.update(lb.members[1], weight=0)

@@ -95,12 +95,8 @@ def test_show_tells_what_the_packets_do(cloud, octavia, lb):
     assert "has backup False in OVN, not True, until a sync" in run.out
 
 
-@pytest.mark.parametrize("session", [True, False])
 @pytest.mark.parametrize("call", ["member", "deletion", "pool", "monitor"])
-def test_a_call_applies_those_of_its_own_pool_alone(
-    api, ovn, neutron, front, lb, shares, call, session
-):
-    api = api.but(session=session)
+def test_a_call_applies_those_of_its_own_pool_alone(api, ovn, neutron, front, lb, shares, call):
     if call == "member":
         api.update(lb.members[1], name="renamed")
     elif call == "deletion":

@@ -1,5 +1,8 @@
 """The checks that go through all the load balancers.
 
+* orphan: a row or a port of a load balancer that Octavia no longer has.
+* takeover: the agent finishes an operation that has been pending for too long.
+
 Each check returns an ``Outcome``. If it raises instead, the runner shows the error as a failure.
 """
 

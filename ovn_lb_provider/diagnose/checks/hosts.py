@@ -29,7 +29,7 @@ def state(nb: Northbound, conf: cfg.ConfigOpts) -> tuple[str, str | None]:
     """
     if heartbeats.are_switched_off(nb):
         return (
-            f"NB_Global has options:{heartbeats.SWITCH}=false, {_UNNOTICED}",
+            f"NB_Global has options:{heartbeats.ANSWERS_OPTION}=false, {_UNNOTICED}",
             "Remove that option, or set [ovn] detect_dead_hosts = false.",
         )
     timeout, request = settings.value(conf, "dead_host_timeout"), settings.timing(conf).request
