@@ -74,7 +74,11 @@ class HostMonitor:
             self._send_if_due(heartbeat, now - self._last_seen[1])
 
     def _judge(self, heartbeat: Heartbeat, now: float) -> Liveness:
-        """Return which chassis are dead or cut off, and whether another heartbeat may be sent."""
+        """Return which chassis are dead or cut off, and whether another heartbeat may be sent.
+
+        Chassis that stopped answering long ago, by the wall-clock time of their last answer, are
+        not taken for part of a new outage.
+        """
         gone = heartbeat.gone_long_ago(time.time(), self._timeout)
         return self._missed.judge(heartbeat, self._sb.dead, now, gone)
 

@@ -110,10 +110,12 @@ class Watcher:
             return
         found = affected.by_events(self._engine.nb, events)
         self._memory.note_unplugged(found.unplugged)
-        self._reporter.postpone(found.written)
+        self._reporter.postpone(found.written)  # whoever wrote the rows reports on them first
+        # No row names a VIP's provider network, so memory tells whom its routers' changes concern.
         self._reconcile_cached(found.changed | self._memory.with_vip_on(found.rewired))
+        # Where a VIP has lost its port, a new port may have taken the address.
         self._reconcile_cached(self._memory.with_unusual_vip_on(found.readdressed))
-        self.networks.note(found.switches)
+        self.networks.note(found.switches)  # their subnets and routes may have changed too
         self._reconcile_cached(found.lost_floating_ip, _FLOATING_IP_UPDATE)
         for id in self._memory.awaiting_port_on(found.switches):
             self._reconcile_fully(id, _WHILE_UNSETTLED.first)

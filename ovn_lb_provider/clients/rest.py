@@ -86,7 +86,7 @@ class Service:
             return self._proxy
 
     def endpoint(self) -> str:
-        """The service's URL. Call this after a request, or it may have to ask Keystone."""
+        """The service's URL, for messages. Before the first request it may have to ask Keystone."""
         return str(self.client().get_endpoint())
 
     def close(self) -> None:

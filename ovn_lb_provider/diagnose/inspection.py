@@ -147,8 +147,9 @@ def _resolve(octavia: Octavia, nb: Northbound, timing: Timing, text: str) -> str
 def _in_effect(graph: Balancer, stored: Balancer | None, rows: Rows) -> Balancer:
     """Return the graph with the settings and the members' health that the rows really have.
 
-    Those, not Octavia's, decide where packets go. ``stored`` is what the rows decode to, or None if
-    there are none.
+    Those, not Octavia's, decide where packets go. So it drops inherited settings and those that
+    would empty a pool, and takes algorithm and persistence from the rows. ``stored`` is what the
+    rows decode to, or None if there are none.
     """
     kept = inherited.in_effect(graph, stored).with_ovn_state(stored)
     return spread.in_effect(inherited.holding_back(stored, kept, frozenset()), rows)

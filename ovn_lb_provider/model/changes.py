@@ -296,7 +296,11 @@ class _InPool(Change):
     surges: bool = False  # the driver has let the pool grow although it is past a limit
 
     def _pool(self, balancer: Balancer) -> Pool:
-        """Return the change's pool with Octavia's weights, and with its size noted if it surges."""
+        """Return the change's pool with Octavia's weights.
+
+        In a surge its present size is noted, so that the next call cannot add a further surge to
+        it.
+        """
         pool = self._weighted(balancer).pools[self.pool_id]
         return pool.surging() if self.surges else pool
 

@@ -44,7 +44,10 @@ _WHEN_DELETED = {
 
 
 def operating(balancer: Balancer) -> dict[Ref, Operating]:
-    """Return the operating status of the load balancer and of each child."""
+    """Return the operating status of the load balancer and of each child.
+
+    Failures of members are passed up. A *lost* VIP, whose Neutron port is gone, is an ERROR.
+    """
     statuses: dict[Ref, Operating] = {}
     for pool in balancer.pools.values():
         statuses |= {Ref(Kind.MEMBER, id): member.status for id, member in pool.members.items()}

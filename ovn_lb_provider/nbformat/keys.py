@@ -126,7 +126,10 @@ def is_parking(key: str) -> bool:
 
 
 def is_probing(key: str) -> bool:
-    """Whether a key of ``vips`` lists only the targets of probes."""
+    """Whether a key of ``vips`` lists only the targets of probes.
+
+    OVN probes only backends, so a monitor address or port is listed as one, under such a key.
+    """
     return address_of(key) in PROBING.values()
 
 

@@ -41,7 +41,10 @@ class Reach(Routes):
         }
 
     def excluded(self, members: Collection[Member]) -> set[str]:
-        """Return the routers and switches that a row with these members must be kept off."""
+        """Return the routers and switches that a row with these members must be kept off.
+
+        On those it would capture another project's traffic, or take packets that it cannot serve.
+        """
         topology = self._topology
         fronts = {**topology.vips, **topology.floating_ips}.items()
         capturing = {name for name, end in self._ends_of(fronts) if end is RouteEnd.ELSEWHERE}
@@ -134,8 +137,8 @@ class Reach(Routes):
     def _dead_ends(self, members: Collection[Member]) -> set[str]:
         """Return the foreign routers and switches that have no route to any member.
 
-        Without the row on them, their packets for the VIP may still come to a router that has one.
-        The set is empty if some member's place is not known.
+        Without the row on them, their packets for the VIP may still come to a router that can
+        deliver them. The set is empty if some member's place is not known.
         """
         homes = {m.ip: self.home_of(m) for m in {m.subnet_id: m for m in members}.values()}
         targets = [(ip, home) for ip, home in homes.items() if home]

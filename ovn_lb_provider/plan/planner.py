@@ -97,7 +97,11 @@ class Plan:
 
     @property
     def disown(self) -> list[Port]:
-        """Our VIP ports whose device owner must be cleared, since it keeps clients from the VIP."""
+        """Our VIP ports whose device owner must be cleared, since it keeps clients from the VIP.
+
+        Neutron tells OVN the addresses of a port with an owner. On some networks, routers then send
+        the VIP's traffic to that port, which leads nowhere.
+        """
         found = (
             () if self.facts.owner_is_harmless else filter(None, self.facts.vip_holders.values())
         )

@@ -196,8 +196,8 @@ class Recovery:
     def _queue_child_repairs(self, ages: Mapping[str, float]) -> None:
         """Queue a repair of each load balancer whose children have been pending for five polls.
 
-        ``ages`` has the seconds by load balancer id. A load balancer that is itself pending is left
-        to ``poll``.
+        By then a report that was on its way has arrived. ``ages`` has the seconds by load balancer
+        id. A load balancer that is itself pending is left to ``poll``.
         """
         for id, age in ages.items():
             if age >= self._engine.timing.poll * 5 and id not in self._pending:

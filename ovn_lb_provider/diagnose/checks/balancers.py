@@ -133,6 +133,7 @@ def _probed_by_others(
     probed = [
         (x, m.id, m.probe.port_id) for x in monitored for _, m in x.monitored_members() if m.probe
     ]
+    # One request caches all the VIP ports, from which most projects are then known.
     places.of([vip for each in monitored for vip in each.vips], deadline)
     projects = {each.id: graphs.project(each, deadline) for each in monitored}
     owners = places.port_projects({port_id for _, _, port_id in probed}, deadline)

@@ -93,7 +93,10 @@ def database_options(conf: cfg.ConfigOpts, short: str) -> Outcome:
 
 
 def features(conf: cfg.ConfigOpts) -> Outcome:
-    """Return an OK outcome that lists which optional features are on, and which are off."""
+    """Return an OK outcome that lists which optional features are on, and which are off.
+
+    ``HELP`` has those that a flavor can set too. The other two hold for the whole cloud.
+    """
     state = {name: settings.is_on(conf, name) for name in ["detect_dead_hosts", *HELP]}
     state["probe_other_projects"] = settings.value(conf, "probe_other_projects")
     on, off = sorted(x for x in state if state[x]), sorted(x for x in state if not state[x])
