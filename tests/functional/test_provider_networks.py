@@ -50,7 +50,7 @@ def test_segments_are_followed_and_no_other_port_is_copied(cloud, ovn, front):
     with opened(Northbound, ovn.nb.remote) as nb:
 
         def providers():
-            return routers.around(nb, (), {}, (), {front.id: front.nb_name}).provider_switches
+            return routers.topology(nb, (), {}, (), {front.id: front.nb_name}).provider_switches
 
         assert providers() == set()
         ovn.nb.transact(*_segment(front.nb_name, 0))
