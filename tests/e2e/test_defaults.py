@@ -45,7 +45,9 @@ def test_traffic_follows_the_weights(cloud: Cloud, world: World, monitored: bool
     [
         pytest.param({}, id="plain"),
         pytest.param({"monitored": True}, id="monitored", marks=pytest.mark.slow),
-        pytest.param({"session_persistence": {"type": "SOURCE_IP"}}, id="persistent"),
+        pytest.param(
+            {"session_persistence": {"type": "SOURCE_IP"}}, id="persistent", marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_draining_member_keeps_its_connections_and_gets_no_new_one(cloud, world, fields):

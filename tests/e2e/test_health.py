@@ -36,7 +36,9 @@ def monitored(cloud: Cloud, world: World, *vms: Vm) -> LoadBalancer:
     return lb
 
 
-@pytest.mark.parametrize("version", [4, 6], ids=["IPv4", "IPv6"])
+@pytest.mark.parametrize(
+    "version", [4, pytest.param(6, marks=pytest.mark.slow)], ids=["IPv4", "IPv6"]
+)
 def test_statuses_and_traffic_follow_backends_down_and_up(
     cloud: Cloud, world: World, version: int
 ) -> None:

@@ -68,6 +68,7 @@ def test_second_agent_is_idle_until_it_takes_the_lock_of_a_killed_one(cloud, ovn
 
 
 @pytest.mark.parametrize("illness", ["stop", "refuse"])
+@pytest.mark.slow
 def test_an_agent_that_cannot_report_gives_way_until_it_can(cloud, ovn, upheaval, illness):
     own = DriverAgentSockets(cloud.directory / "ill", cloud.octavia)
     shared = cloud.sections["driver_agent"]
@@ -236,6 +237,7 @@ def test_bad_option_is_logged_and_leaves_the_lock_to_others(cloud, ovn):
     _assert_left_nothing(agent, ovn, sessions)
 
 
+@pytest.mark.slow
 def test_200_rounds_of_events_racing_member_calls_lose_nothing(
     cloud, api, ovn, front, router, agent
 ):

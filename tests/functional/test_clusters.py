@@ -73,6 +73,7 @@ def test_leader_dying_in_a_write_loses_and_doubles_nothing(cloud, api, ovn, fron
         assert ovn.json_key(lb, "ls_refs") == {front.nb_name: 2, back.nb_name: 1}
 
 
+@pytest.mark.slow
 def test_agent_follows_each_leader_with_that_database_s_certificate(cloud, api, ovn, front, router):
     server = cloud.neutron.server(front)
     lb = api.create_lb(front, service(server, monitor={}))
@@ -124,6 +125,7 @@ def test_files_of_the_other_database_get_no_session(cloud, api, ovn, front, wron
     assert (cloud.octavia.provisioning(lb), ovn.rows()) == ({"ERROR"}, [])
 
 
+@pytest.mark.slow
 def test_clusters_rebuilt_from_a_backup_are_joined_and_their_gaps_named(cloud, api, ovn, front):
     first, second = cloud.neutron.servers(front, 2)
     kept, grown = (api.create_lb(front, service(first, monitor={})) for _ in range(2))
@@ -154,6 +156,7 @@ def _reconnect(ovn, nb, *meanwhile):
     wait.until(lambda: states[-1:] == [True])
 
 
+@pytest.mark.slow
 def test_changes_missed_in_an_outage_are_applied_once(ovn):
     with opened(Northbound, *ovn.nb.remote.split(",")) as nb:
         ovn.nb.transact(ovsdb.insert("Load_Balancer", {"name": "lb"}))

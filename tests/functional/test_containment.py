@@ -187,6 +187,7 @@ def test_neutron_failing_after_the_write_fails_no_member(
     assert serving(ovn, lb) == backends(first, second)
 
 
+@pytest.mark.slow
 def test_a_probe_port_that_neutron_makes_too_late_is_deleted(cloud, api, octavia, front, back):
     lb = api.create_lb(front, service(cloud.neutron.server(front), monitor={}))
     before = cloud.provider_ports()
@@ -303,6 +304,7 @@ def test_the_agent_hands_back_a_floating_ip_that_a_call_could_not(
 
 
 @pytest.mark.parametrize("count", [12, 24])
+@pytest.mark.slow
 def test_large_deletes_that_octavia_is_slow_to_store_hold_up_nobody(
     cloud, api, octavia, front, back, count
 ):

@@ -121,6 +121,7 @@ def test_a_crash_is_noticed_unless_that_is_turned_off(cloud, ovn, lb, servers, a
     assert len(ovn.sb.provider_writes()) == writes
 
 
+@pytest.mark.slow
 def test_a_dead_host_stays_dead_for_the_next_agent(cloud, ovn, lb, servers, answering, state):
     agent = cloud.start_agent(**DETECTING)
     answering.remove("hv1")
@@ -149,6 +150,7 @@ def test_a_member_added_on_a_dead_host_is_parked(cloud, api, ovn, front, servers
     wait.becomes(state(lb), (["ONLINE", "ERROR"], backends(servers[0])))
 
 
+@pytest.mark.slow
 def test_the_last_member_that_serves_is_never_parked(cloud, ovn, lb, servers, answering, state):
     cloud.start_agent(**DETECTING)
     answering.remove("hv1")
@@ -170,6 +172,7 @@ def test_a_parked_member_returns_when_the_others_fail(cloud, ovn, lb, servers, a
     wait.becomes(state(lb), (["ERROR", "ERROR"], backends(*servers)))
 
 
+@pytest.mark.slow
 def test_nobody_is_parked_when_most_hosts_look_dead(cloud, lb, servers, answering, state):
     answering -= {"hv1", "hv2", "hv3"}
     cloud.start_agent(**DETECTING)
@@ -279,6 +282,7 @@ def test_without_northd_nobody_is_parked_and_neutron_sees_no_backlog(
 
 
 @pytest.mark.own_ovn
+@pytest.mark.slow
 def test_time_without_the_southbound_database_does_not_count(
     cloud, ovn, lb, servers, answering, state
 ):

@@ -35,6 +35,7 @@ from .harness.ovn import Ovn
 DEADLINE = 2
 REQUEST = 0.4
 AT_ONCE = 5
+QUICK = {"create listener", "update pool", "delete member"}  # the others need --slow
 KINDS = ("fail", "lose", "hang")
 
 
@@ -225,7 +226,9 @@ def runs(request, tmp_path_factory, shared_ovn):
     pool.shutdown(cancel_futures=True)
 
 
-@pytest.mark.parametrize("call", ALL_CALLS)
+@pytest.mark.parametrize(
+    "call", [x if x in QUICK else pytest.param(x, marks=pytest.mark.slow) for x in ALL_CALLS]
+)
 def test_a_fault_at_any_step_ends_in_statuses_that_are_true(runs, call):
     run, log = runs[call]
     if failure := run.exception():

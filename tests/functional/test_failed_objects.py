@@ -25,6 +25,7 @@ def test_deleting_one_failed_member_does_not_put_another_into_service(
 
 
 @pytest.mark.parametrize(("status", "member_status"), [(503, "ACTIVE"), (403, "ERROR")])
+@pytest.mark.slow
 def test_a_recovery_that_fails_leaves_the_parents_usable(
     cloud, api, octavia, front, back, status, member_status
 ):

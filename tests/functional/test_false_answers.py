@@ -21,6 +21,7 @@ from .harness import trials
 from .harness.stories import STORIES
 
 AT_ONCE = 8  # most of a run is spent waiting
+QUICK = ("call:", "recovery:", "agent: a member fails", "sync: healthy")  # the others need --slow
 STRIDE = 1 if os.environ.get("EVERY_STEP") == "all" else 5
 
 
@@ -61,7 +62,10 @@ def runs(request, shared_ovn):
         pool.shutdown(cancel_futures=True)
 
 
-@pytest.mark.parametrize("story", STORIES)
+@pytest.mark.parametrize(
+    "story",
+    [x if x.startswith(QUICK) else pytest.param(x, marks=pytest.mark.slow) for x in STORIES],
+)
 def test_a_false_answer_at_any_step_changes_nothing(runs, story):
     plain, spoiled = runs[story]
     _, steps = plain.result()

@@ -122,6 +122,7 @@ def test_an_operators_own_reject_option_stays(cloud, api, ovn, front, servers):
     assert cloud.sync("--dry-run").code == 0
 
 
+@pytest.mark.slow
 def test_a_sync_turns_rejecting_on_and_off_and_the_agent_does_neither(
     cloud, api, ovn, front, servers
 ):

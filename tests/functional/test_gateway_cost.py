@@ -2,12 +2,15 @@
 
 import socket
 
+import pytest
+
 from .harness import wait
 from .test_metrics import scrape
 
 BYSTANDERS = 12
 
 
+@pytest.mark.slow
 def test_plugging_a_router_looks_only_at_the_load_balancers_there(
     cloud, api, ovn, neutron, routing, front, back
 ):

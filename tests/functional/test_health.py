@@ -87,6 +87,7 @@ def test_shared_backend_shows_in_old_and_new_load_balancers(cloud, api, ovn, fro
     shows("ERROR", *latecomer.members, latecomer)
 
 
+@pytest.mark.slow
 def test_backend_that_is_dead_from_the_start(cloud, api, ovn, front, shows, agent):
     server = cloud.neutron.server(front)
 

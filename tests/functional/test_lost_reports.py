@@ -10,6 +10,7 @@ from .harness.octavia_models import service
 
 
 @pytest.mark.parametrize("status", ["PENDING_CREATE", "PENDING_UPDATE", "PENDING_DELETE"])
+@pytest.mark.slow
 def test_a_lost_status_of_a_member_or_a_monitor_is_mended(cloud, api, ovn, octavia, front, status):
     server = cloud.neutron.server(front)
     balancers = [api.create_lb(front, service(server, monitor={})) for _ in range(7)]
@@ -36,6 +37,7 @@ def test_so_is_the_lost_report_of_a_deletion(cloud, api, octavia, front):
     wait.becomes(lambda: octavia.status(lb.members[0]), "DELETED")
 
 
+@pytest.mark.slow
 def test_a_load_balancer_that_is_left_alone_is_read_once(cloud, api, front):
     lb = api.create_lb(front, service(cloud.neutron.server(front)))
 

@@ -43,6 +43,7 @@ def test_members_on_ports_that_are_never_bound_stay_until_another_is_up(
 
 
 @pytest.mark.parametrize("kind", OBJECTS)
+@pytest.mark.slow
 def test_a_deletion_from_long_ago_is_left_to_its_owner(
     cloud, api, ovn, octavia, neutron, front, kind
 ):

@@ -61,6 +61,7 @@ def test_segments_are_followed_and_no_other_port_is_copied(cloud, ovn, front):
 
 
 @pytest.mark.parametrize(("marks", "segments"), [({_TYPE: "flat"}, 1), ({}, 2), ({}, 0)])
+@pytest.mark.slow
 def test_old_vip_port_among_gateways_gets_no_owner(cloud, api, ovn, front, router, marks, segments):
     """With one, Neutron publishes its MAC address, and other routers send the traffic there."""
     neutron = cloud.neutron

@@ -182,6 +182,7 @@ def test_credentials_that_see_one_project_are_reported_once(cloud, api, ovn, oct
 
 
 @pytest.mark.parametrize("service_name", ["octavia_rest", "neutron_api"])
+@pytest.mark.slow
 def test_recovery_outlasts_an_outage(cloud, api, octavia, front, service_name):
     lb = cloud.dying_api.create_lb(front, service(cloud.neutron.server(front), monitor={}))
 

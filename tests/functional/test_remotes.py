@@ -18,6 +18,7 @@ from .harness.replicas import opened
 
 
 @pytest.mark.parametrize("host", ["127.0.0.1", "::1"])
+@pytest.mark.slow
 def test_driver_and_agent_work_over_tcp(cloud, api, ovn, front, host):
     server = cloud.neutron.server(front)
     with over_tcp(ovn.nb, host) as nb, over_tcp(ovn.sb, host) as sb:
@@ -32,6 +33,7 @@ def test_driver_and_agent_work_over_tcp(cloud, api, ovn, front, host):
         wait.becomes(lambda: cloud.octavia.status(lb), "ACTIVE/ERROR")
 
 
+@pytest.mark.slow
 def test_servers_that_accept_and_never_answer_are_passed_over(cloud, api, ovn, front):
     with over_tcp(ovn.nb) as live, contextlib.closing(socket.socket()) as hung:
         hung.bind(("127.0.0.1", 0))
@@ -135,6 +137,7 @@ def _slow_to_greet(port, seconds):
 
 
 @pytest.mark.own_ovn
+@pytest.mark.slow
 def test_slow_handshake_gets_the_configured_time(ovn, tmp_path):
     with (
         _over_tls(ovn.nb, tmp_path) as (port, authority),

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.own_ovn
 
 
 @pytest.mark.parametrize("how", ["from its file", "online", "while no agent runs"])
+@pytest.mark.slow
 def test_the_agent_names_what_differs_and_leaves_a_deleted_load_balancer_alone(
     cloud, api, ovn, octavia, neutron, front, back, router, how
 ):

@@ -86,6 +86,7 @@ def test_a_member_on_an_unrouted_subnet_opens_no_way_to_its_network(api, ovn, ne
     assert ovn.attachments(lb) == names(decoy)
 
 
+@pytest.mark.slow
 def test_the_agent_does_not_undo_what_a_sync_made_of_new_host_routes(
     cloud, api, ovn, routing, agent, front, shared
 ):
@@ -231,6 +232,7 @@ def test_an_owner_that_hides_a_vip_is_taken_away(cloud, api, neutron, public, me
     assert cloud.sync("--dry-run").code == 0
 
 
+@pytest.mark.slow
 def test_a_deleted_vip_port_is_reported_and_the_rest_still_mended(cloud, api, ovn, neutron, front):
     lb = api.create_lb(front, service(neutron.server(front)))
     neutron.delete_port(lb.vip_port_id)

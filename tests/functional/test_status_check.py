@@ -178,6 +178,7 @@ def _stalling(database, path, after):
     ("short", "table", "column"),
     [("nb", "Load_Balancer", "name"), ("sb", "Service_Monitor", "logical_port")],
 )
+@pytest.mark.slow
 def test_a_database_that_answers_but_cannot_be_loaded(sound, ovn, short, table, column):
     database = getattr(ovn, short)
     with (

@@ -50,6 +50,7 @@ def test_a_change_that_never_took_effect_moves_no_client(
     assert spread(ovn, lb) == (ADDRESSES_ONLY, True)
 
 
+@pytest.mark.slow
 def test_recovery_outwaits_the_longest_operation_of_the_reference(cloud, api, octavia, front):
     server = cloud.neutron.server(front)
     members = [member(server, protocol_port=port) for port in range(8000, 8250)]
@@ -71,6 +72,7 @@ def test_recovery_outwaits_the_longest_operation_of_the_reference(cloud, api, oc
 @pytest.mark.parametrize(
     "moment", ["frozen in Neutron", "frozen in NB", "frozen before the unlock", "unlock under way"]
 )
+@pytest.mark.slow
 def test_a_late_worker_does_not_revive_a_deleted_load_balancer(
     cloud, api, ovn, octavia, front, moment
 ):
@@ -134,6 +136,7 @@ def test_a_late_worker_does_not_revive_a_deleted_load_balancer(
 
 
 @pytest.mark.parametrize("kind", ["listeners", "pools"])
+@pytest.mark.slow
 def test_what_another_provider_has_pending_costs_only_the_polls(cloud, octavia, front, kind):
     for status in "ACTIVE", "PENDING_UPDATE":
         lb = cloud.dying_api.create_lb(front, service(), provider="amphora")

@@ -148,6 +148,7 @@ def test_a_server_in_two_load_balancers_keeps_its_centralised_floating_ip(
 
 
 @pytest.mark.parametrize("mover", ["sync", "agent"])
+@pytest.mark.slow
 def test_a_subnets_new_gateway_is_not_undone_from_memory(
     cloud, api, ovn, neutron, routing, back, mover
 ):

@@ -115,6 +115,7 @@ def test_unanswered_port_create_leaves_no_orphan_and_no_twin(cloud, api, front, 
 
 
 @pytest.mark.parametrize("end", ["deleted", "refused", "rolled back"])
+@pytest.mark.slow
 def test_ports_that_a_starting_neutron_hides_are_deleted_later(cloud, api, front, front6, end):
     """Until a worker has loaded its policy, its other threads answer with empty lists."""
     policy = cloud.neutron_api.policy

@@ -5,6 +5,7 @@ import re
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
 from octavia_lib.api.drivers import data_models
 
 from ovn_lb_provider import engine
@@ -155,6 +156,7 @@ def test_each_operation_logs_one_line_with_its_request_id(cloud, api, front):
         assert re.search(r"\d ?m?s\b", line)
 
 
+@pytest.mark.slow
 def test_thousands_of_calls_leave_threads_connections_and_memory_flat(cloud, api, ovn, front):
     worker = cloud.start_worker()
     worker.run(gc.set_threshold, 100, 2, 2)
