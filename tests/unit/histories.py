@@ -162,7 +162,8 @@ def _change(before, call, fields):
             return changes.PutPool(call=named, pool=pool, pool_id=pool_id)
         case ["member", "batch"]:
             members = {each["member_id"]: _admitted(each) for each in fields["members"]}
-            return changes.SetMembers(pool_id=pool_id, members=members)
+            had = frozenset(each["member_id"] for each in oracle.find(before, pool_id)["members"])
+            return changes.SetMembers(pool_id=pool_id, members=members, dropped=had - set(members))
         case ["member", _]:
             member = _admitted(fields)
             return changes.PutMember(call=named, pool_id=pool_id, member=member)
