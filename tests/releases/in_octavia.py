@@ -9,8 +9,10 @@ from multiprocessing.connection import Connection
 from octavia.api.drivers import driver_factory
 from octavia.common import context, service
 from octavia.db import api, models
+from oslo_config import cfg
 
 service.prepare_service(["octavia-api", "--config-file", sys.argv[2]])
+cfg.CONF.set_override("pool_timeout", None, "database")  # SQLite refuses Octavia's default
 models.LoadBalancer.metadata.create_all(api.get_engine())
 connection = Connection(int(sys.argv[1]))
 request = None
