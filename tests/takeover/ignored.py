@@ -121,6 +121,7 @@ class Story:
                     except (AssertionError, ApiError) as error:
                         where = ("the reference", "ours")[number % 2]
                         problems.append(f"{tenant.name}/{pool}: {name} by {where}: {error}")
+                        break  # the later calls build on this one
         self.verdict.note(f"48 calls through either, while {whose} agent has the lock", problems)
 
     def go_back(self) -> None:
