@@ -14,6 +14,7 @@ from tools.lib.sandbox.shell import run_main, say, sh
 
 _START_UP = 10  # seconds for the repairs that an agent makes when it starts, and for an audit
 _PATIENT = {"delay": 5, "timeout": 5}  # a busy machine must not be taken for a dead member
+_EXTRA_PORT = 8443
 _SYNC, _STATUS = "octavia-ovn-db-sync-util", "octavia-ovn-status"
 
 
@@ -101,6 +102,7 @@ class Story:
 
     def _calls_through_either(self, old: Api, new: Api, whose: str) -> None:
         third, fourth = (specs.member(vm, weight=2) for vm in (self.site.web3, self.site.web4))
+        extra = specs.listener("x", _EXTRA_PORT)
         problems = []
         for tenant, pool in (self.weighted, "web"), (self.split, "web"), (self.split, "second"):
             calls: dict[str, Callable[[LoadBalancer], None]] = {
@@ -109,20 +111,37 @@ class Story:
                 "disable it": lambda lb, p=pool: lb.update(f"{p}/web4", admin_state_up=False),
                 "delete it": lambda lb, p=pool: lb.remove(f"{p}/web4"),
                 "delete the first": lambda lb, p=pool: lb.remove(f"{p}/web3"),
-                "add a listener": lambda lb, p=pool: lb.add_listener(specs.listener("x", 8443), p),
-                "delete that": lambda lb: lb.remove("x"),
+                "add a listener": lambda lb, p=pool: lb.add_listener(extra, p),
+                "delete the listener": lambda lb: lb.remove("x"),
                 "update the pool": lambda lb, p=pool: lb.update(p, admin_state_up=True),
             }
             for first in 0, 1:
                 for number, (name, call) in enumerate(calls.items(), first):
+                    api, where = ((old, "the reference"), (new, "ours"))[number % 2]
                     try:
-                        call(tenant.through((old, new)[number % 2]))
+                        call(tenant.through(api))
+                        if tenant is self.split and api is old and "listener" in name:
+                            self._sync_misplaced_listener(f"{pool}: {name}")
                         eventually(lambda x=tenant: _backends(x), _wanted(tenant))
                     except (AssertionError, ApiError) as error:
-                        where = ("the reference", "ours")[number % 2]
                         problems.append(f"{tenant.name}/{pool}: {name} by {where}: {error}")
                         break  # the later calls build on this one
         self.verdict.note(f"48 calls through either, while {whose} agent has the lock", problems)
+
+    def _sync_misplaced_listener(self, call: str) -> None:
+        """The reference expects one row for each protocol, so it may look on the wrong one.
+
+        The other listeners must keep their members, and a dry run must name what is wrong.
+        """
+        time.sleep(2)  # for our agent, which repairs rows that contradict each other
+        found, wanted = _backends(self.split), _wanted(self.split)
+        others = [key for key in wanted if not key.endswith(f":{_EXTRA_PORT}")]
+        assert all(found.get(key) == wanted[key] for key in others), f"members are lost: {found}"
+        if found != wanted:
+            say(f"{call} by the reference needs a sync: {found}")
+            only = f"--loadbalancer={self.split.lb.id}"
+            assert _run(_SYNC, only, "--dry-run")["counts"]["different"] == 1, "none is named"
+            assert _run(_SYNC, only)["counts"]["repaired"] == 1, "a sync repairs nothing"
 
     def go_back(self) -> None:
         site = self.site
