@@ -92,12 +92,9 @@ class Gatherer:
             centralise_inherited=mode.requested,
             reject=features.reject_without_backends if mode.apply_options else None,
         )
-        results, down_hosts = _read_probe_results(engine.sb if mode.read_probes else None, after)
         facts = replace(
-            facts,
+            _with_probe_results(facts, engine.sb if mode.read_probes else None, after),
             environment=environment,
-            probe_results=results,
-            down_hosts=down_hosts,
             project_id=engine.places.project(versions[-1]),
             foreign_ports=self._foreign_ports,
         )
@@ -114,7 +111,7 @@ class Gatherer:
             )
             facts = replace(facts, probed_by_owner=by_owner)
         facts = self._with_vip_ports(facts, after)
-        ids = self._to_look_up(stored, after, results)
+        ids = self._to_look_up(stored, after, facts.probe_results)
         return self._with_ports(facts, after, ids) if ids else facts
 
     @property
@@ -260,24 +257,30 @@ def subnet_ids(members: Iterable[Member]) -> set[str]:
     return {member.subnet_id for member in members if member.subnet_id}
 
 
-def _read_probe_results(
-    sb: Southbound | None, balancer: Balancer | None
-) -> tuple[health.ProbeResults | None, health.DownHosts]:
-    """Return OVN's probe results for the members, and their ports whose host is down.
+def _with_probe_results(facts: Facts, sb: Southbound | None, balancer: Balancer | None) -> Facts:
+    """Return the facts with the members' probe results, hosts that are down, and probe restarts.
 
-    The results of such ports are stale. Without a Southbound connection this returns ``(None,
-    {})``, for "unknown": the agent reconciles again when it has reconnected.
+    Without a Southbound connection the results are None, for "unknown": the agent reconciles again
+    when it has reconnected.
     """
+    unknown = replace(facts, probe_results=None, down_hosts={}, probe_restarts={})
     if not (sb and balancer):
-        return None, {}
+        return unknown
     port_ids = {member.probe.port_id for member in balancer.members() if member.probe}
+    targets = {target for target, _ in health.targets(balancer)}
     try:
         with sb.reading():
-            return sb.probe_results(port_ids), sb.down_hosts(port_ids)
+            results = sb.probe_results(port_ids)
+            return replace(
+                facts,
+                probe_results=results,
+                down_hosts=sb.down_hosts(port_ids),
+                probe_restarts=sb.restarts.running(targets, results),
+            )
     except Outage:
         if sb.connected:
             raise
-        return None, {}
+        return unknown
 
 
 def member_ports(

@@ -102,6 +102,13 @@ class Weighting(NamedTuple):
     backup: bool
 
 
+class RestartPhase(StrEnum):
+    """The steps by which the agent makes OVN start a probe afresh, to apply a shorter delay."""
+
+    PAUSED = "paused"  # the member is not probed, and keeps its health
+    RESUMED = "resumed"  # it is probed again, and keeps its health until the first result
+
+
 @dataclass(frozen=True, slots=True)
 class Member:
     id: str
@@ -123,6 +130,7 @@ class Member:
     awaiting_probe: bool = False
     # Its port is another project's, which probes the same target. We then only read the results.
     owner_probes: bool = False
+    probe_restart: RestartPhase | None = None  # only the agent knows it, and no row stores it
 
     @property
     def ip(self) -> str:
@@ -239,13 +247,14 @@ class Pool:
     def has_custom_probes(self) -> bool:
         """Whether the probes go to another address, port or protocol than the clients do.
 
-        The same holds if a member follows the probes of its port's owner. OVN then does not take
-        failing members out by itself, so the provider must.
+        The same holds if a member follows the probes of its port's owner, and while its probe is
+        restarted. OVN then does not take failing members out by itself, so the provider must.
         """
         if not self.monitored or self.probe_protocol is Protocol.SCTP:
             return False
         custom = (
-            m.monitor_address or m.monitor_port or m.owner_probes for m in self.members.values()
+            m.monitor_address or m.monitor_port or m.owner_probes or m.probe_restart
+            for m in self.members.values()
         )
         return self.probe_protocol is not self.protocol or any(custom)
 

@@ -31,6 +31,7 @@ from ovn_lb_provider.model.balancer import (
     Pool,
     Probe,
     Protocol,
+    RestartPhase,
     family,
 )
 
@@ -42,6 +43,13 @@ class Target(NamedTuple):
     ip: str
     port: int
     protocol: Protocol
+
+
+class Restart(NamedTuple):
+    """How far the restart of a target's probe has got."""
+
+    phase: RestartPhase
+    seconds_left: float  # in this phase, at most
 
 
 # None: OVN probes the target, but has no result yet.
@@ -104,6 +112,24 @@ def with_owner_probes(balancer: Balancer, probed_by_owner: frozenset[Target] | N
             )
             for pool in balancer.pools.values()
             if any(member.owner_probes != (id in ids) for id, member in pool.members.items())
+        )
+    )
+
+
+def with_restarts(balancer: Balancer, restarts: Mapping[Target, Restart]) -> Balancer:
+    """Return the load balancer with ``probe_restart`` set for the members with these targets."""
+    if not restarts:
+        return balancer
+    phases = {m.id: restarts[target].phase for target, m in targets(balancer) if target in restarts}
+    return balancer.with_pools(
+        *(
+            replace(
+                pool,
+                members={
+                    id: replace(m, probe_restart=phases.get(id)) for id, m in pool.members.items()
+                },
+            )
+            for pool in balancer.pools.values()
         )
     )
 

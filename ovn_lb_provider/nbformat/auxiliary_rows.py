@@ -12,7 +12,7 @@ An auxiliary row has none of the keys by which Neutron and other providers know 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import Balancer, Operating, Protocol, family
+from ovn_lb_provider.model.balancer import Balancer, Operating, Protocol, RestartPhase, family
 from ovn_lb_provider.nbformat import health_checks, keys, parking
 from ovn_lb_provider.nbformat.parking import ParkedBackends
 from ovn_lb_provider.nbformat.rows import Check, Row, Rows
@@ -59,7 +59,11 @@ def _targets(balancer: Balancer, protocol: Protocol) -> Iterator[ParkedBackends]
         or (pool.tries_tcp and protocol is Protocol.TCP)
     ]
     for number, pool in enumerate(filter(balancer.serves, pools), 1):
-        targets = {m.target: m for m in pool.members.values() if m.probe and not m.owner_probes}
+        targets = {
+            m.target: m
+            for m in pool.members.values()
+            if m.probe and not m.owner_probes and m.probe_restart is not RestartPhase.PAUSED
+        }
         for version, address in keys.PROBING.items():
             members = [
                 replace(member, address=ip, port=port)

@@ -22,6 +22,7 @@ from ovn_lb_provider.model.health import DownHosts, ProbeResults, Target
 from ovn_lb_provider.model.hosts import Answer, Heartbeat
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.ovsdb.northbound import PROTOCOLS
+from ovn_lb_provider.ovsdb.probe_restarts import ProbeRestarts
 from ovn_lb_provider.ovsdb.replica import Replica, Table
 from ovn_lb_provider.ovsdb.session import Session
 from ovn_lb_provider.settings import Database
@@ -33,6 +34,7 @@ _CHASSIS = "Chassis"
 _ANSWERS = "Chassis_Private"
 _UNBOUND: list[Any] = ["chassis", "==", ["set", []]]
 _RESULTS = {"online": Operating.ONLINE, "offline": Operating.ERROR, "error": Operating.ERROR}
+_DEFAULTS = {"interval": 5, "timeout": 3, "success_count": 1}
 _SETUP = 2  # seconds that a chassis is given to begin probing, and to write its result
 
 
@@ -64,10 +66,19 @@ class Southbound(Replica):
         # monotonic time until which that status does not count as a probe result.
         self._undecided_until: dict[UUID, float] = {}
         self._seen: set[UUID] = set()
+        self.restarts = ProbeRestarts()  # read it within ``reading``
 
     def _changed(self, table: str, uuid: UUID, row: Any | None) -> None:
-        """Index the row. A monitor inserted as "offline" is given time for its first result."""
+        """Index the row, and watch a monitor's interval.
+
+        A monitor inserted as "offline" is given time for its first result.
+        """
         super()._changed(table, uuid, row)
+        if row is None:
+            self.restarts.note_deletion(uuid)
+        elif table == _MONITORS and (target := _target_of(row)):
+            interval, wait = _option(row.options, "interval"), _seconds_to_first_result(row.options)
+            self.restarts.note_row(uuid, target, interval, wait)
         if row is None or table != _MONITORS or row.status != ["offline"]:
             self._undecided_until.pop(uuid, None)
         elif self.connected and uuid not in self._seen:
@@ -171,11 +182,10 @@ class Southbound(Replica):
         """Return the result for each target that OVN probes on these ports. None: no result yet."""
         with self.reading():
             return {
-                Target(id, canonical(row.ip), row.port, protocol): self._result_of(row)
+                target: self._result_of(row)
                 for id in port_ids
                 for row in self.find(_MONITORS, "port", id)
-                if keys.is_address(row.ip)
-                and (protocol := next(map(PROTOCOLS.get, row.protocol), Protocol.TCP))
+                if (target := _target_of(row))
             }
 
     def _result_of(self, row: Any) -> Operating | None:
@@ -183,13 +193,20 @@ class Southbound(Replica):
         return None if self.undecided_for(row.uuid) else next(map(_RESULTS.get, row.status), None)
 
 
-def _seconds_to_first_result(options: Mapping[str, str]) -> int:
-    """Return the seconds that a new monitor with these options needs to find a server healthy.
+def _target_of(row: Any) -> Target | None:
+    """Return what the monitor probes, or None if no load balancer of ours could have asked that."""
+    protocol = next(map(PROTOCOLS.get, row.protocol), Protocol.TCP)
+    if not (protocol and keys.is_address(row.ip)):
+        return None
+    return Target(row.logical_port, canonical(row.ip), row.port, protocol)
 
-    The defaults are OVN's.
-    """
-    interval, timeout, successes = (
-        int(text) if (text := options.get(name, "")).isdecimal() else default
-        for name, default in [("interval", 5), ("timeout", 3), ("success_count", 1)]
-    )
-    return interval * successes + timeout + _SETUP
+
+def _option(options: Mapping[str, str], name: str) -> int:
+    """Return one of a monitor's options as a number, or else OVN's default."""
+    return int(text) if (text := options.get(name, "")).isdecimal() else _DEFAULTS[name]
+
+
+def _seconds_to_first_result(options: Mapping[str, str]) -> int:
+    """Return the seconds that a new monitor with these options needs to find a server healthy."""
+    probing = _option(options, "interval") * _option(options, "success_count")
+    return probing + _option(options, "timeout") + _SETUP

@@ -35,6 +35,7 @@ _SKIPPED = _CHILDREN | {
     "probe",
     "awaiting_probe",
     "owner_probes",
+    "probe_restart",
     "vips",
     "lost_vips",
     "for_reference",
@@ -117,6 +118,8 @@ def _settings(ref: Ref, have: Any, want: Any) -> Iterator[Difference]:
     if ref.kind is Kind.MEMBER and have.owner_probes != want.owner_probes:
         whose = "its port's owner's" if want.owner_probes else "its own"
         yield Difference(f"{ref} must follow {whose} monitor")
+    if ref.kind is Kind.MEMBER and want.probe_restart:
+        yield Difference(f"the probe of {ref} is {want.probe_restart}, to apply a shorter delay")
 
 
 def _probe(has: bool, wants: bool) -> str:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ovn_lb_provider.model.balancer import Balancer
-from ovn_lb_provider.model.health import DownHosts, ProbeResults, Target
+from ovn_lb_provider.model.health import DownHosts, ProbeResults, Restart, Target
 from ovn_lb_provider.model.status import Report
 from ovn_lb_provider.network.neutron_ports import Port
 from ovn_lb_provider.network.topology import Nat, Topology
@@ -54,6 +54,7 @@ class Facts:
 
     # Only the agent finds these out.
     probed_by_owner: frozenset[Target] | None = None  # None: not known
+    probe_restarts: Mapping[Target, Restart] = field(default_factory=dict)
     vips_in_doubt: bool = False  # a VIP's port seems to have changed, and Neutron was not asked
     unusual_vips: frozenset[str] | None = None  # the switches whose ports the agent must follow
 

@@ -74,6 +74,7 @@ def _simple_member(member: Member) -> Member:
         monitor_port=None,
         awaiting_probe=False,
         owner_probes=False,
+        probe_restart=None,
     )
 
 

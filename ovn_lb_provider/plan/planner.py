@@ -173,6 +173,7 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
         after = health.with_owner_probes(
             lost_vips.updated(after, facts.vip_holders), facts.probed_by_owner
         )
+        after = health.with_restarts(after, facts.probe_restarts)
         after = health.with_tcp_confirmed(after, facts.probe_results)
         probes = probing.resolve(after, facts)
         probe_facts = probes.probe_facts

@@ -1,6 +1,7 @@
 """Monitors: traffic avoids dead members, and statuses tell the truth."""
 
 import re
+import time
 
 import pytest
 
@@ -261,3 +262,22 @@ def test_members_added_to_an_empty_monitored_pool_are_probed(cloud: Cloud, world
     lb.remove("web/web1")
     shows(lb, parents("ONLINE") | {"web/web2": "ONLINE", "web/web3": "ONLINE"})
     reaches(floating, world.web2, world.web3)
+
+
+def test_a_shorter_delay_does_not_wait_for_the_longer_one(cloud: Cloud, world: World) -> None:
+    web1, web2 = world.web1, world.web2
+    web = specs.service("web", specs.member(web1), specs.member(web2))
+    web["default_pool"]["healthmonitor"] = specs.monitor(delay=3600)
+    lb = cloud.load_balancer(world.front.v4, web)
+    probed(web1, web2)
+    time.sleep(4)  # a late answer to the first probe would make OVN time the next one again
+
+    web1.stop()
+    try:
+        lb.update("web/monitor", delay=1)
+        shows(lb, {"web/web1": "ERROR", "web/web2": "ONLINE"})
+        reaches(lb.vip, web2, source=world.near)
+    finally:
+        web1.start()
+    shows(lb, {"web/web1": "ONLINE"})
+    reaches(lb.vip, web1, web2, source=world.near)
