@@ -5,6 +5,9 @@ it would still wait for the rest of the hour. It forgets that time only when the
 ``Service_Monitor`` row goes.
 
 So every load balancer *pauses* that probe until the row has gone, and then *resumes* it.
+
+* target: what OVN probes: a Neutron port, an address, a port number and a protocol.
+* interval: OVN's word for the delay.
 """
 
 import time
@@ -19,7 +22,7 @@ from ovn_lb_provider.model.health import ProbeResults, Restart, Target
 _TOLERATED = 30  # a probe that is at most this late is waited for
 _LONGEST_PAUSE = 30  # the row stays if somebody else has it probed
 _NOTICE = 2  # for the member's host to see that the row has gone
-_REMEMBERED = 60
+_REMEMBERED = 60  # after a restart's end, so that the next counts as one in a row
 
 # Two monitors with one target may take turns at setting its interval, and restart it for ever.
 _MOST_IN_A_ROW = 5
@@ -39,6 +42,8 @@ class _Record:
 
 
 class ProbeRestarts:
+    """Follows the Southbound database's ``Service_Monitor`` rows, and times the restarts."""
+
     def __init__(self) -> None:
         self._long_intervals: dict[UUID, int] = {}  # by ``Service_Monitor`` row
         self._to_go: dict[UUID, _Record] = {}  # the rows of paused probes
@@ -46,7 +51,10 @@ class ProbeRestarts:
         self._prune_at = 0.0
 
     def note_row(self, uuid: UUID, target: Target, interval: int, first_result_in: int) -> None:
-        """Note a new or changed row. Begin a restart if its interval has become much shorter."""
+        """Note a new or changed row. Begin a restart if its interval has become much shorter.
+
+        ``first_result_in`` is the seconds that a new probe needs to find the server healthy.
+        """
         was = self._long_intervals.pop(uuid, 0)
         if interval > _TOLERATED:
             self._long_intervals[uuid] = interval
