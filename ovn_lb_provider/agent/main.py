@@ -24,7 +24,7 @@ from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.engine.queue import Queue
 from ovn_lb_provider.errors import ConfigError
-from ovn_lb_provider.ovsdb.northbound import LOCK, Northbound
+from ovn_lb_provider.ovsdb.northbound import LOCK, SHARED_LOCK, Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.repair.audit import Audit
 from ovn_lb_provider.repair.recovery import Recovery
@@ -72,10 +72,11 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     def on_northbound_state() -> None:
         """React when the Northbound connection or the lock has been gained or lost.
 
-        The lock holder also takes the Southbound database's lock. Otherwise an agent of
-        ovn-octavia-provider could take that one, and would report health too.
+        The lock holder also takes ovn-octavia-provider's lock in both databases. So in a fleet that
+        has both providers, the agent that works is one that knows all the rows.
         """
-        sb.want_lock(LOCK if engine.nb.has_lock else None)
+        for database in engine.nb, sb:
+            database.steal_lock(SHARED_LOCK if engine.nb.has_lock else None)
         recovery.start_over()
         watcher.start_over()
 

@@ -1,7 +1,7 @@
 """Every use of a private name of ovs or ovsdbapp, and every difference between their releases."""
 
 from collections.abc import Callable, Hashable, Sequence
-from typing import Any
+from typing import Any, cast
 
 from ovs import jsonrpc, timeval
 from ovs.db import idl
@@ -105,9 +105,18 @@ class Idl(connection.OvsdbIdl):  # type: ignore[misc]
         It is needed for selects, whose rows the IDL's own transactions drop. After an error or a
         lost connection, ``on_result`` is never called.
         """
-        request = jsonrpc.Message.create_request(method, [self._db.name, *params])
-        self._askers[request.id] = on_result
+        self._askers[self.tell(method, self._db.name, *params)] = on_result
+
+    def ask_for_lock(self, name: str, on_answer: Callable[[bool], None]) -> None:
+        """Find out whether a lock is free, by asking for it and giving it up again at once."""
+        self._askers[self.tell("lock", name)] = lambda result: on_answer(result["locked"])
+        self.tell("unlock", name)
+
+    def tell(self, method: str, *params: Any) -> Hashable:
+        """Send a JSON-RPC request, and return its id. The library ignores the answer."""
+        request = jsonrpc.Message.create_request(method, list(params))
         self.link.send(request)
+        return cast("Hashable", request.id)
 
     def send(self, operations: Sequence[dict[str, Any]]) -> Any:
         """Send raw OVSDB operations without waiting. Returns the transaction, for its outcome.

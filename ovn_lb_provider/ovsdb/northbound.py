@@ -31,8 +31,9 @@ from ovn_lb_provider.ovsdb.session import Operation, Session
 from ovn_lb_provider.ovsdb.tables import GLOBAL, INTERFACES, NATS, PORTS
 from ovn_lb_provider.settings import Database
 
-# The lock that ovn-octavia-provider uses, so that its agents and ours never work at the same time.
-LOCK = "neutron_ovn_octavia_event_lock"
+LOCK = "ovn_lb_provider_agent_lock"  # elects the one of our agents that works
+# ovn-octavia-provider's agents work only while they hold this lock, so ours takes it from them.
+SHARED_LOCK = "neutron_ovn_octavia_event_lock"
 PROTOCOLS = {each.value: each for each in Protocol}  # a newer OVN may have others
 _OVN_23_09 = (7, 1, 0)  # that release's schema version
 

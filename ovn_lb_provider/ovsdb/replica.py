@@ -33,7 +33,7 @@ from ovn_lb_provider.settings import Database
 LOG = log.getLogger(__name__)
 
 _LONGEST_RETRY = 4  # seconds between attempts to connect; short, because operations are waiting
-_LONGEST_SELECT = 10  # seconds
+_LONGEST_QUESTION = 10  # seconds
 
 
 @dataclass(frozen=True)
@@ -83,6 +83,7 @@ class Replica:
             for name, table in tables.items()
         }
         self._lock_name: str | None = None
+        self._lock_to_steal: str | None = None
         self._dialer = remotes.Dialer(database)
         self._connection: Any = None
         self._copies: Mapping[str, Any] = {}  # the tables of the last session that had a dump
@@ -125,6 +126,21 @@ class Replica:
         self._lock_name = name
         if self._connection:
             self._wake()
+
+    def steal_lock(self, name: str | None) -> None:
+        """Take a further lock from whoever holds it, or give it back with None.
+
+        No transaction depends on this lock. Its former holder waits for it again.
+        """
+        self._lock_to_steal = name
+        if self._connection:
+            self._wake()
+
+    def is_locked(self, name: str, deadline: Deadline) -> bool:
+        """Whether another session holds the lock of this name. The server is asked."""
+        return not self._answer(
+            lambda session, done: session.ask_for_lock(name, done), "a lock", deadline
+        )
 
     def _wake(self) -> None:
         """Make the session's thread run once more, without waiting for it."""
@@ -209,13 +225,27 @@ class Replica:
         Conditions and rows are in OVSDB's JSON notation.
         """
         selects = [{"op": "select", "table": table, "where": x, "columns": columns} for x in wheres]
-        deadline, answers = deadline.at_most(_LONGEST_SELECT), list[Any]()
-        self._send(lambda session: session.ask("transact", selects, answers.append), deadline)
+        results = self._answer(
+            lambda session, done: session.ask("transact", selects, done), table, deadline
+        )
+        if not all(result and "rows" in result for result in results):
+            raise Outage(f"the {self.title} database did not answer a question about {table}")
+        return [row for result in results for row in result["rows"]]
+
+    def _answer(
+        self, ask: Callable[[Session, Callable[[Any], None]], None], about: str, deadline: Deadline
+    ) -> Any:
+        """Return the server's answer to the request that ``ask`` sends, or raise ``Outage``.
+
+        ``ask`` gets the session, and a function to call with the answer.
+        """
+        deadline, answers = deadline.at_most(_LONGEST_QUESTION), list[Any]()
+        self._send(lambda session: ask(session, answers.append), deadline)
         with self._progress:
             self._progress.wait_for(lambda: answers or not self.connected, deadline.left)
-        if not answers or not all(result and "rows" in result for result in answers[0]):
-            raise Outage(f"the {self.title} database did not answer a question about {table}")
-        return [row for result in answers[0] for row in result["rows"]]
+        if not answers:
+            raise Outage(f"the {self.title} database did not answer a question about {about}")
+        return answers[0]
 
     def _send(self, send: Callable[[Session], Any], deadline: Deadline) -> Any:
         """Call ``send`` on the session's thread and return its result, without awaiting a reply."""
@@ -316,8 +346,8 @@ class Replica:
     def _after_run(self, session: Session) -> None:
         """After each turn of the session, update ``connected`` and ``has_lock``, and call back.
 
-        It also replaces the session if the server's schema has changed, and passes on
-        ``want_lock``'s request.
+        It also replaces the session if the server's schema has changed, and passes on the
+        requests of ``want_lock`` and ``steal_lock``.
         """
         if session.successor:
             LOG.info("The %s schema is now %s", self.title, session.successor.get("version"))
@@ -328,6 +358,7 @@ class Replica:
         if connected := session.up_to_date and not self._closed.is_set():
             self.schema, self._copies = session.schema, session.tables
             self._dialer.hang_up()
+            session.steal(self._lock_to_steal)
             connected = self._complete(session) or self.connected
         has_lock = connected and bool(session.lock_name) and session.has_lock
         self.times_contended += bool(session.is_lock_contended)

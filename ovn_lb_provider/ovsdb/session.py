@@ -64,6 +64,7 @@ class Session(internals.Idl):
         self._has_other_servers = len(database.remotes) > 1
         self._awaited: Hashable = None
         self._give_up_at = 0.0
+        self._stolen: str | None = None
 
     @property
     def in_session(self) -> bool:
@@ -89,6 +90,15 @@ class Session(internals.Idl):
         expected = self.cond_change(table, where)
         self.send_cond_change()
         return bool(expected == self.cond_seqno)
+
+    def steal(self, name: str | None) -> None:
+        """Take a lock from whoever holds it, once for each connection. None gives it back."""
+        if name != self._stolen:
+            if self._stolen:
+                self.tell("unlock", self._stolen)
+            if name:
+                self.tell("steal", name)
+            self._stolen = name
 
     def has_ever_connected(self) -> bool:
         """Always True, so that ovsdbapp starts its thread at once.
@@ -123,7 +133,7 @@ class Session(internals.Idl):
         may not show the change.
         """
         super().restart_fsm()
-        self._other_schema = None
+        self._other_schema = self._stolen = None
         self.ask("get_schema", [], self._compare_schema)
 
     def _compare_schema(self, served: dict[str, Any]) -> None:

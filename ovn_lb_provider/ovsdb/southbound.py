@@ -10,13 +10,12 @@
 chassis.
 """
 
-import threading
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 from uuid import UUID
 
-from ovn_lb_provider.errors import Outage
+from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.model.balancer import Operating, Protocol, canonical
 from ovn_lb_provider.model.health import DownHosts, ProbeResults, Target
 from ovn_lb_provider.model.hosts import Answer, Heartbeat
@@ -61,7 +60,6 @@ class Southbound(Replica):
         super().__init__("Southbound", "OVN_Southbound", tables, database)
         self.host_timeout = host_timeout
         self.dead: frozenset[str] = frozenset()  # the UUIDs of chassis
-        self._pings: list[Callable[[Any], None]] = []
         # Newer releases of OVN insert a monitor as "offline", before any probe. By monitor, the
         # monotonic time until which that status does not count as a probe result.
         self._undecided_until: dict[UUID, float] = {}
@@ -90,12 +88,10 @@ class Southbound(Replica):
 
         Without them, the last probe results of members on dead hosts would be believed. ``Replica``
         calls this on each turn of the session's loop, and admits no reader after a connection until
-        it is true. It also sends the requests that ``hear_from_server`` has queued.
+        it is true.
         """
         if not self.host_timeout:
             return True
-        while self._pings:
-            session.ask("transact", [], self._pings.pop())
         if not self._loaded:
             self.dead = self._heartbeat().long_missing(time.time(), self.host_timeout)
         dead: list[Any] = [["chassis", "==", ["uuid", uuid]] for uuid in sorted(self.dead)]
@@ -104,15 +100,9 @@ class Southbound(Replica):
     def hear_from_server(self, timeout: float) -> None:
         """Block until the server answers an empty request, which shows that the replica is current.
 
-        Raises ``Outage`` after ``timeout`` seconds. An ordinary transaction would not do: it
-        asserts the OVSDB lock that our agent asks for here, which an agent of ovn-octavia-provider
-        may hold.
+        Raises ``Outage`` after ``timeout`` seconds.
         """
-        heard = threading.Event()
-        self._pings.append(lambda _: heard.set())
-        self._wake()
-        if not heard.wait(timeout):
-            raise Outage("the Southbound database does not answer")
+        self.select(_GLOBAL, [], [], Deadline(timeout))
 
     def heartbeat(self) -> Heartbeat:
         """Return the number of the latest heartbeat, and each chassis' last answer."""

@@ -1,17 +1,23 @@
-"""Finding members and monitors that are left pending although their load balancer is not.
+"""Finding what a finished call has left behind.
 
-A lost status report can leave them so. Octavia has no list of all members, so each load balancer's
-statuses are read once after its *revision*, its provisioning status and ``updated_at``, has
-changed.
+* A lost status report can leave members and monitors pending, although their load balancer is not.
+* ovn-octavia-provider expects one row for each protocol. If a protocol's pools are *split* over
+  several rows, it may look for a listener or a pool on the wrong one, and then fails to delete it.
+
+Octavia has no list of all members, so each load balancer's statuses are read once after its
+*revision*, its provisioning status and ``updated_at``, has changed.
 """
 
 import itertools
 from collections.abc import Callable
 from datetime import datetime, timedelta, timezone
 
-from ovn_lb_provider.clients.octavia import Octavia, Revision
+from ovn_lb_provider.clients.octavia import Octavia, Revision, StatusTree
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.model.balancer import Ref
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat.decode import decode
+from ovn_lb_provider.ovsdb.northbound import Northbound
 
 _LOOK_BACK = timedelta(minutes=10)  # how far back the first search of a new agent goes
 _CLOCK_SKEW = timedelta(seconds=15)
@@ -21,8 +27,9 @@ _AT_A_TIME = 60
 
 
 class Leftovers:
-    def __init__(self, octavia: Octavia, deadline: Callable[[], Deadline]) -> None:
+    def __init__(self, octavia: Octavia, nb: Northbound, deadline: Callable[[], Deadline]) -> None:
         self._octavia = octavia
+        self._nb = nb
         self._deadline = deadline
         self._listed_at = datetime.now(timezone.utc) - _LOOK_BACK
         self._listed: dict[str, Revision] = {}
@@ -30,7 +37,7 @@ class Leftovers:
         self._found: dict[str, frozenset[Ref]] = {}
 
     def find(self) -> dict[str, frozenset[Ref]]:
-        """Return the pending children of each load balancer that is not itself pending, by its id.
+        """Return the objects that are left behind, by the id of their load balancer.
 
         It reads the load balancers found last time, and then those that have changed. The next
         search reads whatever this one leaves unread, because of an error or of ``_AT_A_TIME``.
@@ -46,8 +53,21 @@ class Leftovers:
             del self._unread[id]
             self._unread[id] = None  # moved to the end, so that a failing read blocks no other
             tree = self._octavia.status_tree(id, self._deadline())
+            left = self._left_in(id, tree) if tree else None
             del self._unread[id]
             self._found.pop(id, None)
-            if tree and tree.pending and not tree.revision.provisioning.pending:
-                self._found[id] = tree.pending
+            if left:
+                self._found[id] = left
         return dict(self._found)
+
+    def _left_in(self, id: str, tree: StatusTree) -> frozenset[Ref]:
+        """Return the pending children, and the objects on split rows that Octavia has deleted.
+
+        Empty while the load balancer itself is pending.
+        """
+        if tree.revision.provisioning.pending:
+            return frozenset()
+        rows = self._nb.read(id)
+        split = any(keys.SPLIT in row.external_ids for row in rows)
+        stored = decode(id, rows).balancer if split else None
+        return tree.pending | (set(stored.refs() if stored else ()) - tree.statuses.keys())

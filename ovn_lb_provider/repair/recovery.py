@@ -81,7 +81,7 @@ class Recovery:
         self._balancers = _Clocks()
         self._children = _Clocks()  # of pending listeners and pools
         self._members = _Clocks()  # of pending members and monitors
-        self._leftovers = Leftovers(engine.octavia, engine.deadline)
+        self._leftovers = Leftovers(engine.octavia, engine.nb, engine.deadline)
         self._pending: set[str] = set()  # at the last poll
         self._withheld: set[str] = set()  # pending and old, or pending at the last two polls
         self._due_at: dict[str, float] = {}  # the age of the takeover, if members put it off
@@ -190,7 +190,7 @@ class Recovery:
         self._queue_child_repairs(self._children.observe(ours))
 
     def poll_members(self) -> None:
-        """As ``poll_children``, for members and monitors that stay pending."""
+        """As ``poll_children``, for pending members and monitors, and other ``Leftovers``."""
         self._queue_child_repairs(self._members.observe(self._leftovers.find()))
 
     def _queue_child_repairs(self, ages: Mapping[str, float]) -> None:

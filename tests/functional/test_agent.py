@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
 
 from .harness import wait
@@ -13,7 +14,7 @@ from .harness.layout import at, backends
 from .harness.neutron import names
 from .harness.octavia_models import member, service
 from .harness.octavia_sockets import DriverAgentSockets
-from .harness.ovn import AGENT_LOCK
+from .harness.ovn import AGENT_LOCK, SHARED_LOCK
 from .harness.replicas import opened
 
 
@@ -169,10 +170,29 @@ def test_a_lock_that_is_wanted_while_the_session_runs_is_asked_for(ovn):
         wait.until(lambda: sb.has_lock)
 
 
+def test_an_agent_of_the_other_provider_waits_while_ours_runs(cloud, ovn):
+    with opened(Northbound, ovn.nb.remote) as nb, opened(Southbound, ovn.sb.remote) as sb:
+        for theirs in nb, sb:
+            theirs.want_lock(SHARED_LOCK)
+        wait.until(lambda: nb.has_lock and sb.has_lock)
+
+        first, second = cloud.start_agent(), cloud.start_agent()
+        wait.becomes(lambda: (nb.has_lock, sb.has_lock), (False, False))
+        wait.until(lambda: "now holds" in first.log())
+
+        first.stop()
+        wait.until(lambda: "now holds" in second.log())
+        wait.becomes(lambda: (nb.has_lock, sb.has_lock), (False, False))
+
+        second.stop()
+        wait.until(lambda: nb.has_lock and sb.has_lock)
+
+
 def _assert_left_nothing(agent, ovn, sessions):
     wait.becomes(agent.leftover_threads, [], timeout=5)
     assert not ovn.nb.lock_is_held(AGENT_LOCK)
-    assert not ovn.sb.lock_is_held(AGENT_LOCK)
+    assert not ovn.nb.lock_is_held(SHARED_LOCK)
+    assert not ovn.sb.lock_is_held(SHARED_LOCK)
     wait.becomes(lambda: (ovn.nb.sessions(), ovn.sb.sessions()), sessions)
 
 

@@ -10,7 +10,7 @@ from ovn_lb_provider.ovsdb.southbound import Southbound
 from .harness import ovsdb, wait
 from .harness.layout import backends
 from .harness.octavia_models import member, persistence, service
-from .harness.ovn import AGENT_LOCK
+from .harness.ovn import SHARED_LOCK
 from .harness.replicas import opened
 from .harness.status import Status
 from .harness.traffic import serving
@@ -261,7 +261,7 @@ def test_a_crash_is_noticed_while_another_has_the_southbound_lock(
     cloud, ovn, lb, servers, answering, state
 ):
     with opened(Southbound, ovn.sb.remote) as other:
-        other.want_lock(AGENT_LOCK)
+        other.want_lock(SHARED_LOCK)
         wait.until(lambda: other.has_lock)
         cloud.start_agent(**DETECTING)
 

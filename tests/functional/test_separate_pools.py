@@ -85,3 +85,18 @@ def test_a_split_takes_no_client_from_the_pool_that_stays(
     api.update(lb.pools[1], session_persistence=persistence())
 
     assert [further.id in row.external_ids["lr_ref"] for row in ovn.rows(lb)] == [True, True]
+
+
+def test_the_agent_finishes_a_deletion_that_looked_on_the_wrong_row(
+    cloud, api, ovn, octavia, front, servers
+):
+    sticky = service(*servers, ports=[81, 82], session_persistence=persistence())
+    lb = api.create_lb(front, service(*servers), sticky)
+    (gone,) = (each for each in lb.listeners if each.protocol_port == 82)
+    cloud.dying_api.delete(gone)
+    octavia.report("listeners", {"id": gone.id, "provisioning_status": "DELETED"})
+    octavia.write(lb.id, provisioning_status="ACTIVE")
+
+    cloud.start_agent(operation_timeout=2)
+
+    wait.becomes(lambda: ways(ovn, lb), {(80,): PLAIN, (81,): STICKY})

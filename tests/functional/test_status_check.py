@@ -11,7 +11,7 @@ import pytest
 
 from .harness import config, ovsdb, wait
 from .harness.octavia_models import member, persistence, service
-from .harness.ovn import AGENT_LOCK
+from .harness.ovn import SHARED_LOCK
 from .harness.status import Status
 
 
@@ -193,7 +193,7 @@ def test_a_database_that_answers_but_cannot_be_loaded(sound, ovn, short, table, 
 def test_no_agent_holds_the_lock_and_the_check_does_not_keep_it(sound, ovn):
     sound.agent.stop()
     assert list(troubles(sound, 2)) == ["lock"]
-    wait.becomes(lambda: ovn.nb.lock_is_held(AGENT_LOCK), False)
+    wait.becomes(lambda: ovn.nb.lock_is_held(SHARED_LOCK), False)
 
 
 def test_the_driver_agent_is_down(sound):

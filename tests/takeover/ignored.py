@@ -13,6 +13,7 @@ from tools.lib.sandbox.rest import Api, Json
 from tools.lib.sandbox.shell import run_main, say, sh
 
 _START_UP = 10  # seconds for the repairs that an agent makes when it starts, and for an audit
+_RECOVERY = 120  # seconds for our agent to finish a call that looked on the wrong row
 _PATIENT = {"delay": 5, "timeout": 5}  # a busy machine must not be taken for a dead member
 _EXTRA_PORT = 8443
 _SYNC, _STATUS = "octavia-ovn-db-sync-util", "octavia-ovn-status"
@@ -92,15 +93,13 @@ class Story:
         old, new = self.site.cloud.octavia, SECOND.octavia(self.site.cloud.octavia.session)
         SECOND.run(OURS)
         FIRST.run(REFERENCE)
-        time.sleep(_START_UP)
-        self._calls_through_either(old, new, "this provider's")
-        services.stop(SECOND.agent)
+        services.stop(SECOND.agent)  # so that the reference's agent has the lock first
         time.sleep(_START_UP)
         services.start(SECOND.agent)
-        self._calls_through_either(old, new, "the reference's")
+        self._calls_through_either(old, new)
         services.stop(SECOND.api, SECOND.agent)
 
-    def _calls_through_either(self, old: Api, new: Api, whose: str) -> None:
+    def _calls_through_either(self, old: Api, new: Api) -> None:
         third, fourth = (specs.member(vm, weight=2) for vm in (self.site.web3, self.site.web4))
         extra = specs.listener("x", _EXTRA_PORT)
         problems = []
@@ -120,28 +119,11 @@ class Story:
                     api, where = ((old, "the reference"), (new, "ours"))[number % 2]
                     try:
                         call(tenant.through(api))
-                        if tenant is self.split and api is old and "listener" in name:
-                            self._sync_misplaced_listener(f"{pool}: {name}")
-                        eventually(lambda x=tenant: _backends(x), _wanted(tenant))
+                        eventually(lambda x=tenant: _backends(x), _wanted(tenant), _RECOVERY)
                     except (AssertionError, ApiError) as error:
                         problems.append(f"{tenant.name}/{pool}: {name} by {where}: {error}")
                         break  # the later calls build on this one
-        self.verdict.note(f"48 calls through either, while {whose} agent has the lock", problems)
-
-    def _sync_misplaced_listener(self, call: str) -> None:
-        """The reference expects one row for each protocol, so it may look on the wrong one.
-
-        The other listeners must keep their members, and a dry run must name what is wrong.
-        """
-        time.sleep(2)  # for our agent, which repairs rows that contradict each other
-        found, wanted = _backends(self.split), _wanted(self.split)
-        others = [key for key in wanted if not key.endswith(f":{_EXTRA_PORT}")]
-        assert all(found.get(key) == wanted[key] for key in others), f"members are lost: {found}"
-        if found != wanted:
-            say(f"{call} by the reference needs a sync: {found}")
-            only = f"--loadbalancer={self.split.lb.id}"
-            assert _run(_SYNC, only, "--dry-run")["counts"]["different"] == 1, "none is named"
-            assert _run(_SYNC, only)["counts"]["repaired"] == 1, "a sync repairs nothing"
+        self.verdict.note("48 calls through either provider", problems)
 
     def go_back(self) -> None:
         site = self.site

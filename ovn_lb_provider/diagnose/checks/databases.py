@@ -16,7 +16,7 @@ from ovn_lb_provider import settings
 from ovn_lb_provider.diagnose.checks import hosts
 from ovn_lb_provider.diagnose.checks.outcome import Level, Outcome
 from ovn_lb_provider.errors import ProviderError
-from ovn_lb_provider.ovsdb.northbound import LOCK, Northbound
+from ovn_lb_provider.ovsdb.northbound import SHARED_LOCK, Northbound
 from ovn_lb_provider.ovsdb.replica import Replica, Table
 from ovn_lb_provider.ovsdb.southbound import Southbound
 
@@ -56,7 +56,7 @@ def southbound(conf: cfg.ConfigOpts) -> Outcome:
 
 
 def lock(conf: cfg.ConfigOpts) -> Outcome:
-    """Check that some agent holds the lock. Raises if none does.
+    """Check that an agent of either provider holds the lock. Raises if none does.
 
     The only way to see a lock is to ask for it: if this check gets the lock, nobody had it. Closing
     the session gives it up again.
@@ -65,7 +65,7 @@ def lock(conf: cfg.ConfigOpts) -> Outcome:
     with contextlib.closing(
         Replica("Northbound", "OVN_Northbound", tables, settings.database(conf, "nb"))
     ) as nb:
-        nb.want_lock(LOCK)
+        nb.want_lock(SHARED_LOCK)
         nb.start()
         nb.wait(settings.timing(conf).request)
         if nb.has_lock:

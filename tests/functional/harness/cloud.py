@@ -15,7 +15,7 @@ from .octavia_api import OctaviaApi
 from .octavia_db import Store
 from .octavia_rest import OctaviaRest
 from .octavia_sockets import DriverAgentSockets
-from .ovn import AGENT_LOCK
+from .ovn import AGENT_LOCK, SHARED_LOCK
 from .routing import Routing
 
 
@@ -85,7 +85,7 @@ class Cloud:
     def start_agent(self, wait_for_lock=True, **ovn_options):
         agent = self._adopt(processes.Agent(self.conf("agent", **ovn_options)))
         if wait_for_lock:
-            wait.until(lambda: self.ovn.nb.lock_is_held(AGENT_LOCK))
+            wait.until(lambda: all(map(self.ovn.nb.lock_is_held, (AGENT_LOCK, SHARED_LOCK))))
         return agent
 
     def start_sync(self, *flags, **ovn_options):
