@@ -74,6 +74,14 @@ OVN: list[cfg.Opt] = [
         min=0.1,
         help="Seconds that an API call waits for one answer from Neutron or the driver agent.",
     ),
+    cfg.IntOpt(
+        "drain_timeout",
+        default=300,
+        min=0,
+        max=86400,
+        help="Seconds for which a member that is disabled or deleted may finish its open TCP and "
+        "SCTP connections. Give every API worker and agent the same value.",
+    ),
     cfg.BoolOpt(
         "recovery",
         default=True,

@@ -246,10 +246,9 @@ class Watcher:
         releaser(engine).later(id, self._memory.update(id, plan), engine.timing.poll * 2)
         with self._follow_lock:
             engine.nb.follow_switches(self._memory.unusual_vip_switches())
-        if restarts := plan.facts.probe_restarts.values():  # no event tells when a phase is over
-            wait = min(each.seconds_left for each in restarts) + _BURST
-            job = partial(self._run, id, modes.CACHED, _BURST)
-            engine.queue.submit(id, job, delay=wait, tag="restart")
+        if (due_in := plan.due_in) is not None:  # no event tells that time has passed
+            job = partial(self._reconcile_cached, [id], 0)
+            engine.queue.submit(id, job, delay=due_in + _BURST, tag="due")
         return plan
 
     def _is_settled(self, plan: Plan) -> bool:

@@ -21,6 +21,7 @@ from ovn_lb_provider.network.topology import Route
 _PER_URL = 80  # filter values in one request; web servers limit a request line to about 8 kB
 _PORT_FIELDS = [
     "binding:host_id",
+    "binding:vnic_type",
     "id",
     "name",
     "network_id",
@@ -156,6 +157,7 @@ def _port(port: dict[str, Any]) -> Port:
         else None,
         qos_policy_id=port.get("qos_policy_id"),
         host=port.get("binding:host_id") or None,
+        bare_metal=port.get("binding:vnic_type") == "baremetal",
     )
 
 
@@ -177,7 +179,8 @@ def _group(group: dict[str, Any]) -> Group:
             version=6 if rule["ethertype"] == "IPv6" else 4,
             protocol=rule.get("protocol"),
             ports=range(rule.get("port_range_min") or 0, (rule.get("port_range_max") or 65535) + 1),
-            from_group=bool(rule.get("remote_group_id")),
+            from_group=rule.get("remote_group_id"),
+            from_prefix=rule.get("remote_ip_prefix"),
         )
         for rule in group["security_group_rules"]
         if rule["direction"] == "ingress"

@@ -6,7 +6,8 @@ Its objects form a tree. Three columns give each object's status in Octavia, and
 
 from collections.abc import Iterator
 
-from ovn_lb_provider.diagnose.inspection import Inspection, Node
+from ovn_lb_provider.diagnose.inspection import Inspection
+from ovn_lb_provider.diagnose.nodes import Node
 from ovn_lb_provider.errors import inert
 
 _COLUMNS = "{:1} {:26} {:11} {:10} {}"
@@ -36,7 +37,7 @@ def _branch(node: Node, prefix: str, indent: str) -> Iterator[str]:
     margin = indent + ("|  " if node.children else "   ")
     for mark, notes in [
         ("no traffic:", node.no_traffic_because),
-        ("note:", node.without_effect),
+        ("note:", node.without_effect + node.notes),
         ("!", node.disagreements),
     ]:
         yield from (_COLUMNS.format("", "", "", "", f"{margin}{mark} {note}") for note in notes)

@@ -15,7 +15,7 @@ shown without it.
 
 import contextlib
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from oslo_config import cfg
@@ -24,53 +24,21 @@ from ovn_lb_provider import settings
 from ovn_lb_provider.clients.convert import Fields, objects
 from ovn_lb_provider.clients.octavia import Octavia, StatusTree
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.diagnose import reasons
-from ovn_lb_provider.diagnose.reasons import Evidence
+from ovn_lb_provider.diagnose.evidence import Evidence
+from ovn_lb_provider.diagnose.nodes import Node, TreeBuilder
 from ovn_lb_provider.engine import Engine, gather, modes
 from ovn_lb_provider.engine.reconcile import reconcile
 from ovn_lb_provider.errors import Outage, ProviderError
-from ovn_lb_provider.model import inherited, status
-from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Pool, Ref, canonical
+from ovn_lb_provider.model import inherited
+from ovn_lb_provider.model.balancer import Balancer, canonical
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
-from ovn_lb_provider.model.cost import MOST_FLOATING_IPS
 from ovn_lb_provider.nbformat import keys, spread
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.nbformat.rows import Rows
-from ovn_lb_provider.network.reach import Reach
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
-from ovn_lb_provider.plan.planner import Plan
 from ovn_lb_provider.settings import Timing
-
-_PROBES = {Operating.ONLINE: "online", Operating.ERROR: "offline", None: "no result"}
-
-
-@dataclass
-class Node:
-    """One object, such as a pool or a VIP, in the tree that is shown.
-
-    ``octavia``, ``nb`` and ``sb`` are each source's view of the object, usually a status. None
-    means that the source has no such thing, or was not available.
-    """
-
-    kind: str
-    id: str
-    name: str | None = None
-    detail: str | None = None
-    octavia: str | None = None
-    nb: str | None = None
-    sb: str | None = None
-    no_traffic_because: list[str] = field(default_factory=list)
-    without_effect: list[str] = field(default_factory=list)  # its settings that do nothing
-    disagreements: list[str] = field(default_factory=list)
-    children: list["Node"] = field(default_factory=list)
-
-    def walk(self) -> Iterator["Node"]:
-        """Yield this node and all its descendants."""
-        yield self
-        for child in self.children:
-            yield from child.walk()
 
 
 @dataclass
@@ -156,7 +124,7 @@ def _in_effect(graph: Balancer, stored: Balancer | None, rows: Rows) -> Balancer
 
 
 class _Inspector:
-    """Gathers the evidence about one load balancer, and builds its tree of nodes."""
+    """Asks each source about one load balancer, and passes the answers to a ``TreeBuilder``."""
 
     def __init__(
         self,
@@ -168,19 +136,17 @@ class _Inspector:
     ) -> None:
         self._engine = engine
         self._sb = sb
-        self._status_tree = tree
         self._deadline = deadline
-        self._graph = engine.graphs.adopt(fields)
-        self._names = {ref.id: each.get("name") for ref, each in objects(fields)}
-        self._without_effect: dict[Ref, list[str]] = {}
-        found = engine.ineffective.of_graph(fields)
-        for ref, setting in found:
-            self._without_effect.setdefault(ref, []).append(f"{setting.name} has no effect")
         self._unavailable: list[str] = []
         self._evidence = Evidence()
-        self._plan: Plan | None = None
-        self._routers: dict[str, str | None] = {}  # each floating IP's router
-        self._nb_statuses: dict[Ref, Operating] | None = None
+        self._tree = TreeBuilder(
+            graph=engine.graphs.adopt(fields),
+            evidence=self._evidence,
+            names={ref.id: each.get("name") for ref, each in objects(fields)},
+            shown=tree.statuses,
+        )
+        for ref, setting in engine.ineffective.of_graph(fields):
+            self._tree.without_effect[ref].append(f"{setting.name} has no effect")
 
     def picture(self) -> Inspection:
         """Ask each source, and return the inspection. A source that fails is named as unavailable.
@@ -193,9 +159,8 @@ class _Inspector:
                 ask()
             except ProviderError as error:
                 self._unavailable.append(str(error))
-        root = self._tree()
-        awaiting = self._plan.awaiting_sync() if self._plan else []
-        differences = self._plan.differences() if self._plan else []
+        root, plan = self._tree.root(), self._tree.plan
+        awaiting, differences = (plan.awaiting_sync(), plan.differences()) if plan else ([], [])
         for difference in differences + [f"{each}, until a sync" for each in awaiting]:
             concerned = [node for node in root.walk() if node.id in difference] or [root]
             for node in concerned:
@@ -208,33 +173,37 @@ class _Inspector:
         Each result is kept as soon as it is known, because the later steps also ask Neutron, and
         may fail.
         """
-        engine, graph = self._engine, self._graph
+        engine, tree, evidence = self._engine, self._tree, self._evidence
+        graph = tree.graph
         engine.nb.wait_for_dump(engine.timing.request)
-        rows = self._evidence.rows = engine.nb.read(graph.id)
-        stored = decode(graph.id, rows).balancer
-        self._nb_statuses = status.operating(stored) if stored else {}
-        self._graph = _in_effect(graph, stored, rows)
+        rows = evidence.rows = engine.nb.read(graph.id)
+        stored = tree.stored = decode(graph.id, rows).balancer
+        tree.graph = _in_effect(graph, stored, rows)
         graph = engine.graphs.with_subnets(graph, self._deadline)
-        self._graph = _in_effect(graph, stored, rows)
-        if stored:
-            for ref, text in inherited.held_back(graph, stored):
-                self._without_effect.setdefault(ref, []).append(text)
+        tree.graph = _in_effect(graph, stored, rows)
+        for ref, text in inherited.held_back(graph, stored) if stored else ():
+            tree.without_effect[ref].append(text)
         mode = replace(modes.SYNC.dry, wait=False)  # an outage is shown, not waited out
         change = Replace(call=Call.REPAIR, graph=graph)
-        self._plan = reconcile(engine, graph.id, change, mode, self._deadline, snapshot=rows)
-        self._evidence.topology = self._plan.facts.environment.topology
-        self._evidence.foreign = self._plan.probe_facts.foreign
-        self._routers = {
+        plan = tree.plan = reconcile(engine, graph.id, change, mode, self._deadline, snapshot=rows)
+        around = plan.facts.environment
+        evidence.topology, evidence.foreign = around.topology, plan.probe_facts.foreign
+        evidence.vip_ports = plan.facts.vip_holders
+        tree.routers = {
             ip: engine.nb.router_of(vip, ip)
             for vip in graph.vips
-            for ip in self._plan.facts.environment.floating_ips.get(vip.address, ())
+            for ip in around.floating_ips.get(vip.address, ())
+        }
+        tree.forwardings = {
+            address: engine.nb.forwarded_to(address, place.subnet_id)
+            for address, place in (around.topology.vips if around.topology else {}).items()
         }
 
     def _ask_neutron(self) -> None:
         """Add the members' ports and their security groups to the evidence."""
         neutron, evidence = self._engine.neutron, self._evidence
         evidence.ports = gather.member_ports(
-            self._engine.ports, list(self._graph.members()), self._deadline
+            self._engine.ports, list(self._tree.graph.members()), self._deadline
         )
         ids = {id for port in evidence.ports.values() for id in port.security_groups or ()}
         evidence.groups = neutron.security_groups(ids, self._deadline)
@@ -254,150 +223,3 @@ class _Inspector:
                 sb.bound_ports(port_ids),
             )
             evidence.down_hosts = sb.down_hosts(port_ids)
-
-    def _tree(self) -> Node:
-        """Return the load balancer's node, with all its descendants.
-
-        Its children are the VIPs, the listeners with their pools, the pools without a listener, and
-        the networks and routers.
-        """
-        graph = self._graph
-        root = self._node(graph.ref)
-        root.children += self._vips(graph)
-        for listener in sorted(
-            graph.listeners.values(), key=lambda each: (each.port, each.protocol)
-        ):
-            node = self._node(
-                Ref(Kind.LISTENER, listener.id), f"{listener.protocol.upper()} {listener.port}"
-            )
-            node.children += [self._pool(graph.pools[listener.pool_id])] if listener.pool_id else []
-            root.children.append(node)
-        root.children += [
-            self._pool(p) for p in graph.pools.values() if not graph.listeners_of(p.id)
-        ]
-        root.children += self._attachments()
-        return root
-
-    def _vips(self, graph: Balancer) -> Iterator[Node]:
-        """Yield a node for each VIP, with its floating IPs as children.
-
-        A node's ``nb`` says whether the rows have the address. A floating IP that gets no traffic
-        has the reasons.
-        """
-        rows = self._evidence.rows
-        vips_in_rows = {
-            ip
-            for row in rows or ()
-            for key in (keys.VIP, keys.ADDITIONAL_VIPS)
-            for ip in keys.split(row.external_ids.get(key))
-        }
-        floating_in_rows = {ip for row in rows or () for ip in keys.floating_ips(row.external_ids)}
-        associated = self._plan.facts.environment.floating_ips if self._plan else {}
-        wanted = self._plan.rows if self._plan else ()
-        planned = {ip for row in wanted for ip in keys.floating_ips(row.external_ids)}
-
-        def seen(address: str, among: set[str]) -> str | None:
-            return "present" if address in among else None
-
-        for vip in graph.vips:
-            node = Node(
-                "vip",
-                vip.port_id,
-                detail=vip.address,
-                octavia="present",
-                nb=seen(vip.address, vips_in_rows),
-            )
-            node.children += [
-                Node(
-                    "floating_ip",
-                    ip,
-                    nb=seen(ip, floating_in_rows),
-                    no_traffic_because=reasons.floating(
-                        graph, ip, self._routers.get(ip), self._evidence
-                    )
-                    if ip in planned
-                    else [f"a VIP is served at no more than {MOST_FLOATING_IPS} floating IPs"],
-                )
-                for ip in associated.get(vip.address, ())
-            ]
-            yield node
-
-    def _pool(self, pool: Pool) -> Node:
-        """Return the pool's node, with its monitor and its members as children."""
-        persistence = f", persistence {pool.affinity} s" if pool.affinity else ""
-        node = self._node(Ref(Kind.POOL, pool.id), f"{pool.algorithm}{persistence}")
-        if monitor := pool.monitor:
-            node.children.append(
-                self._node(Ref(Kind.MONITOR, monitor.id), f"every {monitor.interval} s")
-            )
-        node.children += [
-            self._member(pool, each)
-            for each in sorted(pool.members.values(), key=lambda m: (m.ip, m.port))
-        ]
-        return node
-
-    def _member(self, pool: Pool, member: Member) -> Node:
-        """Return the member's node, with its probe result and any reasons for getting no traffic.
-
-        A probe result that differs from the Northbound status is a disagreement, since the agent
-        should have copied it. That does not hold if the member's host is down: the result is then
-        stale.
-        """
-        node = self._node(Ref(Kind.MEMBER, member.id), keys.endpoint(member.address, member.port))
-        node.no_traffic_because = reasons.no_traffic(self._graph, pool, member, self._evidence)
-        probe_results, target = (
-            self._evidence.probe_results or {},
-            self._evidence.target(pool, member),
-        )
-        if pool.monitored and member.eligible and target and target in probe_results:
-            node.sb = _PROBES[probe_results[target]]
-            stale = target.port_id in self._evidence.down_hosts
-            if node.nb and probe_results[target] not in (None, node.nb) and not stale:
-                node.disagreements.append(
-                    f"its probe says {node.sb}, but NB says {node.nb}: is the agent running?"
-                )
-        return node
-
-    def _node(self, ref: Ref, detail: str | None = None) -> Node:
-        """Return a node for one of Octavia's objects, with its status in Octavia and in the rows.
-
-        Different operating statuses are a disagreement, except for an enabled pool without members,
-        whose status in Octavia depends on the last API call.
-        """
-        shown = self._status_tree.statuses.get(ref, status.Status())
-        stored = (self._nb_statuses or {}).get(ref)
-        node = Node(
-            kind=ref.kind.noun.replace(" ", ""),
-            id=ref.id,
-            name=self._names.get(ref.id),
-            detail=detail,
-            octavia="/".join(filter(None, shown)) or None,
-            nb=stored,
-            without_effect=self._without_effect.get(ref, []),
-        )
-        pool = self._graph.pools.get(ref.id)
-        if (
-            stored
-            and shown.operating != stored
-            and not (pool and pool.enabled and not pool.members)
-        ):
-            node.disagreements.append(f"Octavia says {shown.operating}, but NB says {stored}")
-        return node
-
-    def _attachments(self) -> Iterator[Node]:
-        """Yield a node for each network and router that the rows are, or should be, attached to.
-
-        A node's ``nb`` lists the protocols of the attached rows. Other projects' networks that have
-        a route to a VIP, but must be left unattached, follow with the reason.
-        """
-        rows, wanted = self._evidence.rows or (), self._plan.rows if self._plan else ()
-        for kind, column in ("network", "switches"), ("router", "routers"):
-            for name in sorted({name for row in (*rows, *wanted) for name in getattr(row, column)}):
-                on = {row.protocol or "attached" for row in rows if name in getattr(row, column)}
-                yield Node(
-                    kind, name.removeprefix(keys.NEUTRON_PREFIX), nb=", ".join(sorted(on)) or None
-                )
-        topology, attached = self._evidence.topology, {x for row in rows for x in row.switches}
-        for name in sorted(Reach(topology).lost_clients() - attached) if topology else ():
-            why = "it is another project's, and one of its subnets routes a VIP elsewhere"
-            yield Node("network", name.removeprefix(keys.NEUTRON_PREFIX), no_traffic_because=[why])

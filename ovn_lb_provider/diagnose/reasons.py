@@ -9,42 +9,15 @@ In a phrase, "it" is the member or the floating IP. No phrase means that no reas
   another project's traffic there.
 """
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterator
 
-from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Pool, Protocol, family
-from ovn_lb_provider.model.health import DownHosts, ProbeResults, Target
+from ovn_lb_provider.diagnose import security_groups
+from ovn_lb_provider.diagnose.evidence import Evidence
+from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Pool, family
 from ovn_lb_provider.nbformat import backends, keys
-from ovn_lb_provider.nbformat.rows import Rows
-from ovn_lb_provider.network.neutron_ports import Group, Port
 from ovn_lb_provider.network.reach import Reach
 from ovn_lb_provider.network.routes import RouteEnd
 from ovn_lb_provider.network.topology import Place, Topology
-
-_PROTOCOL_NUMBERS = {Protocol.TCP: "6", Protocol.UDP: "17", Protocol.SCTP: "132"}
-
-
-@dataclass
-class Evidence:
-    """What OVN and Neutron say. None: the source was out of reach, so nothing is concluded."""
-
-    rows: Rows | None = None
-    topology: Topology | None = None
-    ports: Mapping[tuple[str, str], Port] | None = None  # by subnet and address
-    bound: frozenset[str] | None = None  # the ids of the ports that are bound to a host
-    down_hosts: DownHosts = field(default_factory=dict)
-    probe_results: ProbeResults | None = None
-    groups: Mapping[str, Group] = field(default_factory=dict)  # security groups, if readable, by id
-    foreign: frozenset[str] = frozenset()  # members not probed: their port is another project's
-
-    def port(self, member: Member) -> Port | None:
-        """Return the member's Neutron port, or None if it has none or Neutron was not asked."""
-        return (self.ports or {}).get((member.subnet_id, member.ip))
-
-    def target(self, pool: Pool, member: Member) -> Target | None:
-        """Return the key of the member's probe result, or None if its port is not known."""
-        port = self.port(member)
-        return Target(port.id, *member.target, pool.probe_protocol) if port else None
 
 
 def no_traffic(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> list[str]:
@@ -57,7 +30,7 @@ def no_traffic(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) 
         *_from_rows(graph, pool, member, evidence),
         *_from_routing(graph, member, evidence),
         *_from_port(pool, member, evidence),
-        *_from_security_groups(pool, member, evidence),
+        *security_groups.no_traffic(pool, member, evidence),
     ]
 
 
@@ -116,6 +89,8 @@ def _from_rows(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) 
     if backend not in backends.listed(rows, listeners):
         if backend not in backends.listed(rows, listeners, parked=True):
             yield "OVN does not list it as a backend"
+        elif member.starting:
+            yield "it is starting, and gets clients once it has passed its probes"
         elif pool.monitored and member.health is Operating.ERROR:
             yield "it is parked until it answers a probe"
         else:
@@ -127,9 +102,6 @@ def _from_rows(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) 
     excluded = Reach(topology).excluded(list(graph.part(pool.protocol).members()))
     for router in sorted(routers - attached - excluded):
         yield f"the load balancer is not attached to its router {_id(router)}"
-    for router in sorted(routers & attached):
-        if sum(each.pinned for each in topology.interfaces if each.router == router) > 1:
-            yield f"its router {_id(router)} has several gateway ports, which OVN cannot balance"
     if routers and routers <= excluded:
         yield f"its router {_ids(routers)} serves another project, and routes a VIP elsewhere"
 
@@ -228,6 +200,9 @@ def _from_port(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
         yield f"its port {port.id} belongs to another project, so it is not probed"
     elif not port.enabled:
         yield f"its port {port.id} is disabled"
+    elif port.bare_metal:  # no host has such a port, and it needs none
+        if pool.monitored and member.health is Operating.ERROR:
+            yield f"its port {port.id} is a bare-metal one, which OVN may be unable to probe"
     elif evidence.bound is not None and port.id not in evidence.bound:
         absent = f": no server on host {port.host} has it, or the host is gone" if port.host else ""
         yield f"its port {port.id} is not bound to a host{absent}"
@@ -235,37 +210,3 @@ def _from_port(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
         yield f"its host {host} has stopped answering OVN"
     elif pool.monitored and (evidence.probe_results or {}).get(target) is Operating.ERROR:
         yield "its probe is failing"
-
-
-def _from_security_groups(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
-    """Yield the reasons why the member's security groups keep clients out.
-
-    Nothing is yielded if port security is off, or if a group could not be read. No status shows
-    this fault: probes pass every security group, so such a member is ONLINE.
-    """
-    ids = port.security_groups if (port := evidence.port(member)) else None
-    if ids is None or not evidence.groups.keys() >= set(ids):
-        return
-    groups = [evidence.groups[id] for id in ids]
-    admitting = [
-        rule
-        for group in groups
-        for rule in group.rules
-        if rule.version == family(member.ip)
-        and rule.protocol in (None, "0", pool.protocol, _PROTOCOL_NUMBERS[pool.protocol])
-        and member.port in rule.ports
-    ]
-    where = f"{pool.protocol.upper()} port {member.port}"
-    if not admitting:
-        yield f"its security groups admit nobody on {where}"
-    elif all(rule.from_group for rule in admitting) and _is_public(evidence):
-        yield f"its security groups admit only other groups' ports on {where}, so no outside client"
-    if not all(group.stateful for group in groups):
-        yield "its security groups are stateless, and OVN balances only tracked connections"
-
-
-def _is_public(evidence: Evidence) -> bool:
-    """Whether outside clients can reach a VIP: by a floating IP, or on a provider network."""
-    floating = any(keys.floating_ips(row.external_ids) for row in evidence.rows or ())
-    topology = evidence.topology
-    return floating or bool(topology and topology.vip_switches & topology.provider_switches)

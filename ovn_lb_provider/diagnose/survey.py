@@ -12,7 +12,8 @@ from dataclasses import dataclass, field
 from oslo_config import cfg
 
 from ovn_lb_provider.diagnose import inspection
-from ovn_lb_provider.diagnose.inspection import Inspection, Node
+from ovn_lb_provider.diagnose.inspection import Inspection
+from ovn_lb_provider.diagnose.nodes import Node
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.repair import sync
@@ -90,7 +91,8 @@ def _entry(picture: Inspection) -> Entry:
 def _no_traffic(root: Node) -> Iterator[str]:
     """Yield a phrase for each reason why a listener, a floating IP or a network gets no traffic.
 
-    A listener counts only if none of its members gets traffic, and gives at most three reasons.
+    A listener counts if none of its members gets traffic, and gives at most three reasons. It also
+    counts if its only member cannot reach itself, since all of that member's own calls then fail.
     """
     if not (listeners := [node for node in root.children if node.kind == "listener"]):
         yield "it has no listener"
@@ -105,7 +107,12 @@ def _no_traffic(root: Node) -> Iterator[str]:
                 first, *others = (x for x in members if reason in x.no_traffic_because)
                 more = f" and {len(others)} more" if others else ""
                 yield f"listener {listener.detail}, member {first.detail}{more}: {reason}"
+        elif len(members) == 1:
+            (only,) = members
+            yield from (
+                f"listener {listener.detail}, member {only.detail}: {x}" for x in only.notes
+            )
     for node in root.walk():
-        if node.kind in ("floating_ip", "network"):
-            noun = node.kind.replace("_ip", " IP")
+        if node.kind in ("floating_ip", "port_forwarding", "network"):
+            noun = node.kind.replace("_ip", " IP").replace("_", " ")
             yield from (f"{noun} {node.id}: {reason}" for reason in node.no_traffic_because)

@@ -13,7 +13,6 @@ import contextlib
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from ovn_lb_provider import settings
 from ovn_lb_provider.cached import cached_property
 from ovn_lb_provider.clients import convert
 from ovn_lb_provider.clients.convert import Fields
@@ -61,7 +60,7 @@ class Context:
 
     @property
     def limits(self) -> Limits:
-        return settings.limits(self._engine.conf)
+        return self._engine.limits
 
     @property
     def ineffective(self) -> Ineffective:

@@ -12,6 +12,7 @@ A question that gets no sure answer raises ``Outage``, or leaves its fact at Non
 reads as "keep what is stored".
 """
 
+import time
 from collections.abc import Iterable
 from dataclasses import replace
 
@@ -23,7 +24,7 @@ from ovn_lb_provider.engine.modes import Mode, Recheck
 from ovn_lb_provider.engine.process import Engine
 from ovn_lb_provider.errors import ConfigError, Outage
 from ovn_lb_provider.logger import Logger
-from ovn_lb_provider.model import health
+from ovn_lb_provider.model import health, starting
 from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Ref, canonical
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.status import Report
@@ -32,6 +33,7 @@ from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network.neutron_ports import Port
 from ovn_lb_provider.network.topology import Topology
 from ovn_lb_provider.ovsdb import vip_holders
+from ovn_lb_provider.ovsdb.northbound import LOCK
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.plan import planner, probing
 from ovn_lb_provider.plan.facts import Environment, Facts, ForeignPorts
@@ -81,7 +83,7 @@ class Gatherer:
         if not before:
             return facts
         versions = [version for version in (facts.graph, stored.balancer, before, after) if version]
-        members = [member for version in versions for member in version.members()]
+        members = [member for version in versions for member in version.members_and_draining()]
         features = engine.features.under(before.flavor)
         environment = Environment(
             topology=self._topology(stored.rows, versions[-1], members),
@@ -91,15 +93,19 @@ class Gatherer:
             replies_by_gateway=engine.nb.replies_by_gateway,
             centralise_inherited=mode.requested,
             reject=features.reject_without_backends if mode.apply_options else None,
+            drain_timeout=engine.drain_timeout,
+            limits=engine.limits,
         )
         facts = replace(
             _with_probe_results(facts, engine.sb if mode.read_probes else None, after),
             environment=environment,
+            now=time.time(),
             project_id=engine.places.project(versions[-1]),
             foreign_ports=self._foreign_ports,
         )
         if not after:
             return facts
+        facts = self._with_agent(facts, stored.balancer, after)
         if mode.read_probes:
             by_owner = port_owners.probed_by_owner(
                 engine.nb,
@@ -113,6 +119,19 @@ class Gatherer:
         facts = self._with_vip_ports(facts, after)
         ids = self._to_look_up(stored, after, facts.probe_results)
         return self._with_ports(facts, after, ids) if ids else facts
+
+    def _with_agent(self, facts: Facts, stored: Balancer | None, after: Balancer) -> Facts:
+        """Return the facts with whether an agent runs, if some member would have to wait for one.
+
+        Only an agent ends a member's start or a probe's restart. It runs if this process is one,
+        or if its lock is held.
+        """
+        waiting = any(member.starting or member.probe_restart for member in after.members())
+        if not (self._mode.write and (waiting or starting.joining(stored, after))):
+            return facts
+        if self._engine.sb or self._engine.nb.is_locked(LOCK, self._deadline):
+            return replace(facts, agent_runs=True)
+        return replace(facts, agent_runs=False, probe_restarts={})
 
     @property
     def _foreign_ports(self) -> ForeignPorts:
@@ -206,7 +225,7 @@ class Gatherer:
         if self._may_ask_neutron:
             self._engine.subnets.renew(known.routed_networks, self._deadline)
             versions = facts.graph, planned.stored.balancer, planned.before, after
-            members = [member for version in versions if version for member in version.members()]
+            members = [m for each in versions if each for m in each.members_and_draining()]
             current = self._topology(planned.stored.rows, after, members)
         return replace(facts, environment=replace(facts.environment, topology=current))
 
@@ -263,9 +282,8 @@ def _with_probe_results(facts: Facts, sb: Southbound | None, balancer: Balancer 
     Without a Southbound connection the results are None, for "unknown": the agent reconciles again
     when it has reconnected.
     """
-    unknown = replace(facts, probe_results=None, down_hosts={}, probe_restarts={})
     if not (sb and balancer):
-        return unknown
+        return facts
     port_ids = {member.probe.port_id for member in balancer.members() if member.probe}
     targets = {target for target, _ in health.targets(balancer)}
     try:
@@ -280,7 +298,7 @@ def _with_probe_results(facts: Facts, sb: Southbound | None, balancer: Balancer 
     except Outage:
         if sb.connected:
             raise
-        return unknown
+        return replace(facts, probe_restarts={})
 
 
 def member_ports(

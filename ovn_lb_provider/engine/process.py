@@ -45,6 +45,8 @@ class Engine:
         self.conf = conf
         self.timing = settings.timing(conf)
         self.features = settings.features(conf)
+        self.limits = settings.limits(conf)
+        self.drain_timeout: int = settings.value(conf, "drain_timeout")
         self.probes_other_projects = bool(settings.value(conf, "probe_other_projects"))
         self.nb = Northbound(settings.database(conf, "nb"), watching=watching)
         self.ineffective = Ineffective(settings.listener_timeouts(conf), self.nb.lacks_ipv6_hash)

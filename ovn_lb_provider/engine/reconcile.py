@@ -47,6 +47,7 @@ from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.nbformat import spread
 from ovn_lb_provider.nbformat.decode import Decoded, decode
 from ovn_lb_provider.nbformat.rows import Rows
+from ovn_lb_provider.ovsdb.northbound import LOCK
 from ovn_lb_provider.plan.facts import Facts
 from ovn_lb_provider.plan.planner import Plan, Resources, plan
 from ovn_lb_provider.ports import probe_ports, vip_ports
@@ -55,6 +56,7 @@ from ovn_lb_provider.retry import retry
 T = TypeVar("T")
 
 _RACES = 25  # times that a write may lose to another writer before it counts as an outage
+_STEP = 1  # seconds for OVN to act on a plan's first step
 
 
 class Damaged(ProviderError):
@@ -150,6 +152,7 @@ class _Reconcile:
             raise
         if self._mode.unlock:
             self._report(done.change, done.statuses, done.after)
+            _follow_up_later(self._engine, self._id, done)
         return done
 
     def _write(self) -> Plan:
@@ -224,11 +227,16 @@ class _Reconcile:
         return replace(planned.facts, probe_ports=ports, refusals=refusals)
 
     def _commit(self, planned: Plan) -> bool:
-        """Send the plan's transaction. Returns False if another writer changed the rows first.
+        """Send the plan's transaction. Returns False if the rows must be read and planned again.
 
+        That is so if another writer changed them first, or if only the plan's first step was sent.
         After an outage the write may have taken effect, so the plan is kept in ``_unanswered``.
         """
         old, new = planned.stored.rows, planned.rows
+        if first := planned.first_step:
+            if self._engine.nb.write(self._id, old, first, (), self._deadline):
+                self._deadline.sleep(_STEP)
+            return False
         try:
             return self._engine.nb.write(self._id, old, new, planned.centralise, self._deadline)
         except Outage:
@@ -331,6 +339,28 @@ class _Reconcile:
     def _with_retries(self, action: Callable[[], T]) -> T:
         """Return the action's result. If the mode waits, outages are retried until the deadline."""
         return retry(action, self._deadline, self._logger) if self._mode.wait else action()
+
+
+def _follow_up_later(engine: Engine, id: str, done: Plan) -> None:
+    """If the plan leaves a member starting or draining, queue ``_follow_up`` for when that ends.
+
+    The agent normally does this work, so it gets some time to come first.
+    """
+    if (due_in := done.due_in) is not None and not engine.sb:
+        job = partial(_follow_up, engine, id)
+        engine.queue.submit(id, job, delay=due_in + engine.timing.poll, tag="follow-up")
+
+
+def _follow_up(engine: Engine, id: str) -> None:
+    """End the starts and drains that are due, if no agent runs. A failure is left to the agent."""
+    with contextlib.suppress(ProviderError):
+        deadline = engine.request_deadline()
+        mode = modes.FOLLOW_UP.dry if engine.nb.is_locked(LOCK, deadline) else modes.FOLLOW_UP
+        done = reconcile(engine, id, Change(), mode, deadline)
+        if mode.write and done.writes and done.before:
+            shown = {ref: status.Status(None, x) for ref, x in status.measured(done.before).items()}
+            engine.sender.correct(id, shown, Logger(id))
+        _follow_up_later(engine, id, done)
 
 
 def releaser(engine: Engine) -> Releaser:

@@ -4,12 +4,13 @@
 * rows: its rows in OVN's Northbound database. The *stored* load balancer is what they decode to.
 * probe: a packet that OVN sends to a member for a health monitor.
 * parked member: one that is listed in the rows but gets no new connections.
+* starting member: one that is new to a monitored pool, and waits for its first probe result.
 """
 
 import ipaddress
 import math
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -130,7 +131,8 @@ class Member:
     awaiting_probe: bool = False
     # Its port is another project's, which probes the same target. We then only read the results.
     owner_probes: bool = False
-    probe_restart: RestartPhase | None = None  # only the agent knows it, and no row stores it
+    probe_restart: RestartPhase | None = None
+    starting_since: int | None = None  # in seconds since the epoch
 
     @property
     def ip(self) -> str:
@@ -153,8 +155,22 @@ class Member:
         return self.enabled and self.weight != 0
 
     @property
+    def starting(self) -> bool:
+        return self.starting_since is not None
+
+    @property
+    def is_up(self) -> bool:
+        """Whether the member is neither failing nor starting."""
+        return self.health is not Operating.ERROR and not self.starting
+
+    @property
     def status(self) -> Operating:
-        """The member's operating status."""
+        """The member's operating status. A starting member is OFFLINE, as with an amphora."""
+        return Operating.OFFLINE if self.starting else self.stored_status
+
+    @property
+    def stored_status(self) -> Operating:
+        """The member's status in the rows, where OFFLINE always means disabled."""
         if self.eligible:
             return self.health
         return Operating.DRAINING if self.enabled else Operating.OFFLINE
@@ -173,11 +189,20 @@ class Member:
             probe=old.probe,
             awaiting_probe=old.awaiting_probe,
             owner_probes=old.owner_probes,
+            probe_restart=old.probe_restart,
+            starting_since=old.starting_since,
         )
 
     def subnet_after(self, old: "Member") -> str:
         """Return the member's subnet id, or that of its stored version ``old`` if it is a guess."""
         return (self.subnet_implied and old.subnet_id) or self.subnet_id
+
+
+class Drain(NamedTuple):
+    """A member that has left a listener, but may still have open connections."""
+
+    member: Member  # only its id, address, port and subnet are known
+    since: int  # in seconds since the epoch
 
 
 @dataclass(frozen=True, slots=True)
@@ -281,11 +306,17 @@ class Pool:
 
     @property
     def standby(self) -> frozenset[str]:
-        """The ids of the backups that are not needed: a main member of their IP version is up."""
+        """The ids of the backups that are not needed: a main member of their IP version is up.
+
+        A main member that is only starting counts if no backup is up either.
+        """
         eligible = [member for member in self.members.values() if member.eligible]
         if not (backups := [member for member in eligible if member.backup]):
             return frozenset()
-        up = {family(m.address) for m in eligible if not m.backup and m.health != Operating.ERROR}
+        mains = [member for member in eligible if not member.backup]
+        starting = {family(member.address) for member in mains if member.starting}
+        up = starting - {family(member.address) for member in backups if member.is_up}
+        up |= {family(member.address) for member in mains if member.is_up}
         return frozenset(member.id for member in backups if family(member.address) in up)
 
     def reduced(self) -> "Pool":
@@ -362,6 +393,8 @@ class Balancer:
     lost_vips: Mapping[str, VipLoss] = field(default_factory=dict)  # by address. Known to OVN only
     # Its rows are kept as ovn-octavia-provider would write them. Known to OVN only.
     for_reference: bool = False
+    # By listener id. Known to OVN only.
+    drains: Mapping[str, tuple[Drain, ...]] = field(default_factory=dict)
 
     @property
     def addresses(self) -> list[str]:
@@ -417,6 +450,11 @@ class Balancer:
         for pool in self.pools.values():
             yield from pool.members.values()
 
+    def members_and_draining(self) -> Iterator[Member]:
+        """Yield all members, and then those that have left but may still have open connections."""
+        yield from self.members()
+        yield from (each.member for drains in self.drains.values() for each in drains)
+
     def monitored_members(self) -> Iterator[tuple[Pool, Member]]:
         """Yield the eligible members of pools with an enabled monitor, each with its pool."""
         for pool in self.pools.values():
@@ -434,10 +472,12 @@ class Balancer:
 
     def part(self, protocol: Protocol | None) -> "Balancer":
         """Return the load balancer with only the listeners and pools of one protocol."""
+        listeners = {id: x for id, x in self.listeners.items() if x.protocol == protocol}
         return replace(
             self,
-            listeners={id: x for id, x in self.listeners.items() if x.protocol == protocol},
+            listeners=listeners,
             pools={id: x for id, x in self.pools.items() if x.protocol == protocol},
+            drains={id: x for id, x in self.drains.items() if id in listeners},
         )
 
     def with_listener(self, listener: Listener) -> "Balancer":
@@ -447,6 +487,15 @@ class Balancer:
         """Return the load balancer with these pools added or replaced. Other pools stay."""
         return replace(self, pools={**self.pools, **{pool.id: pool for pool in pools}})
 
+    def with_each_member(self, change: Callable[[Pool, Member], Member]) -> "Balancer":
+        """Return the load balancer with each member replaced by what ``change`` makes of it."""
+        return self.with_pools(
+            *(
+                replace(pool, members={id: change(pool, m) for id, m in pool.members.items()})
+                for pool in self.pools.values()
+            )
+        )
+
     def with_subnets(self, holders: Mapping[str, Sequence[str]]) -> "Balancer":
         """Return the load balancer with a subnet for each member that named none.
 
@@ -454,7 +503,7 @@ class Balancer:
         exactly one, the member keeps the subnet that was guessed for it.
         """
 
-        def placed(member: Member) -> Member:
+        def placed(_: Pool, member: Member) -> Member:
             if member.subnet_implied and len(ids := holders[member.ip]) == 1:
                 return replace(
                     member,
@@ -464,12 +513,7 @@ class Balancer:
                 )
             return member
 
-        return self.with_pools(
-            *(
-                replace(pool, members={id: placed(member) for id, member in pool.members.items()})
-                for pool in self.pools.values()
-            )
-        )
+        return self.with_each_member(placed)
 
     def without(self, refs: Collection[Ref]) -> "Balancer":
         """Return the load balancer without these children.

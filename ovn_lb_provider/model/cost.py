@@ -62,7 +62,7 @@ def addresses(balancer: Balancer) -> Counter[int]:
     return Counter({4: 2 * vips[4], 6: vips[6]})
 
 
-def figures(balancer: Balancer) -> dict[tuple[str, str | None], int]:
+def figures(balancer: Balancer) -> Counter[tuple[str, str | None]]:
     """Return what each limit counts, keyed by its option and a pool's id, or None for a total."""
     at = addresses(balancer)
     listeners = Counter(each.pool_id for each in balancer.listeners.values())

@@ -16,6 +16,7 @@ on a disabled port                      ERROR
 on a host that is gone or dead          ERROR, and it is parked unless it is the last
 probed, with a result                   ONLINE or ERROR
 without a result, on an unbound port    ERROR, and it is parked unless it is the last
+starting, on a port with a live host    OFFLINE: see ``model.starting``
 without a result yet                    its last one, else ONLINE
 ======================================  =============================================
 """
@@ -104,34 +105,23 @@ def with_owner_probes(balancer: Balancer, probed_by_owner: frozenset[Target] | N
     if probed_by_owner is None:
         return balancer
     ids = {member.id for target, member in targets(balancer) if target in probed_by_owner}
-    return balancer.with_pools(
-        *(
-            replace(
-                pool,
-                members={id: replace(m, owner_probes=id in ids) for id, m in pool.members.items()},
-            )
-            for pool in balancer.pools.values()
-            if any(member.owner_probes != (id in ids) for id, member in pool.members.items())
-        )
+    return balancer.with_each_member(
+        lambda _, m: m if m.owner_probes == (m.id in ids) else replace(m, owner_probes=m.id in ids)
     )
 
 
-def with_restarts(balancer: Balancer, restarts: Mapping[Target, Restart]) -> Balancer:
-    """Return the load balancer with ``probe_restart`` set for the members with these targets."""
-    if not restarts:
+def with_restarts(balancer: Balancer, restarts: Mapping[Target, Restart] | None) -> Balancer:
+    """Return the load balancer with ``probe_restart`` set for just the members with these targets.
+
+    None means unknown. The restart of a member that is still probed then goes on.
+    """
+    if not (restarts or any(member.probe_restart for member in balancer.members())):
         return balancer
-    phases = {m.id: restarts[target].phase for target, m in targets(balancer) if target in restarts}
-    return balancer.with_pools(
-        *(
-            replace(
-                pool,
-                members={
-                    id: replace(m, probe_restart=phases.get(id)) for id, m in pool.members.items()
-                },
-            )
-            for pool in balancer.pools.values()
-        )
-    )
+    if restarts is None:
+        phases = {member.id: member.probe_restart for _, member in targets(balancer)}
+    else:
+        phases = {m.id: restarts[x].phase for x, m in targets(balancer) if x in restarts}
+    return balancer.with_each_member(lambda _, m: replace(m, probe_restart=phases.get(m.id)))
 
 
 def with_tcp_confirmed(balancer: Balancer, probe_results: ProbeResults | None) -> Balancer:
@@ -185,7 +175,7 @@ def _assess(
 
     ``probed`` says that OVN probes the pool, and ``custom`` that the pool has custom probes.
     """
-    probe, health, awaiting_probe = None, Operating.NO_MONITOR, False
+    probe, health, awaiting_probe, since = None, Operating.NO_MONITOR, False, None
     if pool.monitored and member.eligible:
         probe = probe_facts.probes.get(member.id, member.probe)
         if probe is None:
@@ -205,11 +195,18 @@ def _assess(
             awaiting_probe = member.awaiting_probe or (
                 probed and unjudged and probe.port_id in probe_facts.idle_ports
             )
-            failing = awaiting_probe or member.health is Operating.ERROR
-            health = Operating.ERROR if failing else Operating.ONLINE
-    if (probe, health, awaiting_probe) == (member.probe, member.health, member.awaiting_probe):
+            if awaiting_probe or member.health is Operating.ERROR:
+                health = Operating.ERROR
+            elif member.starting and probed and probe.port_id not in probe_facts.down_hosts:
+                since = member.starting_since
+            else:
+                health = Operating.ONLINE
+    was = member.probe, member.health, member.awaiting_probe, member.starting_since
+    if (probe, health, awaiting_probe, since) == was:
         return member
-    return replace(member, probe=probe, health=health, awaiting_probe=awaiting_probe)
+    return replace(
+        member, probe=probe, health=health, awaiting_probe=awaiting_probe, starting_since=since
+    )
 
 
 def _is_host_down(pool: Pool, member: Member, probe: Probe, probe_facts: ProbeFacts) -> bool:

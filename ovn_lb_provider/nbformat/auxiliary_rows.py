@@ -2,6 +2,7 @@
 
 * Parked backends, which get no new connections, if the main row has session persistence. On such a
   row OVN 23.03 sends a client back to its backend under whichever key that is listed.
+* Draining backends, which have left their listener and finish their open connections.
 * The targets of custom probes, which use another address, port or protocol than clients do. OVN
   probes only backends, on their own port and with their row's protocol, so the targets are listed
   here as backends.
@@ -12,8 +13,8 @@ An auxiliary row has none of the keys by which Neutron and other providers know 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import Balancer, Operating, Protocol, RestartPhase, family
-from ovn_lb_provider.nbformat import health_checks, keys, parking
+from ovn_lb_provider.model.balancer import Balancer, Protocol, RestartPhase, family
+from ovn_lb_provider.nbformat import drains, health_checks, keys, parking
 from ovn_lb_provider.nbformat.parking import ParkedBackends
 from ovn_lb_provider.nbformat.rows import Check, Row, Rows
 
@@ -26,25 +27,25 @@ def render(balancer: Balancer, parts: Sequence[tuple[Row, Balancer]], stored: Ro
     """
     found = []
     for protocol in Protocol:
-        parked = [
-            (row, group)
-            for row, part in parts
-            if row.protocol == protocol and parking.is_sticky(part, row.options)
-            for group in parking.parked_backends(part, sticky=True)
-        ]
-        if parked_backends := [group for _, group in parked] + list(_targets(balancer, protocol)):
+        own = [(row, part) for row, part in parts if row.protocol == protocol]
+        groups = [(row, group) for row, part in own for group in _kept_apart(row, part)]
+        if listed := [group for _, group in groups] + list(_targets(balancer, protocol)):
             old = next(
                 (x for x in stored if x.auxiliary and x.protocol == protocol), Row(auxiliary=True)
             )
-            # Probes need no attachment, and the dead have no connections to keep.
-            routers = frozenset(
-                router
-                for row, group in parked
-                if any(member.health is not Operating.ERROR for member in group.members)
-                for router in row.routers
-            )
-            found.append(replace(_filled(old, parked_backends), protocol=protocol, routers=routers))
+            # Routers translate the replies of open connections. Probes need no attachment.
+            routers = frozenset(router for row, _ in groups for router in row.routers)
+            ids = drains.recorded(old.external_ids, balancer.part(protocol).drains)
+            row = _filled(old, listed)
+            found.append(replace(row, protocol=protocol, routers=routers, external_ids=ids))
     return tuple(sorted(found, key=lambda row: (row.uuid is None, row.uuid)))
+
+
+def _kept_apart(row: Row, part: Balancer) -> Iterator[ParkedBackends]:
+    """Yield the backends of a main row's listeners that belong on the auxiliary row."""
+    if parking.is_sticky(part, row.options):
+        yield from parking.parked_backends(part, sticky=True)
+    yield from parking.draining_backends(part)
 
 
 def _targets(balancer: Balancer, protocol: Protocol) -> Iterator[ParkedBackends]:
@@ -71,13 +72,13 @@ def _targets(balancer: Balancer, protocol: Protocol) -> Iterator[ParkedBackends]
                 if family(ip) == version
             ]
             if members:
-                yield ParkedBackends(keys.endpoint(address, number), pool, members, probed=True)
+                yield ParkedBackends(keys.endpoint(address, number), members, probed_for=pool)
 
 
 def _filled(old: Row, parked_backends: list[ParkedBackends]) -> Row:
     """Return ``old`` with these groups as its ``vips``, and health checks for the probed ones."""
     known = {check.vip: check for check in old.checks}
-    probed = [group for group in parked_backends if group.probed]
+    probed = [group for group in parked_backends if group.probed_for]
     return replace(
         old,
         vips={group.key: group.backends for group in parked_backends},
@@ -91,6 +92,6 @@ def _filled(old: Row, parked_backends: list[ParkedBackends]) -> Row:
                 options=health_checks.options(monitor),
             )
             for group in probed
-            if (monitor := group.pool.monitor)
+            if (monitor := group.probed_for and group.probed_for.monitor)
         ),
     )

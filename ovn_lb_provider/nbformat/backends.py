@@ -50,11 +50,12 @@ def of(members: Sequence[Member], most_repeats: int = CROWDED) -> list[str]:
 def listed(rows: Iterable[Row], listeners: Iterable[Listener], *, parked: bool = False) -> set[str]:
     """Return the backends that the rows list for these listeners: serving, or else ``parked``."""
     ports = tuple(f":{listener.port}" for listener in listeners)
+    is_wanted = keys.is_parking if parked else keys.is_serving
     return {
         each
         for row in rows
         for key, text in row.vips.items()
-        if key.endswith(ports) and keys.is_parking(key) == parked and not keys.is_probing(key)
+        if key.endswith(ports) and is_wanted(key)
         for each in keys.split(text)
     }
 

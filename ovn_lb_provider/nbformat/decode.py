@@ -18,14 +18,16 @@ from ovn_lb_provider.model.balancer import (
     Operating,
     Pool,
     Protocol,
+    RestartPhase,
     Vip,
     VipLoss,
     family,
 )
-from ovn_lb_provider.nbformat import backends, health_checks, keys, parking
+from ovn_lb_provider.nbformat import backends, drains, health_checks, keys, parking
 from ovn_lb_provider.nbformat.rows import Row, Rows
 
 _HEALTH = {"ONLINE": Operating.ONLINE, "ERROR": Operating.ERROR}
+_PHASES = {phase.value: phase for phase in RestartPhase}
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,7 @@ def decode(id: str, rows: Rows) -> Decoded:
         parts.append((part, row))
     if len({(each.protocol, each.port) for each in listeners.values()}) < len(listeners):
         damage.append("two listeners have the same port")
-    balancer = replace(head, listeners=listeners, pools=pools)
+    balancer = replace(head, listeners=listeners, pools=pools, drains=drains.read(rows))
     ambiguous_members: set[str] = set()
     repeats = backends.repeats_per_key(balancer)
     for part, row in parts:
@@ -154,6 +156,9 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
     addresses = {id: x for id, x in stored.items() if type(x) is str and keys.is_address(x)}
     stored = keys.json_object(row.external_ids.get(keys.MONITOR_PORTS))
     ports = {id: port for id, port in stored.items() if type(port) is int and 0 < port < 2**16}
+    restarts = keys.json_object(row.external_ids.get(keys.PROBE_RESTARTS))
+    stored = keys.json_object(row.external_ids.get(keys.STARTING))
+    starting = {id: since for id, since in stored.items() if type(since) is int}
     for id, enabled, value in keys.children(row.external_ids, keys.POOL):
         members = {}
         for member in map(keys.parse_member, keys.split(value)):
@@ -170,9 +175,11 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
                 monitor_port=ports.get(member.id),
                 health=_HEALTH.get(status, Operating.NO_MONITOR),
                 probe=probes.get(member.ip),
-                # The mark lapses when somebody else has given the member another status.
+                # These two marks lapse when somebody else has given the member another status.
                 awaiting_probe=member.id in awaiting_probe and status == Operating.ERROR,
+                starting_since=starting.get(member.id) if status == Operating.NO_MONITOR else None,
                 owner_probes=member.id in owner_probes,
+                probe_restart=_PHASES.get(str(restarts.get(member.id))),
             )
         yield id, enabled, members
 
@@ -192,7 +199,12 @@ def _ambiguous_members(
         listeners, served = part.listeners_of(pool.id), part.serves(pool)
         listed = backends.listed([row], listeners)
         known = listed | backends.listed(with_auxiliary, listeners, parked=True)
-        carriers = {m.id for v in families for m in parking.placed(pool, v, sticky=False).serving}
+        carriers = {
+            member.id
+            for listener in listeners[:1]
+            for version in families
+            for member in parking.placed(part, listener, version, sticky=False).serving
+        }
         if _has_lost_weightings(part, pool, row, repeats):
             yield from pool.members
         for member in pool.members.values():
@@ -214,11 +226,13 @@ def _has_lost_weightings(part: Balancer, pool: Pool, row: Row, repeats: int) -> 
     if not any(member.weight != 1 or member.backup for member in pool.members.values()):
         return False
     sticky = parking.is_sticky(part, row.options)
+    listeners = part.listeners_of(pool.id)
     return any(
         sorted(keys.split(row.vips[key])) not in right
         for vip in part.vips
-        for serving in [parking.placed(pool, family(vip.address), sticky=sticky).serving]
+        for first in listeners[:1]
+        for serving in [parking.placed(part, first, family(vip.address), sticky=sticky).serving]
         for right in [[sorted(backends.of(serving, most)) for most in (repeats, backends.CROWDED)]]
-        for listener in part.listeners_of(pool.id)
+        for listener in listeners
         if row.vips.get(key := keys.endpoint(vip.address, listener.port))
     )

@@ -32,16 +32,20 @@ def row(
 
     ``floating_ips`` are by VIP address, and ``repeats`` bounds the extra backends that weights add
     to a key. ``reject`` sets or clears OVN's option of that name, unless it is None. ``flush``
-    gives an existing UDP row ``ct_flush``. ``ipv6`` adds IPv6 addresses to the hash.
+    gives an existing UDP row ``ct_flush``, and so does a failing member, whose flows must move.
+    ``ipv6`` adds IPv6 addresses to the hash.
     """
-    own = spread.own_options(old, reject=reject, flush=flush)
+    failing = any(member.health is Operating.ERROR for member in part.members())
+    own = spread.own_options(old, reject=reject, flush=flush or failing)
     own = frozenset() if part.for_reference else own
     ids = _external_ids(old.external_ids, part, floating_ips, own)
     addresses = part.addresses + keys.floating_ips(ids)
     options = spread.options(part, old, own)
     sticky = parking.is_sticky(part, options)
     parked_backends = [] if sticky else list(parking.parked_backends(part, sticky=False))
-    vips = _vips(old.vips, part, addresses, repeats, sticky=sticky, rejecting=spread.REJECT in own)
+    # Under a key without backends OVN rejects, if told to, and otherwise drops. Without the key, it
+    # would track a UDP flow untranslated, and keep it from the members that come later.
+    vips = _vips(old.vips, part, addresses, repeats, sticky=sticky, keep_empty=bool(own))
     return replace(
         old,
         external_ids=ids,
@@ -54,7 +58,7 @@ def row(
             if member.probe
         ),
         checks=health_checks.render(
-            part, addresses, {x.key: x.pool.id for x in parked_backends if x.probed}, old
+            part, addresses, {x.key: x.probed_for.id for x in parked_backends if x.probed_for}, old
         ),
     )
 
@@ -90,7 +94,7 @@ def _external_ids(
     kept = [ip for ip in listed if ip in others]
     put(keys.ADDITIONAL_FLOATING_IPS, ",".join(kept + sorted(others - set(kept))))
 
-    statuses = {member.id: member.status for member in part.members()}
+    statuses = {member.id: member.stored_status for member in part.members()}
     stored = keys.json_object(old.get(keys.MEMBER_STATUS))
     if dict.fromkeys(statuses, Operating.NO_MONITOR) | stored != statuses or _pools_changed(
         old, ids
@@ -116,6 +120,10 @@ def _external_ids(
     put(keys.MONITOR_PORTS, json.dumps(ports, sort_keys=True) if ports else "")
     with_owner_probes = sorted(member.id for member in part.members() if member.owner_probes)
     put(keys.OWNER_PROBES, json.dumps(with_owner_probes) if with_owner_probes else "")
+    restarts = {m.id: m.probe_restart for m in part.members() if m.probe_restart}
+    put(keys.PROBE_RESTARTS, json.dumps(restarts, sort_keys=True) if restarts else "")
+    starting = {member.id: member.starting_since for member in part.members() if member.starting}
+    put(keys.STARTING, json.dumps(starting, sort_keys=True) if starting else "")
     surges = {id: pool.before_surge for id, pool in part.pools.items() if pool.in_surge}
     put(keys.SURGES, json.dumps(surges, sort_keys=True) if surges else "")
     put(keys.LOST_VIPS, json.dumps(part.lost_vips, sort_keys=True) if part.lost_vips else "")
@@ -137,7 +145,7 @@ def _vips(
     repeats: int,
     *,
     sticky: bool,
-    rejecting: bool,
+    keep_empty: bool,
 ) -> dict[str, str]:
     """Return the ``vips`` entries that clients use: one for each enabled listener and address.
 
@@ -147,16 +155,11 @@ def _vips(
     for listener in part.listeners.values():
         if not (listener.enabled and part.enabled):
             continue
-        pool = part.pools.get(listener.pool_id or "")
         for address in addresses:
-            serving, parked = (
-                parking.placed(pool, family(address), sticky=sticky)
-                if pool and pool.enabled
-                else ([], [])
-            )
-            wanted = backends.of(serving, repeats)
-            # OVN rejects, and tracks open connections, only for a key that is there.
-            if wanted or parked or rejecting:
+            placed = parking.placed(part, listener, family(address), sticky=sticky)
+            wanted = backends.of(placed.serving, repeats)
+            # OVN tracks open connections only for a key that is there.
+            if any(placed) or keep_empty:
                 key = keys.endpoint(address, listener.port)
                 same = key in old and sorted(keys.split(old[key])) == sorted(wanted)
                 vips[key] = old[key] if same else ",".join(wanted)

@@ -41,6 +41,9 @@ OWNER_PROBES = "ovn-lb-provider:owner_probes"
 SURGES = "ovn-lb-provider:surges"
 LOST_VIPS = "ovn-lb-provider:lost_vips"
 FOR_REFERENCE = "ovn-lb-provider:for_reference"
+PROBE_RESTARTS = "ovn-lb-provider:probe_restarts"
+STARTING = "ovn-lb-provider:starting"
+DRAINS = "ovn-lb-provider:draining"  # on an auxiliary row
 
 CHECK_MONITOR = "octavia:healthmonitor"
 CHECK_POOL = "octavia:pool_id"
@@ -54,6 +57,7 @@ AUXILIARY_PREFIX = "ovn-lb-parked-"
 # By IP version. None of these can be routed to (RFC 1122 and RFC 6666).
 PARKING = {4: "0.0.0.1", 6: "100::1"}
 PROBING = {4: "0.0.0.2", 6: "100::2"}
+DRAINING = {4: "0.0.0.3", 6: "100::3"}
 
 _DISABLED = ":D"
 _MEMBER = re.compile(r"member_(?P<id>[^_]+)_(?P<address>[^_]+):(?P<port>\d+)(_(?P<subnet>[^_]*))?")
@@ -66,9 +70,13 @@ def owner(name: str, external_ids: Mapping[str, str]) -> str | None:
     """
     if name.startswith(AUXILIARY_PREFIX):
         return name.removeprefix(AUXILIARY_PREFIX)
-    if external_ids.get("neutron:device_owner") == "port_forwarding_plugin":
+    if is_port_forwarding(external_ids):
         return None
     return name if VIP in external_ids or VIP_PORT in external_ids else None
+
+
+def is_port_forwarding(external_ids: Mapping[str, str]) -> bool:
+    return external_ids.get("neutron:device_owner") == "port_forwarding_plugin"
 
 
 def split(value: str | None) -> list[str]:
@@ -133,6 +141,16 @@ def is_probing(key: str) -> bool:
     return address_of(key) in PROBING.values()
 
 
+def is_draining(key: str) -> bool:
+    """Whether a key of ``vips`` lists backends that have left, and finish their connections."""
+    return address_of(key) in DRAINING.values()
+
+
+def is_serving(key: str) -> bool:
+    """Whether a key of ``vips`` is one that clients use."""
+    return not (is_parking(key) or is_probing(key) or is_draining(key))
+
+
 def child_ids(external_ids: Mapping[str, str], prefix: str) -> list[str]:
     return [id for id, _, _ in children(external_ids, prefix)]
 
@@ -161,10 +179,12 @@ def parse_listener(value: str) -> tuple[int, str | None]:
 
 
 def pool_entry(pool: Pool) -> tuple[str, str]:
-    return _key(POOL, pool), ",".join(
-        f"member_{m.id}_{m.address}:{m.port}" + (f"_{m.subnet_id}" if m.subnet_id else "")
-        for m in pool.members.values()
-    )
+    return _key(POOL, pool), ",".join(map(member_entry, pool.members.values()))
+
+
+def member_entry(member: Member) -> str:
+    subnet = f"_{member.subnet_id}" if member.subnet_id else ""
+    return f"member_{member.id}_{member.address}:{member.port}{subnet}"
 
 
 def parse_member(entry: str) -> Member | None:
@@ -220,17 +240,22 @@ def mentions(external_ids: Mapping[str, str]) -> set[str]:
     found = {*vip_port_ids(external_ids), *json_object(external_ids.get(SWITCH_REFS))}
     found.update(json_object(external_ids.get(LOST_VIPS)))
     parts = ("subnet", "address") if floating_ips(external_ids) else ("subnet",)
-    for pool_id, _, value in children(external_ids, POOL):
-        found.add(pool_id)
-        for match in filter(None, map(_MEMBER.fullmatch, split(value))):
-            found.update(match[part] for part in parts if match[part])
+    found.update(child_ids(external_ids, POOL))
+    found.update(match[part] for match in _members(external_ids) for part in parts if match[part])
     return found
 
 
 def has_member(external_ids: Mapping[str, str], subnet_id: str, address: str) -> bool:
-    entries = (entry for _, _, value in children(external_ids, POOL) for entry in split(value))
-    found = filter(None, map(_MEMBER.fullmatch, entries))
-    return any((match["subnet"], match["address"]) == (subnet_id, address) for match in found)
+    """Whether the row has a member at this address, or a former one that is still draining."""
+    return any((x["subnet"], x["address"]) == (subnet_id, address) for x in _members(external_ids))
+
+
+def _members(external_ids: Mapping[str, str]) -> Iterator[re.Match[str]]:
+    """Yield the readable entries of the row's pools, and of its draining members."""
+    entries = [entry for _, _, value in children(external_ids, POOL) for entry in split(value)]
+    drains = json_object(external_ids.get(DRAINS)).values()
+    entries += (entry for each in drains if isinstance(each, dict) for entry in each)
+    return filter(None, map(_MEMBER.fullmatch, entries))
 
 
 def _key(prefix: str, child: Listener | Pool) -> str:

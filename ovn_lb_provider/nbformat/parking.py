@@ -1,38 +1,65 @@
-"""Where each backend is listed: serving, parked or absent.
+"""Where each backend is listed: serving, parked, draining or absent.
 
-A *parked* backend is listed under a key that no client uses. It gets no new connections, but OVN
-goes on probing it, and routers go on translating the replies of its open connections. A *sticky*
-row, one with session persistence, keeps its parked backends in an auxiliary row.
+* serving: under its listener's keys in ``vips``, where clients are sent.
+* parked: under a key that no client uses. It gets no new connections, but OVN goes on probing it,
+  and routers go on translating the replies of its open connections.
+* draining: like a parked backend, but it has left the listener, is not probed, and will soon go.
+* sticky row: one with session persistence. It keeps its parked backends in an auxiliary row.
+* part: a load balancer with only the listeners and pools of one row.
 
-A *part* is a load balancer with only the listeners and pools of one row.
+====================================================  =========================================
+A member that is                                      is
+====================================================  =========================================
+disabled or deleted, or whose pool is                 draining for a while, and then absent
+of weight 0, or a backup that is not needed           parked
+failing, where OVN would still send it clients        parked
+starting, beside a member that is up                  parked
+anything else                                         serving
+====================================================  =========================================
 """
 
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Pool, family
+from ovn_lb_provider.model.balancer import (
+    Balancer,
+    Listener,
+    Member,
+    Operating,
+    Pool,
+    Protocol,
+    family,
+)
 from ovn_lb_provider.nbformat import keys, spread
 
 
 class Placed(NamedTuple):
     serving: list[Member]
     parked: list[Member]
+    draining: list[Member]
 
 
-def placed(pool: Pool, version: int, *, sticky: bool) -> Placed:
-    """Return the pool's enabled members of one IP version, divided into serving and parked.
+def placed(part: Balancer, listener: Listener, version: int, *, sticky: bool) -> Placed:
+    """Return the listener's backends of one IP version, each in its place.
 
-    A member that fails its probes still counts as serving, since OVN leaves it out by itself. On a
-    sticky row OVN would keep that member's clients on it, so there it is parked.
+    A member that fails its probes usually counts as serving, since OVN gives it no new clients by
+    itself. But OVN would keep a persistent client or a UDP flow on it, so there it is parked.
     """
+    drains = part.drains.get(listener.id, ())
+    draining = [each.member for each in drains if family(each.member.address) == version]
+    pool = part.pools.get(listener.pool_id or "")
+    if not (pool and pool.enabled):
+        return Placed([], [], draining)
     members = [m for m in pool.members.values() if m.enabled and family(m.address) == version]
     standby = pool.standby
     serving = [m for m in members if m.eligible and not m.awaiting_probe and m.id not in standby]
-    if sticky:
+    if any(member.is_up for member in serving):
+        serving = [member for member in serving if not member.starting]
+    if sticky or (pool.protocol is Protocol.UDP and not part.for_reference):
         # With nobody left to move to, they stay: the first to recover then needs no agent.
         serving = [m for m in serving if m.health is not Operating.ERROR] or serving
     ids = {member.id for member in serving}
-    return Placed(serving, [member for member in members if member.id not in ids])
+    return Placed(serving, [member for member in members if member.id not in ids], draining)
 
 
 def is_sticky(part: Balancer, options: Mapping[str, str]) -> bool:
@@ -45,12 +72,11 @@ def is_sticky(part: Balancer, options: Mapping[str, str]) -> bool:
 
 
 class ParkedBackends(NamedTuple):
-    """The parked backends of one listener and IP version."""
+    """The backends under one key that no client uses."""
 
     key: str
-    pool: Pool
     members: list[Member]
-    probed: bool
+    probed_for: Pool | None = None  # the pool whose monitor probes them under this key
 
     @property
     def backends(self) -> str:
@@ -59,11 +85,25 @@ class ParkedBackends(NamedTuple):
 
 def parked_backends(part: Balancer, *, sticky: bool) -> Iterator[ParkedBackends]:
     """Yield the parked backends of each serving listener and IP version that has some."""
+    for listener, version, found in _all_placed(part, sticky=sticky):
+        if found.parked:
+            pool = part.pools[listener.pool_id or ""]
+            probed = any(member.probe for member in found.parked) and not pool.has_custom_probes
+            key = keys.endpoint(keys.PARKING[version], listener.port)
+            yield ParkedBackends(key, found.parked, pool if probed else None)
+
+
+def draining_backends(part: Balancer) -> Iterator[ParkedBackends]:
+    """Yield the draining backends of each serving listener and IP version that has some."""
+    for listener, version, found in _all_placed(part, sticky=False) if part.drains else ():
+        if found.draining:
+            key = keys.endpoint(keys.DRAINING[version], listener.port)
+            yield ParkedBackends(key, sorted(found.draining, key=keys.member_entry))
+
+
+def _all_placed(part: Balancer, *, sticky: bool) -> Iterator[tuple[Listener, int, Placed]]:
+    """Yield each enabled listener and IP version of an enabled load balancer, with its backends."""
+    versions = sorted(set(map(family, part.addresses)))
     for listener in part.listeners.values():
-        pool = part.pools.get(listener.pool_id or "")
-        if pool and listener.enabled and part.serves(pool):
-            for version in sorted(set(map(family, part.addresses))):
-                if parked := placed(pool, version, sticky=sticky).parked:
-                    key = keys.endpoint(keys.PARKING[version], listener.port)
-                    probed = any(member.probe for member in parked) and not pool.has_custom_probes
-                    yield ParkedBackends(key, pool, parked, probed)
+        for version in versions if part.enabled and listener.enabled else ():
+            yield listener, version, placed(part, listener, version, sticky=sticky)

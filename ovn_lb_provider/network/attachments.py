@@ -12,10 +12,10 @@ until it has no path left to the VIP or any member.
 
 import json
 from collections import Counter
-from collections.abc import Mapping, Set
+from collections.abc import Iterable, Mapping, Set
 from dataclasses import dataclass, replace
 
-from ovn_lb_provider.model.balancer import Balancer, family
+from ovn_lb_provider.model.balancer import Balancer, Member, family
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.rows import Row
 from ovn_lb_provider.network.reach import Reach
@@ -58,7 +58,7 @@ def attach(
     lapsed = was.routers | {router for router, switch in unplugged if switch in homes}
     candidates = ({*row.routers, *stored_refs} & topology.routers) - lapsed | now.routers
     justified = _with_a_path(candidates, homes, counts.keys(), topology)
-    excluded = reach.excluded(list(after.members()))
+    excluded = reach.excluded(list(after.members_and_draining()))
     justified -= excluded
     routers = (now.routers - excluded) | (row.routers & justified)
     refs = [r for r in stored_refs if r in justified | routers] + sorted(routers - row.routers)
@@ -87,21 +87,22 @@ def attach(
 def _needs(part: Balancer | None, topology: Topology, peers: Set[str]) -> _Needs:
     """Return the switches and routers that the load balancer's VIPs and members call for.
 
-    ``peers`` are the routers with a static route to a VIP.
+    ``peers`` are the routers with a static route to a VIP. A draining member keeps its routers, but
+    ``ls_refs`` no longer counts it.
     """
-    places: list[Place] = []
-    if part:
-        places += filter(None, (topology.vips.get(vip.address) for vip in part.vips))
-        places += [
-            Place(member.subnet_id, switch)
-            for member in part.members()
-            if (switch := topology.subnets.get(member.subnet_id))
-        ]
-    homes = Counter(place.switch for place in places if place.switch in topology.switches)
-    subnet_ids = {place.subnet_id for place in places}
+
+    def places(members: Iterable[Member]) -> list[Place]:
+        vips = (topology.vips.get(vip.address) for vip in (part.vips if part else ()))
+        found = (Place(m.subnet_id, topology.subnets.get(m.subnet_id, "")) for m in members)
+        return [place for place in (*vips, *found) if place and place.switch]
+
+    counted = Counter(place.switch for place in places(part.members() if part else ()))
+    used = places(part.members_and_draining() if part else ())
+    subnet_ids = {place.subnet_id for place in used}
+    tenants = topology.switches - topology.provider_switches
     return _Needs(
-        homes=frozenset(homes),
-        counts={s: n for s, n in homes.items() if s not in topology.provider_switches},
+        homes=topology.switches & {place.switch for place in used},
+        counts={switch: count for switch, count in counted.items() if switch in tenants},
         routers=frozenset(
             i.router for i in topology.interfaces if not i.gateway and i.subnet_ids & subnet_ids
         ).union(peers if part else ()),

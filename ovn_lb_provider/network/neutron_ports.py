@@ -61,7 +61,8 @@ class Rule(NamedTuple):
     version: int
     protocol: str | None  # a name or a number
     ports: range
-    from_group: bool  # it admits only the ports of some group
+    from_group: str | None  # the id of the only group whose ports it admits
+    from_prefix: str | None = None  # the only CIDR that it admits
 
 
 class Group(NamedTuple):
@@ -86,6 +87,7 @@ class Port:
     security_groups: tuple[str, ...] | None = None  # None: port security is off
     qos_policy_id: str | None = None
     host: str | None = None  # where Neutron wants it bound
+    bare_metal: bool = False
 
     @property
     def is_neutrons(self) -> bool:

@@ -260,6 +260,19 @@ class Northbound(Replica):
                 (r.name for nat in nats for r in self.find(ROUTERS, "nats", nat.uuid)), None
             )
 
+    def forwarded_to(self, address: str, subnet_id: str) -> list[str]:
+        """Return the outer address and port of each Neutron port forwarding to this address."""
+        with self.reading():
+            rows = self.rows(BALANCERS)
+            uuids = {uuid for router in self.routers_on(subnet_id) for uuid in router.load_balancer}
+            return sorted(
+                front
+                for uuid in uuids & rows.keys()
+                if keys.is_port_forwarding(rows[uuid].external_ids)
+                for front, backend in rows[uuid].vips.items()
+                if keys.address_of(backend) == address
+            )
+
     def member_nats(self, members: Iterable[Member]) -> dict[tuple[str, str], Nat]:
         """Return the members' own floating IPs, by the member's subnet id and address.
 

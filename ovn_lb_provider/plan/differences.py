@@ -36,6 +36,8 @@ _SKIPPED = _CHILDREN | {
     "awaiting_probe",
     "owner_probes",
     "probe_restart",
+    "starting_since",
+    "drains",
     "vips",
     "lost_vips",
     "for_reference",
@@ -96,6 +98,8 @@ def _objects(stored: Balancer, wanted: Balancer) -> Iterator[Difference]:
     if stored.lost_vips != wanted.lost_vips:
         text = "the rows do not record which ports have the VIPs' addresses"
         yield Difference(text, moves=stored.addresses != wanted.addresses)
+    old, new = ({x.member.id for own in b.drains.values() for x in own} for b in (stored, wanted))
+    yield from (Difference(f"the drain of member {id} is over") for id in sorted(old - new))
     for ref in (ref for ref in want if ref in have):
         yield from _settings(ref, have[ref], want[ref])
 
@@ -118,8 +122,9 @@ def _settings(ref: Ref, have: Any, want: Any) -> Iterator[Difference]:
     if ref.kind is Kind.MEMBER and have.owner_probes != want.owner_probes:
         whose = "its port's owner's" if want.owner_probes else "its own"
         yield Difference(f"{ref} must follow {whose} monitor")
-    if ref.kind is Kind.MEMBER and want.probe_restart:
-        yield Difference(f"the probe of {ref} is {want.probe_restart}, to apply a shorter delay")
+    if ref.kind is Kind.MEMBER and have.probe_restart != want.probe_restart:
+        phase = want.probe_restart or "restarted"
+        yield Difference(f"the probe of {ref} is {phase}, to apply a shorter delay")
 
 
 def _probe(has: bool, wants: bool) -> str:
@@ -187,7 +192,7 @@ def _forwarding(old: Row, new: Row) -> Iterator[Difference]:
         if old.vips.get(key) == new.vips.get(key):
             continue
         wrong = Difference(f"the members behind {key} are wrong", moves=True)
-        yield Difference(_PARKED) if keys.is_parking(key) else wrong
+        yield wrong if keys.is_serving(key) else Difference(_PARKED)
     for check in (*old.checks, *new.checks):
         if (check in old.checks) != (check in new.checks):
             monitor_id = check.external_ids[keys.CHECK_MONITOR]

@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.cost import Limits
 from ovn_lb_provider.model.health import DownHosts, ProbeResults, Restart, Target
 from ovn_lb_provider.model.status import Report
 from ovn_lb_provider.network.neutron_ports import Port
@@ -37,6 +38,8 @@ class Environment:
     replies_by_gateway: bool = False  # also those of a backend to its own clients
     centralise_inherited: bool = False
     reject: bool | None = None  # ``reject_without_backends``. None: the rows stay as they are
+    drain_timeout: float = 0
+    limits: Limits = field(default_factory=Limits)
 
 
 @dataclass(frozen=True)
@@ -47,6 +50,8 @@ class Facts:
     statuses: Report = field(default_factory=dict)
 
     environment: Environment = field(default_factory=Environment)
+    now: float = 0  # in seconds since the epoch
+    agent_runs: bool | None = None  # None: the plan does not depend on it, or is a dry run
     probe_results: ProbeResults | None = None
     down_hosts: DownHosts = field(default_factory=dict)
     project_id: str | None = None  # the load balancer's
@@ -54,7 +59,7 @@ class Facts:
 
     # Only the agent finds these out.
     probed_by_owner: frozenset[Target] | None = None  # None: not known
-    probe_restarts: Mapping[Target, Restart] = field(default_factory=dict)
+    probe_restarts: Mapping[Target, Restart] | None = None  # None: not known
     vips_in_doubt: bool = False  # a VIP's port seems to have changed, and Neutron was not asked
     unusual_vips: frozenset[str] | None = None  # the switches whose ports the agent must follow
 

@@ -3,9 +3,9 @@
 * graph: the load balancer and all its children, as Octavia holds them.
 * parked backend: one that is listed under a key that no client uses.
 
-That provider knows one row for each protocol, and no weights, backups, parked members or custom
-probes. Rows that were *simplified* for it are marked ``for_reference``. They stay so until a sync,
-or until a call newly asks for something that they cannot hold.
+That provider knows one row for each protocol, and no weights, backups, custom probes, or parked or
+draining members. Rows that were *simplified* for it are marked ``for_reference``. They stay so
+until a sync, or until a call newly asks for something that they cannot hold.
 """
 
 from collections.abc import Iterator
@@ -55,7 +55,7 @@ def simplified(balancer: Balancer, rows: Rows) -> Balancer:
             pools |= {
                 x.id: replace(pools[x.id], algorithm=algorithm, affinity=affinity) for x in own
             }
-    return replace(balancer, pools=pools, for_reference=True)
+    return replace(balancer, pools=pools, for_reference=True, drains={})
 
 
 def _simple_pool(pool: Pool) -> Pool:
@@ -75,6 +75,7 @@ def _simple_member(member: Member) -> Member:
         awaiting_probe=False,
         owner_probes=False,
         probe_restart=None,
+        starting_since=None,
     )
 
 
@@ -88,6 +89,8 @@ def losses(graph: Balancer, stored: Balancer | None) -> Iterator[str]:
     for address, loss in graph.lost_vips.items():
         if loss is VipLoss.TAKEN:
             yield f"it may answer again at {address}, which another port has taken: delete it"
+    for id in sorted(stored.drains) if stored else ():
+        yield f"connections to former members of listener {id} may hang: wait for drain_timeout"
     for protocol in graph.protocols:
         pools = graph.part(protocol).pools
         if len({(pool.algorithm, pool.affinity) for pool in pools.values()}) > 1:
@@ -109,5 +112,7 @@ def _losses_of(pool: Pool) -> Iterator[str]:
     for id, member in pool.members.items():
         if member.subnet_found:
             yield f"member {id} names no subnet, and will not be deletable: add it again with one"
+        if member.starting:
+            yield f"member {id} has passed no probe yet, and will get traffic all the same"
         if member.awaiting_probe:
             yield f"member {id} is down, and will get traffic all the same"

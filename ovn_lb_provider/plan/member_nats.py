@@ -11,7 +11,9 @@ So a floating IP that was already distributed when we took over stays so, until 
 load balancer, the VIP gets a floating IP, or somebody asks for a sync.
 """
 
-from ovn_lb_provider.model.balancer import Balancer
+from collections.abc import Iterable
+
+from ovn_lb_provider.model.balancer import Balancer, Member
 from ovn_lb_provider.network.topology import Nat
 from ovn_lb_provider.plan.facts import Environment
 
@@ -26,7 +28,7 @@ def to_centralise(
     exposed = any(environment.floating_ips.values())
     if not (exposed or environment.replies_by_gateway):
         return []
-    old, new = _places(before), _places(after)
+    old, new = (_places(each.members() if each else ()) for each in (before, after))
 
     def is_due(nat: Nat, *, joins: bool) -> bool:
         if not nat.distributed:  # without distributed routing, all rows are bound
@@ -41,13 +43,24 @@ def to_centralise(
 def to_hand_back(
     before: Balancer | None, after: Balancer | None, environment: Environment
 ) -> list[Nat]:
-    """Return the centralised floating IPs of the members that ``after`` no longer has."""
-    left = _places(before) - _places(after)
+    """Return the centralised floating IPs of members that have left, and have finished draining."""
+    old, new = (each.members_and_draining() if each else () for each in (before, after))
+    left = _places(old) - _places(new)
     return [
         nat for place, nat in environment.member_nats.items() if place in left and not nat.bound
     ]
 
 
-def _places(balancer: Balancer | None) -> set[tuple[str, str]]:
+def of_new_servers(balancer: Balancer, environment: Environment) -> set[tuple[str, str]]:
+    """Return the subnet id and address of each non-member that has just got a floating IP.
+
+    Only where OVN would break that floating IP if the address were still listed as a backend.
+    """
+    nats = environment.member_nats.items() if environment.replies_by_gateway else ()
+    new = {place for place, nat in nats if nat.distributed and not nat.inherited}
+    return new - _places(balancer.members()) if new else new
+
+
+def _places(members: Iterable[Member]) -> set[tuple[str, str]]:
     """Return the subnet id and the address of each member."""
-    return {(m.subnet_id, m.address) for m in balancer.members()} if balancer else set()
+    return {(member.subnet_id, member.address) for member in members}

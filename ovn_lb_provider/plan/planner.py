@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ovn_lb_provider.errors import ProviderError
-from ovn_lb_provider.model import health, inherited, status
+from ovn_lb_provider.model import draining, health, inherited, starting, status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
 from ovn_lb_provider.model.calls import Action, Call
 from ovn_lb_provider.model.changes import Change
@@ -27,7 +27,7 @@ from ovn_lb_provider.nbformat.decode import Decoded
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network.neutron_ports import VIP_OWNER, Port
 from ovn_lb_provider.network.topology import Nat
-from ovn_lb_provider.plan import differences, handover, lost_vips, member_nats, probing
+from ovn_lb_provider.plan import differences, handover, lost_vips, member_nats, probing, udp_flows
 from ovn_lb_provider.plan.differences import Difference
 from ovn_lb_provider.plan.facts import Facts
 from ovn_lb_provider.plan.render import render
@@ -76,6 +76,24 @@ class Plan:
         """Whether a row is attached or detached anywhere."""
         old = {row.uuid: (row.switches, row.routers) for row in self.stored.rows}
         return any(old.get(x.uuid) != (x.switches, x.routers) for x in self.rows if not x.auxiliary)
+
+    @property
+    def first_step(self) -> Rows | None:
+        """The rows that OVN must have seen before it gets ``rows``, or None if there are none."""
+        return udp_flows.first_step(self.stored.rows, self.rows)
+
+    @property
+    def due_in(self) -> float | None:
+        """The seconds until time alone calls for another plan, or None if it never will.
+
+        That is when a drain ends, a first probe result is overdue, or a probe's restart moves on.
+        """
+        facts = self.facts
+        waits = [each.seconds_left for each in (facts.probe_restarts or {}).values()]
+        if after := self.after:
+            ends = draining.ending_at(after, facts.environment.drain_timeout)
+            waits += [at - facts.now for at in (*ends, *starting.overdue_at(after))]
+        return min(waits, default=None)
 
     @property
     def ends_handover(self) -> bool:
@@ -174,6 +192,7 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
             lost_vips.updated(after, facts.vip_holders), facts.probed_by_owner
         )
         after = health.with_restarts(after, facts.probe_restarts)
+        after = starting.updated(stored.balancer, after, facts.now, agent_runs=facts.agent_runs)
         after = health.with_tcp_confirmed(after, facts.probe_results)
         probes = probing.resolve(after, facts)
         probe_facts = probes.probe_facts
@@ -182,6 +201,7 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
         after = health.assess(health.with_failing_parked(stored.balancer, after), probe_facts)
         if probes.refused:
             after = _without_refused(stored.balancer, change, after, probes.refused)
+        after = _with_drains(stored.balancer, after, facts)
         if after.for_reference:
             after = handover.simplified(after, stored.rows)
     exposed = any(keys.floating_ips(row.external_ids) for row in stored.rows)
@@ -271,6 +291,13 @@ def _without_refused(
             refused -= pool.members.keys()
     held = set(stored.refs()) if stored else set()
     return after.without({Ref(Kind.MEMBER, id) for id in refused} & set(change.subjects()) - held)
+
+
+def _with_drains(stored: Balancer | None, after: Balancer, facts: Facts) -> Balancer:
+    """Return ``after`` with the members that have left it, and may still have open connections."""
+    around = facts.environment
+    reused = member_nats.of_new_servers(after, around)
+    return draining.updated(stored, after, facts.now, around.drain_timeout, around.limits, reused)
 
 
 def _no_longer_needed(

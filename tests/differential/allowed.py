@@ -117,7 +117,11 @@ ENTRIES = (
     ),
     Entry(
         "udp-flows",
-        (Excuse("udp (option ct_flush|key ovn-lb-provider:options)", lambda step: True, "-"),),
+        (
+            Excuse("udp (option ct_flush|key ovn-lb-provider:options)", lambda step: True, "-"),
+            Excuse("udp vips .*", lambda step: True, theirs="-", ours=""),
+            Excuse("udp vips .*", lambda step: "ERROR" in _health_of_members(step)),
+        ),
     ),
     Entry(
         "listener-link",

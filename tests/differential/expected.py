@@ -15,6 +15,7 @@ from tests.differential.world import Balancer, Member, Pool, World, bracketed, v
 Choices = dict[str, set[str | None]]
 Pairs = Iterator[tuple[str, str]]
 
+_PARKING = {4: "0.0.0.1", 6: "[100::1]"}
 _SELECTION = {"SOURCE_IP_PORT": "ip_dst,ip_src,tp_dst,tp_src", "SOURCE_IP": "ip_dst,ip_src"}
 
 
@@ -122,6 +123,10 @@ def _shares(members: list[Member]) -> list[int]:
 
 def _traffic(lb: Balancer, protocol: str) -> Pairs:
     addresses = [*lb.vips.values(), *filter(None, [w.FLOATING_IPS.get(lb.floating_ip or "")])]
+    for each in lb.listeners.values():
+        if protocol == each.protocol == "UDP" and each.enabled and lb.enabled:
+            # Empty, unless a later pair gives it backends.
+            yield from ((f"vips {bracketed(address)}:{each.port}", "") for address in addresses)
     for label, pool in lb.pools_of(protocol).items():
         for member in _probed(pool):
             source = bracketed(f"{w.PREFIXES[member.subnet]}{w.PROBE_SOURCE}")
@@ -132,8 +137,9 @@ def _traffic(lb: Balancer, protocol: str) -> Pairs:
                 for member in pool.members.values()
                 if member.enabled and version(member.address) == version(address)
             ]
-            if pool.affinity:
-                members = [each for each in members if health(pool, each) != "ERROR"] or members
+            dead = [each for each in members if health(pool, each) == "ERROR"]
+            parked = dead if dead != members and (pool.affinity or protocol == "UDP") else []
+            members = [each for each in members if each not in parked]
             backends = sorted(
                 f"{bracketed(each.address)}:{each.port}"
                 for each, share in zip(members, _shares(members), strict=True)
@@ -146,6 +152,10 @@ def _traffic(lb: Balancer, protocol: str) -> Pairs:
             for front, enabled in fronts.items():
                 if backends and enabled and pool.enabled and lb.enabled:
                     yield f"vips {front}", ",".join(backends)
+                    if parked and not pool.affinity:  # or else they are on another row
+                        key = f"{_PARKING[version(address)]}:{front.rpartition(':')[2]}"
+                        listed = (f"{bracketed(each.address)}:{each.port}" for each in parked)
+                        yield f"vips {key}", ",".join(sorted(listed))
             if pool.monitor:
                 yield from _checks(label, pool.monitor, address, list(fronts))
 

@@ -111,6 +111,20 @@ class Observer:
             if dict(row["external_ids"][1]).get("neutron:vip", "").startswith(prefixes)
         ]
 
+    def starts_or_drains(self) -> bool:
+        """Whether a member of the lane is still starting or draining."""
+        columns = ["name", "external_ids"]
+        (found,) = transact(
+            {"op": "select", "where": [], "table": "Load_Balancer", "columns": columns}
+        )
+        ids = set(self._lane.ids.values())
+        return any(
+            key in ("ovn-lb-provider:starting", "ovn-lb-provider:draining")
+            for row in found["rows"]
+            if row["name"].removeprefix("ovn-lb-parked-") in ids
+            for key, _ in row["external_ids"][1]
+        )
+
     def snapshot(self, subject: str) -> Json:
         seen = {"statuses": self.statuses(), "ports": self.ports(), "rows": self.rows()}
         normal: Json = self.normalised(seen, subject, seen["ports"])

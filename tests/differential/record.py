@@ -73,6 +73,8 @@ class Recorder:
                 time.sleep(_POLL)
                 if (now := self._observer.statuses()) != statuses:
                     statuses, since = now, time.monotonic()
+            while self._observer.starts_or_drains() and time.monotonic() < since + _HANG:
+                time.sleep(2 * _POLL)
             seen = self._observer.snapshot(step.subject)
             if step.call.kind in ("floatingip", "router"):
                 while seen["rows"] == previous["rows"] and time.monotonic() < since + _UNNOTICED:
@@ -160,7 +162,9 @@ def main() -> None:
         built = pool.map(lambda n: Lane(n, session), range(min(int(lanes), len(seeds))))
         launcher = Path(__file__).with_name("quick_agent.py")
         # The sequences also set what has no effect, as the reference lets them.
-        FIRST.run(provider, workers=3, launcher=launcher, refuse_ineffective=False)
+        # A step ends only when its drains have.
+        options = {"refuse_ineffective": False, "drain_timeout": 1}
+        FIRST.run(provider, workers=3, launcher=launcher, **options)
         list(pool.map(work, list(built)))
 
 

@@ -46,8 +46,7 @@ def test_times_are_kept_within_what_ovn_can_do(cloud, api, ovn, front, way, aske
 def test_times_that_another_provider_wrote_are_mended(cloud, api, ovn, front, mender, asked):
     delay, timeout = asked
     monitor = {"delay": delay, "timeout": timeout}
-    server = cloud.neutron.server(front)
-    lb = api.create_lb(front, service(server, monitor=monitor))
+    lb = api.create_lb(front, service(cloud.neutron.server(front), monitor=monitor))
     (check,) = ovn.checks(lb)
     options = check.options | {"interval": str(delay), "timeout": str(timeout)}
     ovn.nb.transact(ovsdb.update("Load_Balancer_Health_Check", {"options": options}))
@@ -58,10 +57,4 @@ def test_times_that_another_provider_wrote_are_mended(cloud, api, ovn, front, me
         assert cloud.sync().code == 0
 
     wait.until(lambda: seconds(ovn, lb), lambda found: is_nearest(found, asked))
-
-    def dry_run_after_a_result():
-        """The agent may restart the probe, whose delay got shorter. A result ends that."""
-        ovn.set_health("online", server)
-        return cloud.sync("--dry-run").code
-
-    wait.becomes(dry_run_after_a_result, 0)
+    assert cloud.sync("--dry-run").code == 0

@@ -30,7 +30,7 @@ def lb(api, ovn, octavia, agent, front, servers):
 
 
 def test_members_keep_their_health_until_the_new_probes_have_results(
-    cloud, api, ovn, octavia, servers, lb
+    cloud, api, ovn, octavia, agent, servers, lb
 ):
     old, key = _probe_rows(ovn), at(lb.vip_address, 80)
     live, dead = (at(server.address, 8080) for server in servers)
@@ -40,6 +40,12 @@ def test_members_keep_their_health_until_the_new_probes_have_results(
     wait.becomes(lambda: len(_probe_rows(ovn) - old), 2)
     assert (ovn.vips(lb), octavia.health(lb)) == ({key: [live]}, ["DEGRADED"])
     assert not any(ovn.checked(lb))  # newer OVN would drop a member until its first result
+    assert cloud.sync("--dry-run").code == 0
+    rows = ovn.snapshot(lb), ovn.annexes(lb)
+    agent.freeze()
+    api.update(lb, name="renamed")
+    assert (ovn.snapshot(lb), ovn.annexes(lb)) == rows
+    agent.thaw()
 
     ovn.set_health("online", *servers)
     wait.becomes(lambda: (ovn.vips(lb), ovn.annexes(lb)), ({key: [live, dead]}, []))

@@ -2,6 +2,7 @@
 
 import pytest
 
+from .harness import wait
 from .harness.neutron import OPERATOR
 from .harness.octavia_models import member, service
 from .harness.status import Status
@@ -272,8 +273,58 @@ def test_a_router_with_several_gateway_ports(cloud, api, neutron, routing, front
 
     routing.set_gateway(router, neutron.network("198.51.100.0/24", physical="two"))
 
-    ((reason,),) = reasons(cloud, lb)
-    assert reason.startswith(f"its router {router.id} has several gateway ports")
+    assert reasons(cloud, lb) == [[]]
+    (note,) = nodes(show(cloud, lb))[router.id]["notes"]
+    assert note.startswith("it has several gateway ports")
+    assert Status(cloud, "list").code == 0
+
+
+@pytest.mark.parametrize(
+    ("rule", "noted"),
+    [
+        ({"remote_group_id": "own"}, True),
+        ({"remote_ip_prefix": "10.0.0.64/26"}, True),
+        ({"remote_group_id": "open"}, False),
+        ({"remote_ip_prefix": "10.0.0.0/24"}, False),
+        ({"remote_ip_prefix": "192.0.2.0/24"}, False),
+    ],
+)
+def test_a_member_that_cannot_call_itself(cloud, api, neutron, front, router, bind, rule, noted):
+    server = neutron.server(
+        front, "10.0.0.70", security_groups=[neutron.security_group(rule, id="own")]
+    )
+    bind(server)
+    lb = api.create_lb(front, service(server))
+
+    node, listed = nodes(show(cloud, lb))[lb.members[0].id], Status(cloud, "list").out
+
+    phrase = f"the packet arrives from {lb.vip_address}"
+    assert (phrase in "".join(node["notes"]), phrase in listed) == (noted, noted)
+    assert node["no_traffic_because"] == []
+
+
+def test_a_port_forwarding_to_the_vip(cloud, api, neutron, routing, front, router, bind):
+    server = neutron.server(front)
+    bind(server)
+    aimed_at, other = (
+        api.create_lb(front, service(server), vip_address=f"10.0.0.{host}") for host in (99, 98)
+    )
+    routing.forward_port(router, front)
+
+    assert "only once" in nodes(show(cloud, aimed_at))["172.24.9.9:2222"]["no_traffic_because"][0]
+    listed = Status(cloud, "list").out
+    assert ("port forwarding 172.24.9.9:2222: " in listed, other.id in listed) == (True, False)
+
+
+def test_bare_metal_is_blamed_only_under_a_monitor(cloud, api, ovn, neutron, front, router, agent):
+    server = neutron.server(front, **{"binding:vnic_type": "baremetal"})
+    lb = api.create_lb(front, service(server))
+    assert reasons(cloud, lb) == [[]]
+
+    api.create_monitor(lb.pools[0])
+    ovn.set_health("offline", server)
+
+    wait.until(lambda: "is a bare-metal one" in "".join(reasons(cloud, lb)[0]))
 
 
 @pytest.mark.parametrize("gateway_has_it", [True, False])

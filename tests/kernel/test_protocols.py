@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from tests.e2e.world import reaches
-from tools.lib.client import Cloud, specs
+from tools.lib.client import Cloud, Flow, ask, specs
 from tools.lib.sandbox import chassis, kernel
 from tools.lib.sandbox.chassis import KERNEL
 from tools.lib.sandbox.shell import output
@@ -26,10 +26,12 @@ def site() -> SimpleNamespace:
     )
     members = [specs.member(each, version) for each in servers for version in (4, 6)]
     services = [specs.service(each, *members, protocol=each) for each in PROTOCOLS]
+    sticky = {"session_persistence": {"type": "SOURCE_IP"}}
+    services.append(specs.service("sticky", *members, port=81, **sticky))
     lb = cloud.load_balancer(front.v4, *services, also_on=front.v6)
     addresses = {"IPv4": lb.vip, "IPv6": lb.additional_vips[0]}
     addresses["floating"] = cloud.floating_ip(lb.vip_port_id).address
-    return SimpleNamespace(servers=servers, client=client, addresses=addresses)
+    return SimpleNamespace(lb=lb, servers=servers, client=client, addresses=addresses)
 
 
 @pytest.mark.parametrize("address", ["IPv4", "IPv6", "floating"])
@@ -39,3 +41,25 @@ def test_packets_are_balanced(site: SimpleNamespace, protocol: str, address: str
 
     datapath = output(*chassis.on(KERNEL), "ovs-vsctl", "get", "Bridge", "br-int", "datapath_type")
     assert datapath == "system"
+
+
+@pytest.mark.parametrize("address", ["IPv4", "IPv6"])
+def test_a_persistent_client_s_first_connection_completes(site, address):
+    reaches(site.addresses[address], *site.servers, source=site.client)  # so the flows are in
+
+    (first,) = ask(site.addresses[address], 81, source=site.client, count=1)
+
+    assert first in {each.name for each in site.servers}
+    assert ask(site.addresses[address], 81, source=site.client, count=8) == {first: 8}
+
+
+@pytest.mark.parametrize("protocol", ["TCP", "SCTP"])
+def test_a_disabled_member_finishes_its_connection(site, protocol):
+    address = site.addresses["floating"]
+    with Flow(address, 80, source=site.client, protocol=protocol) as flow:
+        name = flow.ask()
+        site.lb.update(f"{protocol}/{name}", admin_state_up=False)
+        others = [each for each in site.servers if each.name != name]
+        reaches(address, *others, source=site.client, protocol=protocol)
+
+        assert flow.ask() == name

@@ -135,7 +135,9 @@ class Story:
         self._expect("a sync fails on none", _run(_SYNC)["counts"]["failed"], 0)
         for tenant in self.dns, beyond:
             site.check(tenant)
-        eventually(lambda: len(ovsdb.nb.rows("Load_Balancer")), 11)  # one is split off; two annexes
+        probing = (f"ovn-lb-parked-{tenant.lb.id}" for tenant in (self.dns, beyond))
+        assert all(ovsdb.nb.rows("Load_Balancer", name=name) for name in probing)
+        assert len(ovsdb.rows(self.split.lb.id)) == 2
 
         with self.verdict.traffic([*self.tenants, beyond]):
             named = _run(_SYNC, "--for-reference", "--dry-run")["cannot_go_back"]

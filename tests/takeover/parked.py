@@ -9,7 +9,7 @@ import time
 from tests.takeover.fleet import Site, Tenant
 from tests.takeover.watch import Verdict
 from tools.lib.client import Vm, eventually, ovsdb, specs
-from tools.lib.sandbox import services, vms
+from tools.lib.sandbox import vms
 from tools.lib.sandbox.octavia_hosts import FIRST, OURS, REFERENCE, SECOND
 from tools.lib.sandbox.rest import Api
 from tools.lib.sandbox.shell import run_main, say
@@ -79,9 +79,6 @@ class Story:
         old = self.site.cloud.octavia
         say("this provider starts beside it, and takes the lock")
         SECOND.run(OURS)
-        services.stop(FIRST.agent)
-        time.sleep(_START_UP)
-        services.start(FIRST.agent)
         self.mortal.stop()
         self._await("the dead member is parked", "ERROR", parked=True)
         self._check()

@@ -46,3 +46,10 @@ def shares(rows, down):
             assert (row.protocol, key) not in found
             found[row.protocol, key] = {x: Fraction(n, len(live)) for x, n in Counter(live).items()}
     return found
+
+
+def keeps_connection(rows, protocol, front, backend, router):
+    """Whether a router still translates both directions of an open connection."""
+    own = [row for row in rows if row.protocol == protocol and router in row.routers]
+    listed = {each for row in own for key in row.vips for each in _backends(row, key)}
+    return any(front in row.vips for row in own) and backend in listed

@@ -191,3 +191,49 @@ def spreading(lb):
         for listener, pool in _served(lb)
         for kept in [pool["session_persistence"]]
     }
+
+
+def _vip_for(lb, backend):
+    """The VIP of the backend's IP version, or None."""
+    addresses = [lb["vip_address"], *(x["ip_address"] for x in lb["additional_vips"])]
+    return next((each for each in addresses if (":" in each) == ("[" in backend)), None)
+
+
+def _listener(lb, id):
+    return next((each for each in lb["listeners"] if each["listener_id"] == id), None)
+
+
+def is_open(lb, listener_id):
+    listener = _listener(lb, listener_id)
+    return bool(listener and listener["admin_state_up"] and lb["admin_state_up"])
+
+
+def front(lb, listener_id, backend):
+    """The protocol, and the address with port, at which the backend's clients connect."""
+    listener = _listener(lb, listener_id)
+    return layer4(listener).lower(), _at(_vip_for(lb, backend), listener["protocol_port"])
+
+
+def connections(lb):
+    """Each listener's id, with each backend to which it may make lasting connections."""
+    return {
+        (listener["listener_id"], _backend(member))
+        for listener, pool in _served(lb)
+        for member in _wanted(pool)
+        if listener["protocol"] != "UDP" and _vip_for(lb, _backend(member))
+    }
+
+
+def untried(before, lb):
+    """The fronts and backends that a call adds to a monitored pool, beside a member that is up."""
+    probed = {pool["pool_id"]: pool for _, pool in _served(before) if _monitored(pool)}
+    for listener, pool in _served(lb):
+        if not ((old := probed.get(pool["pool_id"])) and _monitored(pool)):
+            continue
+        tried = {member["member_id"] for member in _wanted(old) if not _fails(before, old, member)}
+        up = {_vip_for(lb, _backend(m)) for m in _wanted(pool) if m["member_id"] in tried}
+        known = {member["member_id"] for member in _wanted(old)}
+        for member in _wanted(pool):
+            backend = _backend(member)
+            if member["member_id"] not in known and _vip_for(lb, backend) in up - {None}:
+                yield front(lb, listener["listener_id"], backend), backend

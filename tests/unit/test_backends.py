@@ -22,7 +22,8 @@ def ports(of, version=4):
 
 
 def serving(of, version):
-    return backends.of(parking.placed(of, version, sticky=False).serving)
+    front = listener("l", of.id)
+    return backends.of(parking.placed(balancer(front, of), front, version, sticky=False).serving)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,10 @@ AROUND = cloud(
     plug("R2", "c"),
     floating_ips={VIP4.address: FLOATING_IPS},
     hashes_ipv6=True,
+    drain_timeout=300,
 )
+LATER = 10**6  # seconds after the calls, which all happen at 0
+UNUSED_KEYS = ("0.0.0.1:", "[100::1]:")
 thorough = settings(
     max_examples=150,
     deadline=None,
@@ -61,7 +64,7 @@ def carried_out(rows, before, call, fields, after):
     # Until it is told that they are deleted, Octavia lists what a call removes.
     shown = before if call.endswith(("delete", "batch")) else after
     asked = fetched(shown) if needs_graph(decode("lb", rows), change) else None
-    return planned(rows, change, AROUND, graph=asked)
+    return planned(rows, change, AROUND, graph=asked, agent_runs=True)
 
 
 def looked_at(rows, down):
@@ -76,8 +79,9 @@ def looked_at(rows, down):
 
 
 def outcome(history):
+    """The rows long after the last call, and Octavia's graph."""
     *_, (_, last, _, rows) = play(*history)
-    return rows, fetched(last)
+    return step(rows, environment=AROUND, now=LATER), fetched(last)
 
 
 def meaning(rows):
@@ -124,10 +128,30 @@ def test_after_every_call_and_probe_result_clients_get_what_octavia_promises(his
         for front, (shares, willing) in promised.items():
             reached = found.pop(front, {})
             assert reached == shares if shares else reached.keys() <= willing
-        assert all(key.startswith(("0.0.0.1:", "[100::1]:")) for _, key in found)
+        assert all(key.startswith(UNUSED_KEYS) or not found[kind, key] for kind, key in found)
         probes = {(kind, f"{ip}:{port}") for kind, _, ip, port in datapath.monitors(rows)}
         assert oracle.targets(lb) <= probes
         assert oracle.health(lb).items() <= told.items()
+
+
+@thorough
+@given(histories(failures=True))
+def test_no_call_cuts_a_connection_or_sends_a_client_to_an_untried_member(history):
+    before, calls = history
+    rows = written(looked_at(build(convert.balancer(before), AROUND), []).rows)
+    used = set()  # listeners, with each backend that may have a connection through them
+    for call, fields, lb in calls:
+        if call != "server toggle":
+            used |= oracle.connections(before)
+            rows = written(carried_out(rows, before, call, fields, lb).rows)
+            used = {each for each in used if oracle.is_open(lb, each[0])}
+            for listener_id, backend in used:
+                protocol, front = oracle.front(lb, listener_id, backend)
+                assert datapath.keeps_connection(rows, protocol, front, backend, "neutron-R1")
+            found = datapath.shares(rows, lb["down"])
+            for front, backend in oracle.untried(before, lb):
+                assert backend not in found[front]
+        rows, before = written(looked_at(rows, lb["down"]).rows), lb
 
 
 @thorough
@@ -177,6 +201,15 @@ def test_neither_a_look_nor_a_sync_rewrites_rows_that_calls_made(history):
 
 @thorough
 @given(histories())
+def test_nor_do_they_while_members_start_and_drain(history):
+    *_, (_, last, _, rows) = play(*history)
+    assert not decode("lb", rows).ambiguous_members
+    assert step(rows, environment=AROUND, agent_runs=True) == rows
+    assert step(rows, Replace(graph=fetched(last)), AROUND, agent_runs=True) == rows
+
+
+@thorough
+@given(histories())
 def test_found_subnets_stay_while_neutron_cannot_be_asked(history):
     rows, _ = outcome(history)
     assert step(rows, Replace(graph=convert.balancer(history[1][-1][2])), AROUND) == rows
@@ -198,8 +231,9 @@ def test_a_listener_is_refused_without_exactly_the_features_that_its_graph_needs
 @thorough
 @given(histories())
 def test_rows_for_the_reference_stay_until_a_sync_brings_back_what_was(history):
+    *_, (_, _, _, fresh) = play(*history)
     rows, final = outcome(history)
-    plain = step(rows, Replace(call=Call.HANDOVER, graph=final), AROUND)
+    plain = step(fresh, Replace(call=Call.HANDOVER, graph=final), AROUND)
 
     assert len({row.protocol for row in plain}) == len(plain)
     for row in plain:

@@ -32,6 +32,8 @@ from ovn_lb_provider.plan.planner import plan
 from tests.differential.world import PREFIXES
 from tests.unit.builders import written
 
+from . import datapath
+
 LINES = Path(__file__).with_name("recorded_states.jsonl").read_text().splitlines()
 STATES = [json.loads(line) for line in LINES]
 SWITCHES = {label: f"neutron-net-{label[0]}" for label in ("a4", "a6", "b4", "b6", "c4", "e4")}
@@ -145,6 +147,10 @@ def unattached(rows, state):
     )
 
 
+def has_failing_udp_member(row):
+    return row.protocol == "udp" and "ERROR" in row.external_ids.get(keys.MEMBER_STATUS, "")
+
+
 def test_there_are_enough_different_states():
     assert len({json.dumps(state["rows"]) for state in STATES}) >= 60
 
@@ -155,8 +161,10 @@ def test_the_same_graph_gives_the_same_vips_and_external_ids(state):
     graph = graph_of(state)
     ours = written(planned((), Replace(graph=graph), state).rows)
     handed_over = planned(ours, Replace(call=Call.HANDOVER, graph=graph), state).rows
-    split = any(keys.SPLIT in row.external_ids for row in ours)
-    for rows in [handed_over] if split else [ours, handed_over]:
+    apart = any(keys.SPLIT in row.external_ids or has_failing_udp_member(row) for row in ours)
+    # A UDP listener has its keys even without members.
+    ours = [replace(row, vips={k: v for k, v in row.vips.items() if v}) for row in ours]
+    for rows in [handed_over] if apart else [ours, handed_over]:
         assert essence(unattached(rows, state)) == essence(unattached(rows_of(state), state))
 
 
@@ -167,6 +175,10 @@ def test_adopting_the_rows_writes_nothing(state, audit):
     change = Replace(call=Call.REPAIR, graph=graph_of(state)) if audit else Change()
     adoption = planned(rows, change, state)
     assert adoption.stored.damage == ()
-    assert unattached(adoption.rows, state) == unattached(rows, state)
     for old, new in zip(rows, adoption.rows, strict=True):
+        if has_failing_udp_member(old):  # its flows must move, and nobody else's
+            served = datapath.shares([new], ())
+            assert datapath.shares([old], ()).items() <= served.items()
+        else:
+            assert unattached((new,), state) == unattached((old,), state)
         assert old.switches | old.routers <= new.switches | new.routers

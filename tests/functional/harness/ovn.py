@@ -101,6 +101,17 @@ class Ovn:
             for backend in value.split(",")
         )
 
+    def draining(self, lb, router):
+        """Return the backends that have left, but whose replies the router still translates."""
+        attached = self.nb.one("Logical_Router", name=router.nb_name).load_balancer
+        return sorted(
+            backend
+            for row in self.annexes(lb)
+            for key, value in row.vips.items()
+            if row.uuid in attached and key.startswith(("0.0.0.3:", "[100::3]:"))
+            for backend in value.split(",")
+        )
+
     def json_key(self, lb, key, protocol=None):
         return json.loads(self.row(lb, protocol).external_ids.get(key, "null"))
 

@@ -11,7 +11,7 @@
 It sees only what users and operators see: the REST APIs, the OVN databases and packets.
 """
 
-from tools.lib.client import faults, ovsdb, specs
+from tools.lib.client import faults, ovsdb, roll, specs
 from tools.lib.client.balancer import LoadBalancer, Status
 from tools.lib.client.cloud import Cloud
 from tools.lib.client.topology import FloatingIp, Network, Router, Subnet, Vm
@@ -35,6 +35,7 @@ __all__ = [
     "eventually",
     "faults",
     "ovsdb",
+    "roll",
     "specs",
     "stays",
     "who_answers",

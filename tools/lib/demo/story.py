@@ -1,15 +1,16 @@
 """The demo itself. It prints only what it has seen, and fails if that is not what it should be."""
 
-from tools.lib.client import Cloud, LoadBalancer, Vm, ask, eventually, specs
+from tools.lib.client import Cloud, LoadBalancer, Vm, ask, eventually, roll, specs
 from tools.lib.client.waiting import until
 
+LATE = 3  # seconds
 TRY_IT = """
 The sandbox is still up. To try it as the user who owns the load balancer:
 
   sudo tools/sandbox run bash
   export OS_CLOUD=demo
   openstack loadbalancer status show demo
-  openstack loadbalancer member set --wait --disable web web1
+  openstack loadbalancer member set --wait --disable web new1
   sandbox ask {vip} 80 --from client
   sandbox ask {floating} 80
   ovn-nbctl lb-list
@@ -47,6 +48,13 @@ def tell(*, keep: bool) -> None:
     for server in servers:
         server.start()
     show(servers, "ONLINE")
+
+    heading(f"Replacing all three under load, by servers whose service starts {LATE} s late")
+    spares = cloud.vms(new1=network, new2=network, new3=network)
+    with roll.load((lb.vip, client), (floating, None)) as tally:
+        roll.replace(lb, "web", servers, spares, way="add, then delete", late=LATE)
+    print(f"  {tally}", flush=True)
+    assert not tally.lost, "connections were lost"
     print(TRY_IT.format(vip=lb.vip, floating=floating) if keep else "\nDone.")
 
 

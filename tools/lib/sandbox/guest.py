@@ -2,11 +2,13 @@
 
     guest.py serve NAME PORT[,PORT...] ADDRESS...
     guest.py ask tcp|udp|sctp ADDRESS PORT COUNT
-    guest.py hold tcp|udp ADDRESS PORT
+    guest.py hold tcp|udp|sctp ADDRESS PORT
+    guest.py load ADDRESS PORT NEW_PER_SECOND LASTING
 
 A server sends the line "NAME CLIENT_ADDRESS" when a TCP or SCTP client connects, again for every
 line that client sends, and in answer to every UDP datagram. `hold` keeps one socket, and asks
-through it for each line of its input.
+through it for each line of its input. `load` makes TCP connections until its input ends, and then
+prints how many had each outcome.
 """
 
 import collections
@@ -15,11 +17,13 @@ import json
 import socket
 import sys
 import threading
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 EMULATED = socket.gethostname() == "kernel"  # that machine is slow, and has SCTP
 TIMEOUT = 10 if EMULATED else 1.5  # long enough for one retransmitted SYN
+HANGING = 5  # seconds without an answer, under load
 AT_ONCE = 32  # so that a dead VIP costs one timeout, not one for each try
 KINDS = {
     "tcp": (socket.SOCK_STREAM, 0),
@@ -94,7 +98,7 @@ def hold(protocol: str, address: str, port: str) -> None:
     with socket.socket(family(address), *KINDS[protocol]) as client:
         client.settimeout(TIMEOUT)
         client.connect((address, int(port)))
-        if protocol == "tcp":
+        if protocol != "udp":
             client.recv(2048)
         for _ in sys.stdin:
             try:
@@ -104,5 +108,44 @@ def hold(protocol: str, address: str, port: str) -> None:
                 print(f"!{type(error).__name__}", flush=True)
 
 
+def converse(
+    address: str, port: int, until: threading.Event | None, opened: Callable[[], object]
+) -> str:
+    """Connect, and go on asking every second if ``until`` is given. Returns the outcome."""
+    try:
+        with socket.create_connection((address, port), HANGING) as client:
+            answer = client.recv(2048)
+            opened()
+            while answer and until:
+                last = until.wait(1)
+                client.sendall(b"\n")
+                answer = client.recv(2048)
+                if last:
+                    break
+            return "served" if answer else "reset"
+    except ConnectionRefusedError:
+        return "refused"
+    except ConnectionError:
+        return "reset"
+    except OSError:
+        return "hanging"
+
+
+def load(address: str, port: str, rate: str, lasting: str) -> None:
+    ending, opened = threading.Event(), threading.Semaphore(0)
+    with ThreadPoolExecutor(int(lasting) + int(rate) * (HANGING + 1)) as pool:
+        held = []
+        for _ in range(int(lasting)):
+            held.append(pool.submit(converse, address, int(port), ending, opened.release))
+            opened.acquire(timeout=HANGING)
+        print("started", flush=True)
+        spawn(lambda: (sys.stdin.read(), ending.set()))
+        new, began = [], time.monotonic()
+        while not ending.wait(began + len(new) / int(rate) - time.monotonic()):
+            new.append(pool.submit(converse, address, int(port), None, lambda: None))
+    outcomes = {"new": new, "lasting": held}
+    print(json.dumps({k: collections.Counter(x.result() for x in v) for k, v in outcomes.items()}))
+
+
 if __name__ == "__main__":
-    {"serve": serve, "ask": ask, "hold": hold}[sys.argv[1]](*sys.argv[2:])
+    {"serve": serve, "ask": ask, "hold": hold, "load": load}[sys.argv[1]](*sys.argv[2:])

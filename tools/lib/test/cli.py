@@ -24,6 +24,7 @@ LONG = (
     "takeover",
     "takeover -- parked",
     "takeover -- ignored",
+    "takeover -- roll",
     "topologies",
     "faults",
     "faults -- --production",

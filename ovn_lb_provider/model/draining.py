@@ -1,0 +1,102 @@
+"""Members that are *draining*: gone from a listener, but finishing their open connections.
+
+A router translates the replies of a connection only while OVN lists its member as a backend. So a
+member that leaves a TCP or SCTP listener stays listed for ``[ovn] drain_timeout``, under a key that
+no client uses. It leaves when it is disabled or deleted, when its pool is, or when the listener
+gets another pool.
+
+Octavia knows nothing of a drain. A drain ends early:
+
+* when its listener or the load balancer is disabled or deleted;
+* when its address and port are a member of that listener again;
+* oldest first, when the load balancer would otherwise be past a limit of ``model.cost``.
+
+UDP has no connections to finish. Its flows are moved to another member instead.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import replace
+
+from ovn_lb_provider.model import cost
+from ovn_lb_provider.model.balancer import Balancer, Drain, Member, Pool, Protocol, family
+
+Drains = Mapping[str, tuple[Drain, ...]]  # by listener id
+
+
+def updated(
+    stored: Balancer | None,
+    after: Balancer,
+    now: float,
+    timeout: float,
+    limits: cost.Limits,
+    reused: Collection[tuple[str, str]] = (),
+) -> Balancer:
+    """Return ``after`` with the ``stored`` drains that go on, and new ones for those that leave.
+
+    ``reused`` has the subnet id and the address of servers that are known to be new. A drain at
+    such an address is for a server that is gone.
+    """
+    versions, drains = set(map(family, after.addresses)), {}
+    for id, listener in after.listeners.items():
+        if not (stored and timeout and _is_open(after, id)) or listener.protocol is Protocol.UDP:
+            continue
+        staying = _backends(after, id)
+        leaving = (m for backend, m in _backends(stored, id).items() if backend not in staying)
+        new = (Drain(Member(m.id, m.address, m.port, m.subnet_id), math.ceil(now)) for m in leaving)
+        going_on = {
+            backend: each
+            for each in (*stored.drains.get(id, ()), *new)
+            if (backend := (each.member.address, each.member.port)) not in staying
+            and now < each.since + timeout
+            and family(each.member.address) in versions
+            and (each.member.subnet_id, each.member.address) not in reused
+        }
+        if going_on:
+            drains[id] = tuple(going_on.values())
+    return replace(after, drains=_within(limits, after, drains) if drains else {})
+
+
+def ending_at(balancer: Balancer, timeout: float) -> Iterator[float]:
+    """Yield the time at which each of the load balancer's drains ends."""
+    return (each.since + timeout for drains in balancer.drains.values() for each in drains)
+
+
+def _is_open(balancer: Balancer, listener_id: str) -> bool:
+    listener = balancer.listeners.get(listener_id)
+    return bool(listener and listener.enabled and balancer.enabled)
+
+
+def _pool_of(balancer: Balancer, listener_id: str) -> Pool | None:
+    return balancer.pools.get(balancer.listeners[listener_id].pool_id or "")
+
+
+def _backends(balancer: Balancer, listener_id: str) -> dict[tuple[str, int], Member]:
+    """Return, by address and port, the members that may have connections through the listener."""
+    pool = _pool_of(balancer, listener_id) if _is_open(balancer, listener_id) else None
+    members = pool.members.values() if pool and pool.enabled else ()
+    return {(member.address, member.port): member for member in members if member.enabled}
+
+
+def _within(limits: cost.Limits, balancer: Balancer, drains: Drains) -> Drains:
+    """Return the newest of the drains that fit within the limits, each counted as a member.
+
+    A disabled member is still in its pool, so the limits count it already.
+    """
+    at, figures = cost.addresses(balancer), cost.figures(balancer)
+    backends = figures["max_backends", None]
+    in_pool = Counter[tuple[str, int]]()
+    kept: dict[str, list[Drain]] = {}
+    listed = [(id, each) for id, own in drains.items() for each in own]
+    for id, each in sorted(listed, key=lambda item: -item[1].since):
+        pool, version = _pool_of(balancer, id), family(each.member.address)
+        if not (pool and each.member.id in pool.members):
+            option = f"max_pool_members_ipv{version}"
+            size = figures[option, pool.id if pool else None] + in_pool[id, version]
+            if size >= getattr(limits, option) or backends + at[version] > limits.max_backends:
+                continue
+            in_pool[id, version] += 1
+            backends += at[version]
+        kept.setdefault(id, []).append(each)
+    return {id: tuple(own) for id, own in kept.items()}

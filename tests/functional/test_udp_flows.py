@@ -1,0 +1,52 @@
+"""OVN moves a UDP flow only when its backend is taken out of a row that has ``ct_flush``."""
+
+import pytest
+
+from .harness import wait
+from .harness.layout import at, backends
+from .harness.octavia_models import service
+
+
+@pytest.fixture
+def servers(neutron, front):
+    return neutron.servers(front, 2)
+
+
+@pytest.fixture
+def lb(api, front, servers):
+    return api.create_lb(front, service(*servers, protocol="UDP", monitor={}))
+
+
+def test_a_failing_member_is_taken_out_and_put_back(ovn, agent, servers, lb):
+    ovn.set_health("offline", servers[0], protocol="udp")
+    wait.becomes(lambda: ovn.vips(lb), {at(lb.vip_address): backends(servers[1])})
+    ovn.set_health("online", servers[0], protocol="udp")
+    wait.becomes(lambda: ovn.vips(lb), {at(lb.vip_address): backends(*servers)})
+
+
+def test_a_listener_without_members_keeps_its_key_and_drains_nobody(api, ovn, lb):
+    api.set_members(lb.pools[0], [])
+    assert (ovn.row(lb).vips, ovn.annexes(lb)) == ({at(lb.vip_address): ""}, [])
+
+
+@pytest.mark.parametrize("way", ["deleted", "failed"])
+def test_an_inherited_row_gets_the_option_before_it_loses_a_member(
+    cloud, api, ovn, servers, lb, way
+):
+    ovn.edit(lb, drop=["ovn-lb-provider:options"])
+    ovn.edit(lb, "options", drop=["ct_flush"])
+    seen = []
+
+    def look():
+        row = ovn.row(lb)
+        seen.append(("ct_flush" in row.options, row.vips[at(lb.vip_address)].split(",")))
+        return seen[-1]
+
+    if way == "deleted":
+        api.but(wait=False).delete(lb.members[0])
+    else:
+        cloud.start_agent()
+        ovn.set_health("offline", servers[0], protocol="udp")
+
+    wait.becomes(look, (True, backends(servers[1])))
+    assert (True, backends(*servers)) in seen
