@@ -27,7 +27,7 @@ def exposed(cloud, admin, world):
 
     def make(version, *services):
         if version == 6:
-            lb = admin.load_balancer(admin.public.v6, *services)
+            lb = admin.load_balancer(admin.public.v6, *services, project_id=cloud.project_id)
             return lb, [(lb.vip, world.far), (lb.vip, None)]
         lb = cloud.load_balancer(world.front.v4, *services)
         return lb, [(lb.vip, world.far), (cloud.floating_ip(lb.vip_port_id).address, None)]
@@ -204,26 +204,24 @@ def test_show_tells_whether_a_member_can_call_itself(cloud, world, version, grou
     finally:
         cloud.neutron.update(port, security_groups=[cloud.open_group])
 
-    print(f"served: {served}")
-    assert noted != served
-    assert noted or group == "default"
+    # The VIP's port is in the default group too.
+    assert (served, noted) == (group == "default", group != "default")
 
 
 @SLOW
 def test_show_tells_why_a_port_forwarding_to_the_vip_is_not_served(cloud, world):
     lb = cloud.load_balancer(world.front.v4, specs.service("web", specs.member(world.web1)))
     floating = cloud.floating_ip()
-    url = f"{cloud.neutron.root}/floatingips/{floating.id}/port_forwardings"
-    for port, port_id, address in (
-        (80, lb.vip_port_id, lb.vip),
-        (81, world.web2.port_id, world.web2.address()),
-    ):
-        inner = {"internal_port_id": port_id, "internal_ip_address": address, "internal_port": 80}
-        body = {"port_forwarding": {"protocol": "tcp", "external_port": port, **inner}}
-        cloud.neutron.session.call("POST", url, body)
-    reaches(floating.address, world.web2, port=81)
+    path = f"floatingips/{floating.id}/port_forwardings"
+    targets = {80: (lb.vip_port_id, lb.vip), 81: (world.web2.port_id, world.web2.address())}
+    with contextlib.ExitStack() as stack:
+        for port, (id, address) in targets.items():
+            inner = {"internal_port_id": id, "internal_ip_address": address, "internal_port": 80}
+            made = cloud.neutron.create(path, protocol="tcp", external_port=port, **inner)
+            stack.callback(cloud.neutron.delete, f"{path}/{made['id']}")
+        reaches(floating.address, world.web2, port=81)
 
-    reaches(floating.address)
+        reaches(floating.address)
 
-    shown = status("show", lb.id).stdout
-    assert (f"port forwarding {floating.address}:80" in shown, ":81" in shown) == (True, False)
+        lines = status("show", lb.id).stdout.splitlines()
+    assert [x.split()[-1] for x in lines if "port forwarding" in x] == [f"{floating.address}:80"]
