@@ -180,7 +180,7 @@ class Watcher:
         engine, deadline = self._engine, self._engine.request_deadline()
         found = [each for id in ids if (each := decode(id, engine.nb.read(id)).balancer)]
         places = engine.places.of([vip for each in found for vip in each.vips], deadline)
-        subnet_ids = gather.subnet_ids(m for each in found for m in each.members())
+        subnet_ids = gather.subnet_ids(m for each in found for m in each.members_and_draining())
         subnet_ids.update(place.subnet_id for place in places.values() if place)
         subnet_ids |= routers.nearby_subnets(engine.nb, (), subnet_ids)
         engine.subnets.by_id(subnet_ids, deadline)

@@ -123,8 +123,8 @@ class Gatherer:
     def _with_agent(self, facts: Facts, stored: Balancer | None, after: Balancer) -> Facts:
         """Return the facts with whether an agent runs, if some member would have to wait for one.
 
-        Only an agent ends a member's start or a probe's restart. It runs if this process is one,
-        or if its lock is held.
+        Only an agent ends a member's start or a probe's restart, so without an agent the facts also
+        say that no probe is being restarted. Other processes tell by the agents' lock.
         """
         waiting = any(member.starting or member.probe_restart for member in after.members())
         if not (self._mode.write and (waiting or starting.joining(stored, after))):

@@ -83,6 +83,6 @@ CACHED = Mode(ask_neutron=Recheck.NOBODY, read_probes=True)
 # What the agent runs next, if the cached reconcile left something unknown or suspect.
 FULL = Mode(ask_neutron=Recheck.SUSPECTS, read_probes=True)
 # An API worker ends a member's start or drain, in case no agent has done so.
-FOLLOW_UP = Mode(ask_neutron=Recheck.NOBODY)
+FOLLOW_UP = Mode(ask_neutron=Recheck.NEW)
 # Finds another probe port for a load balancer whose probe port has gone.
 REMAP = Mode(ask_neutron=Recheck.ALL)

@@ -26,6 +26,7 @@ write that got no answer is safe to repeat.
 """
 
 import contextlib
+import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -40,7 +41,7 @@ from ovn_lb_provider.engine.process import Engine
 from ovn_lb_provider.engine.release import SWEEPS, Releaser
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.logger import Logger
-from ovn_lb_provider.model import status
+from ovn_lb_provider.model import draining, status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
 from ovn_lb_provider.model.calls import Action
 from ovn_lb_provider.model.changes import Change
@@ -56,7 +57,7 @@ from ovn_lb_provider.retry import retry
 T = TypeVar("T")
 
 _RACES = 25  # times that a write may lose to another writer before it counts as an outage
-_STEP = 1  # seconds for OVN to act on a plan's first step
+_STEP = 1  # seconds for OVN to see ``ct_flush`` before a backend goes: see ``plan.udp_flows``
 
 
 class Damaged(ProviderError):
@@ -152,7 +153,7 @@ class _Reconcile:
             raise
         if self._mode.unlock:
             self._report(done.change, done.statuses, done.after)
-            _follow_up_later(self._engine, self._id, done)
+            _follow_up_later(self._engine, self._id, done.after)
         return done
 
     def _write(self) -> Plan:
@@ -341,26 +342,32 @@ class _Reconcile:
         return retry(action, self._deadline, self._logger) if self._mode.wait else action()
 
 
-def _follow_up_later(engine: Engine, id: str, done: Plan) -> None:
-    """If the plan leaves a member starting or draining, queue ``_follow_up`` for when that ends.
-
-    The agent normally does this work, so it gets some time to come first.
-    """
-    if (due_in := done.due_in) is not None and not engine.sb:
-        job = partial(_follow_up, engine, id)
-        engine.queue.submit(id, job, delay=due_in + engine.timing.poll, tag="follow-up")
+def _follow_up_later(engine: Engine, id: str, balancer: Balancer | None) -> None:
+    """In an API worker, queue ``_follow_up`` if one of the members is starting or draining."""
+    if not balancer or engine.sb:
+        return
+    now, poll = time.time(), engine.timing.poll
+    # The agent gets some time to end a drain first. If it dies, a starting member must not wait.
+    waits = [max(0, at - now) + poll for at in draining.ending_at(balancer, engine.drain_timeout)]
+    waits += [poll * 2 for member in balancer.members() if member.starting]
+    if waits:
+        engine.queue.submit(id, partial(_follow_up, engine, id), delay=min(waits), tag="follow-up")
 
 
 def _follow_up(engine: Engine, id: str) -> None:
-    """End the starts and drains that are due, if no agent runs. A failure is left to the agent."""
+    """If no agent runs, let starting members serve and end the drains that are over.
+
+    It queues itself again for as long as any are left, also after a failure.
+    """
+    deadline = engine.request_deadline()
     with contextlib.suppress(ProviderError):
-        deadline = engine.request_deadline()
-        mode = modes.FOLLOW_UP.dry if engine.nb.is_locked(LOCK, deadline) else modes.FOLLOW_UP
-        done = reconcile(engine, id, Change(), mode, deadline)
-        if mode.write and done.writes and done.before:
-            shown = {ref: status.Status(None, x) for ref, x in status.measured(done.before).items()}
-            engine.sender.correct(id, shown, Logger(id))
-        _follow_up_later(engine, id, done)
+        if not engine.nb.is_locked(LOCK, deadline):
+            done = reconcile(engine, id, Change(), modes.FOLLOW_UP, deadline)
+            if done.writes and done.before:
+                shown = {r: status.Status(None, x) for r, x in status.measured(done.before).items()}
+                engine.sender.correct(id, shown, Logger(id))
+    with contextlib.suppress(Outage):
+        _follow_up_later(engine, id, decode(id, engine.nb.read(id, stale=True)).balancer)
 
 
 def releaser(engine: Engine) -> Releaser:

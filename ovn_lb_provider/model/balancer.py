@@ -308,7 +308,7 @@ class Pool:
     def standby(self) -> frozenset[str]:
         """The ids of the backups that are not needed: a main member of their IP version is up.
 
-        A main member that is only starting counts if no backup is up either.
+        A main member that is only starting counts as up if no backup is up.
         """
         eligible = [member for member in self.members.values() if member.eligible]
         if not (backups := [member for member in eligible if member.backup]):

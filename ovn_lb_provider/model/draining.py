@@ -31,13 +31,21 @@ def updated(
     now: float,
     timeout: float,
     limits: cost.Limits,
-    reused: Collection[tuple[str, str]] = (),
+    reused: Collection[tuple[str, str]],
+    *,
+    may_end: bool,
 ) -> Balancer:
     """Return ``after`` with the ``stored`` drains that go on, and new ones for those that leave.
 
     ``reused`` has the subnet id and the address of servers that are known to be new. A drain at
-    such an address is for a server that is gone.
+    such an address is for a server that is gone. Without ``may_end``, such drains and those past
+    the time-out go on too.
     """
+
+    def is_over(drain: Drain) -> bool:
+        place = drain.member.subnet_id, drain.member.address
+        return may_end and (drain.since + timeout <= now or place in reused)
+
     versions, drains = set(map(family, after.addresses)), {}
     for id, listener in after.listeners.items():
         if not (stored and timeout and _is_open(after, id)) or listener.protocol is Protocol.UDP:
@@ -49,9 +57,8 @@ def updated(
             backend: each
             for each in (*stored.drains.get(id, ()), *new)
             if (backend := (each.member.address, each.member.port)) not in staying
-            and now < each.since + timeout
             and family(each.member.address) in versions
-            and (each.member.subnet_id, each.member.address) not in reused
+            and not is_over(each)
         }
         if going_on:
             drains[id] = tuple(going_on.values())
@@ -80,9 +87,9 @@ def _backends(balancer: Balancer, listener_id: str) -> dict[tuple[str, int], Mem
 
 
 def _within(limits: cost.Limits, balancer: Balancer, drains: Drains) -> Drains:
-    """Return the newest of the drains that fit within the limits, each counted as a member.
+    """Return the newest of the drains that fit within the limits on members and on backends.
 
-    A disabled member is still in its pool, so the limits count it already.
+    A drain counts as one more member of its listener's pool, unless that pool still has the member.
     """
     at, figures = cost.addresses(balancer), cost.figures(balancer)
     backends = figures["max_backends", None]

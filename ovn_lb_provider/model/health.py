@@ -16,7 +16,7 @@ on a disabled port                      ERROR
 on a host that is gone or dead          ERROR, and it is parked unless it is the last
 probed, with a result                   ONLINE or ERROR
 without a result, on an unbound port    ERROR, and it is parked unless it is the last
-starting, on a port with a live host    OFFLINE: see ``model.starting``
+starting, without a result yet          OFFLINE: see ``model.starting``
 without a result yet                    its last one, else ONLINE
 ======================================  =============================================
 """
@@ -192,12 +192,13 @@ def _assess(
         else:
             # OVN never probes an unbound port and treats "no result" as healthy, so park it.
             unjudged = probe_facts.probe_results is not None or probe != member.probe
-            awaiting_probe = member.awaiting_probe or (
-                probed and unjudged and probe.port_id in probe_facts.idle_ports
-            )
+            idle = unjudged and probe.port_id in probe_facts.idle_ports
+            # A new port of a failing member is just as unproven. Only the agent can release it.
+            new_port = probe_facts.probe_results is not None and _has_new_port(member, probe)
+            awaiting_probe = member.awaiting_probe or (probed and (idle or new_port))
             if awaiting_probe or member.health is Operating.ERROR:
                 health = Operating.ERROR
-            elif member.starting and probed and probe.port_id not in probe_facts.down_hosts:
+            elif member.starting and probed:
                 since = member.starting_since
             else:
                 health = Operating.ONLINE
@@ -207,6 +208,12 @@ def _assess(
     return replace(
         member, probe=probe, health=health, awaiting_probe=awaiting_probe, starting_since=since
     )
+
+
+def _has_new_port(member: Member, probe: Probe) -> bool:
+    """Whether the member is in ERROR, and ``probe`` is of another port than it had, if any."""
+    old = member.probe and member.probe.port_id
+    return member.health is Operating.ERROR and old != probe.port_id
 
 
 def _is_host_down(pool: Pool, member: Member, probe: Probe, probe_facts: ProbeFacts) -> bool:

@@ -98,7 +98,7 @@ def draining_backends(part: Balancer) -> Iterator[ParkedBackends]:
     for listener, version, found in _all_placed(part, sticky=False) if part.drains else ():
         if found.draining:
             key = keys.endpoint(keys.DRAINING[version], listener.port)
-            yield ParkedBackends(key, sorted(found.draining, key=keys.member_entry))
+            yield ParkedBackends(key, sorted(found.draining, key=lambda m: (m.address, m.port)))
 
 
 def _all_placed(part: Balancer, *, sticky: bool) -> Iterator[tuple[Listener, int, Placed]]:

@@ -97,12 +97,6 @@ def options(part: Balancer, old: Row, own: frozenset[str]) -> Mapping[str, str]:
     return others | dict.fromkeys(own, "true")
 
 
-def flushing(row: Row) -> Row:
-    """Return the row with ``ct_flush`` among our options, and otherwise as it is."""
-    ids = {**row.external_ids, keys.OWN_OPTIONS: ",".join(sorted(_marked(row) | {FLUSH}))}
-    return replace(row, external_ids=ids, options={**row.options, FLUSH: "true"})
-
-
 def _marked(row: Row) -> set[str]:
     """Return the names of the options that the row lists as set by us."""
     return {REJECT, FLUSH} & set(keys.split(row.external_ids.get(keys.OWN_OPTIONS)))

@@ -128,9 +128,9 @@ class Replica:
             self._wake()
 
     def steal_lock(self, name: str | None) -> None:
-        """Take a further lock from whoever holds it, or give it back with None.
+        """Take the lock of this name from whoever holds it, or give it back with None.
 
-        No transaction depends on this lock. Its former holder waits for it again.
+        Unlike the lock of ``want_lock``, no transaction depends on it.
         """
         self._lock_to_steal = name
         if self._connection:

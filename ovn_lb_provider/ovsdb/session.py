@@ -25,6 +25,7 @@ _BACKOFF_MS = (1000, 2000)
 # Seconds without an answer until another server is tried. The inactivity probe takes two minutes.
 _GREETING = 4
 _TRANSACTION = 15
+_BETWEEN_THEFTS = 2  # seconds; for a while, two agents can each believe that they lead
 _GREETINGS = (idl.Idl.IDL_S_SERVER_SCHEMA_REQUESTED, idl.Idl.IDL_S_SERVER_MONITOR_REQUESTED)
 
 
@@ -65,6 +66,7 @@ class Session(internals.Idl):
         self._awaited: Hashable = None
         self._give_up_at = 0.0
         self._stolen: str | None = None
+        self._next_theft = 0.0
 
     @property
     def in_session(self) -> bool:
@@ -92,13 +94,21 @@ class Session(internals.Idl):
         return bool(expected == self.cond_seqno)
 
     def steal(self, name: str | None) -> None:
-        """Take a lock from whoever holds it, once for each connection. None gives it back."""
-        if name != self._stolen:
+        """Take a lock from whoever holds it, unless this session has it. None gives it back."""
+        if name != self._stolen and time.monotonic() >= self._next_theft:
             if self._stolen:
                 self.tell("unlock", self._stolen)
             if name:
                 self.tell("steal", name)
             self._stolen = name
+
+    def _intercept(self, message: Any) -> bool:
+        """Also notice that a stolen lock was stolen from us. The server would not give it back."""
+        if message.method == "stolen" and message.params == [self._stolen]:
+            self.steal(None)
+            self._next_theft = time.monotonic() + _BETWEEN_THEFTS
+            return True
+        return super()._intercept(message)
 
     def has_ever_connected(self) -> bool:
         """Always True, so that ovsdbapp starts its thread at once.
@@ -123,6 +133,8 @@ class Session(internals.Idl):
         super().wait(poller)
         if self.run_again:
             poller.immediate_wake()
+        if (pause := self._next_theft - time.monotonic()) > 0:
+            poller.timer_wait(int(pause * 1000) + 1)
         if self._watch_for_silence():
             poller.timer_wait(max(1, int((self._give_up_at - time.monotonic()) * 1000)))
 

@@ -100,7 +100,7 @@ class Southbound(Replica):
     def hear_from_server(self, timeout: float) -> None:
         """Block until the server answers an empty request, which shows that the replica is current.
 
-        Raises ``Outage`` after ``timeout`` seconds.
+        Raises ``Outage`` after ``timeout`` seconds at the latest.
         """
         self.select(_GLOBAL, [], [], Deadline(timeout))
 

@@ -54,7 +54,8 @@ def to_hand_back(
 def of_new_servers(balancer: Balancer, environment: Environment) -> set[tuple[str, str]]:
     """Return the subnet id and address of each non-member that has just got a floating IP.
 
-    Only where OVN would break that floating IP if the address were still listed as a backend.
+    We centralised the floating IP of a former member, so a distributed one at its address is most
+    likely another server's. Empty unless OVN would break a backend's distributed floating IP.
     """
     nats = environment.member_nats.items() if environment.replies_by_gateway else ()
     new = {place for place, nat in nats if nat.distributed and not nat.inherited}

@@ -79,7 +79,7 @@ class Plan:
 
     @property
     def first_step(self) -> Rows | None:
-        """The rows that OVN must have seen before it gets ``rows``, or None if there are none."""
+        """The rows to write before ``rows``, so that UDP flows move, or None: see ``udp_flows``."""
         return udp_flows.first_step(self.stored.rows, self.rows)
 
     @property
@@ -92,7 +92,8 @@ class Plan:
         waits = [each.seconds_left for each in (facts.probe_restarts or {}).values()]
         if after := self.after:
             ends = draining.ending_at(after, facts.environment.drain_timeout)
-            waits += [at - facts.now for at in (*ends, *starting.overdue_at(after))]
+            times = (*ends, *starting.overdue_at(after))
+            waits += [at - facts.now for at in times if at > facts.now]
         return min(waits, default=None)
 
     @property
@@ -294,10 +295,15 @@ def _without_refused(
 
 
 def _with_drains(stored: Balancer | None, after: Balancer, facts: Facts) -> Balancer:
-    """Return ``after`` with the members that have left it, and may still have open connections."""
+    """Return ``after`` with the members that have left it, and may still have open connections.
+
+    Only the plan that ends a drain detaches its routers, so that waits for a known topology.
+    """
     around = facts.environment
-    reused = member_nats.of_new_servers(after, around)
-    return draining.updated(stored, after, facts.now, around.drain_timeout, around.limits, reused)
+    reused, known = member_nats.of_new_servers(after, around), around.topology is not None
+    return draining.updated(
+        stored, after, facts.now, around.drain_timeout, around.limits, reused, may_end=known
+    )
 
 
 def _no_longer_needed(

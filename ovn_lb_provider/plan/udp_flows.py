@@ -5,6 +5,8 @@ A flow stays with its member for as long as the client keeps sending. If a row h
 the option before that, and rows of ovn-octavia-provider lack it.
 """
 
+from dataclasses import replace
+
 from ovn_lb_provider.model.balancer import Protocol
 from ovn_lb_provider.nbformat import keys, spread
 from ovn_lb_provider.nbformat.rows import Row, Rows
@@ -14,13 +16,16 @@ def first_step(stored: Rows, wanted: Rows) -> Rows | None:
     """Return the rows to write before the ``wanted`` ones, or None if no such step is needed.
 
     These are the ``stored`` rows, with ``ct_flush`` on each UDP row that will lose a backend.
+    The option is not yet listed as ours, so any other plan that runs in between leaves it alone.
     """
     flushing = [row for row in wanted if _is_udp(row) and spread.FLUSH in row.options]
     staying = {pair for row in flushing for pair in _served(row)}
 
     def prepared(row: Row) -> Row:
         lacks_it = flushing and _is_udp(row) and spread.FLUSH not in row.options
-        return spread.flushing(row) if lacks_it and _served(row) - staying else row
+        if lacks_it and _served(row) - staying:
+            return replace(row, options={**row.options, spread.FLUSH: "true"})
+        return row
 
     return rows if (rows := tuple(map(prepared, stored))) != stored else None
 

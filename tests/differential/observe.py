@@ -31,6 +31,7 @@ _PORTS = """
 """
 _PORT_FIELDS = ("id", "name", "project", "owner", "device", "up", "security", "subnet", "address")
 _ID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|[0-9a-f]{32}")
+_STARTING = "ovn-lb-provider:starting"
 _MAPS = ("external_ids", "vips", "options", "ip_port_mappings")
 
 
@@ -112,18 +113,27 @@ class Observer:
         ]
 
     def starts_or_drains(self) -> bool:
-        """Whether a member of the lane is still starting or draining."""
-        columns = ["name", "external_ids"]
-        (found,) = transact(
-            {"op": "select", "where": [], "table": "Load_Balancer", "columns": columns}
-        )
+        """Whether a member of the lane is still starting or draining.
+
+        No chassis probes here, so a starting member's time is set back, to make its result overdue.
+        """
+        select = {"op": "select", "where": [], "table": "Load_Balancer"}
+        (found,) = transact(select | {"columns": ["name", "external_ids"]})
         ids = set(self._lane.ids.values())
-        return any(
-            key in ("ovn-lb-provider:starting", "ovn-lb-provider:draining")
+        marks = [
+            (key, value)
             for row in found["rows"]
             if row["name"].removeprefix("ovn-lb-parked-") in ids
-            for key, _ in row["external_ids"][1]
-        )
+            for key, value in row["external_ids"][1]
+            if key in (_STARTING, "ovn-lb-provider:draining")
+        ]
+        for key, value in (mark for mark in marks if mark[0] == _STARTING):
+            overdue = json.dumps(dict.fromkeys(json.loads(value), 0))
+            old, new = (["map", [[key, each]]] for each in (value, overdue))
+            mutations = [["external_ids", "delete", old], ["external_ids", "insert", new]]
+            where = [["external_ids", "includes", old]]
+            transact(select | {"op": "mutate", "where": where, "mutations": mutations})
+        return bool(marks)
 
     def snapshot(self, subject: str) -> Json:
         seen = {"statuses": self.statuses(), "ports": self.ports(), "rows": self.rows()}

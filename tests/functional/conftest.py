@@ -100,3 +100,10 @@ def router(routing, front, back):
 @pytest.fixture
 def agent(cloud):
     return cloud.start_agent()
+
+
+@pytest.fixture
+def no_drains(cloud):
+    """Members leave at once, for tests of what must be gone when they have."""
+    cloud.sections["ovn"]["drain_timeout"] = 0
+    cloud.configure()

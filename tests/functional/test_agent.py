@@ -9,7 +9,7 @@ import pytest
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
 
-from .harness import wait
+from .harness import ovsdb, wait
 from .harness.layout import at, backends
 from .harness.neutron import names
 from .harness.octavia_models import member, service
@@ -179,6 +179,10 @@ def test_an_agent_of_the_other_provider_waits_while_ours_runs(cloud, ovn):
         first, second = cloud.start_agent(), cloud.start_agent()
         wait.becomes(lambda: (nb.has_lock, sb.has_lock), (False, False))
         wait.until(lambda: "now holds" in first.log())
+
+        ovsdb.rpc(ovn.sb.remote.removeprefix("unix:"), "steal", SHARED_LOCK)  # as a stale agent may
+        wait.until(lambda: sb.has_lock)
+        wait.until(lambda: not sb.has_lock)
 
         first.stop()
         wait.until(lambda: "now holds" in second.log())

@@ -38,6 +38,7 @@ def test_switch_of_the_other_ip_family_is_left_out(api, ovn, neutron, routing, f
     assert ovn.attachments(lb) == names(front, router)
 
 
+@pytest.mark.usefixtures("no_drains")
 def test_members_switch_and_router_go_with_the_last_member(api, ovn, neutron, routing, front, back):
     beyond = neutron.network("10.2.0.0/24")
     router = routing.router(back, beyond)

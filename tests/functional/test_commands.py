@@ -30,7 +30,7 @@ def _read(tmp_path, group, name, text):
 @pytest.mark.parametrize("text", ["nan", "inf", "-inf", "-1", "0"])
 def test_a_duration_must_be_positive_and_finite(tmp_path, group, name, text):
     assert _read(tmp_path, group, name, "7") == 7
-    if (name, text) == ("ovsdb_probe_interval", "0"):
+    if text == "0" and name in ("ovsdb_probe_interval", "drain_timeout"):
         assert _read(tmp_path, group, name, text) == 0
         return
     with pytest.raises(ConfigError, match=rf"^\[{group}\] {name}: "):

@@ -285,6 +285,7 @@ def test_no_port_outlives_a_load_balancer(cloud, api, octavia, front, front6, mo
     wait.becomes(lambda: (cloud.ovn.rows(), cloud.provider_ports()), ([], []))
 
 
+@pytest.mark.usefixtures("no_drains")
 def test_the_agent_hands_back_a_floating_ip_that_a_call_could_not(
     cloud, api, ovn, octavia, routing, front, back, router
 ):

@@ -98,6 +98,7 @@ def _make_vips_unique(tables):
 
 @pytest.mark.own_ovn(edit_nb_schema=_make_vips_unique)
 @pytest.mark.parametrize("change", ["member", "pool"])
+@pytest.mark.usefixtures("no_drains")
 def test_write_that_nb_refuses_fails_only_its_own_object(cloud, api, ovn, front, change, caplog):
     first, second = cloud.neutron.servers(front, 2)
     lb = api.create_lb(front, service(first))

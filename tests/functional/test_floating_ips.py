@@ -88,6 +88,7 @@ def exposed(cloud, front, back, router):
         ("single call", "cascade"),
     ],
 )
+@pytest.mark.usefixtures("no_drains")
 def test_member_floating_ips_are_centralised_while_in_a_pool(
     cloud, api, ovn, front, router, exposed, way_in, way_out
 ):
@@ -146,6 +147,7 @@ def test_on_a_newer_ovn_members_are_centralised_without_one_on_the_vip(
     wait.becomes(lambda: [_is_distributed(ovn, fip) for fip in fips], [True, True])
 
 
+@pytest.mark.usefixtures("no_drains")
 def test_server_in_two_pools_stays_centralised_until_it_leaves_both(
     cloud, api, front, router, exposed
 ):

@@ -55,9 +55,10 @@ def test_the_agent_repeats_no_status_that_a_call_has_reported(cloud, api, ovn, o
     agent = cloud.start_agent(operation_timeout=5, recovery=False)
     wait.until(lambda: "Connected to the Southbound" in agent.log())
 
-    lb = api.create_lb(front, service(servers[0], monitor={}))
+    lb = api.create_lb(front, service(servers[0]))
     for server in servers[1:]:
         api.create_member(lb.pools[0], server)
+    api.create_monitor(lb.pools[0])
     ovn.set_health("online", *servers)
 
     wait.until(lambda: [x for x in cloud.octavia_rest.requests if x.path.endswith("/status")])
@@ -79,7 +80,7 @@ def test_an_operating_status_that_was_lost_is_sent_again(cloud, api, octavia, fr
     cloud.sockets.before_status = lose_it
     added = api.create_member(lb.pools[0], second)
 
-    wait.becomes(lambda: octavia.status(added), "ACTIVE/ONLINE")
+    wait.becomes(lambda: octavia.status(added), "ACTIVE/OFFLINE")  # it is starting
 
 
 @pytest.mark.parametrize("kind", ["listeners", "pools", "members", "monitors"])

@@ -47,6 +47,7 @@ def test_disabled_member_stays_out_until_it_is_enabled(api, ovn, octavia, neutro
     assert set(ovn.vips(lb)[at(lb.vip_address)]) == set(backends(first, second, third))
 
 
+@pytest.mark.usefixtures("no_drains")
 def test_batch_adds_updates_and_removes_keeping_backend_order(api, ovn, octavia, neutron, front):
     one, two, three, four, five = neutron.servers(front, 5)
     lb = api.create_lb(front, service(one, two, three, four))

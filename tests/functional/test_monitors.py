@@ -163,6 +163,7 @@ def test_members_added_to_an_empty_monitored_pool_are_probed(cloud, api, ovn, fr
     wait.becomes(lambda: ovn.probes(server), {("tcp", 8080)})
 
 
+@pytest.mark.usefixtures("no_drains")
 def test_pools_on_the_same_servers_keep_each_others_mappings(cloud, api, ovn, front):
     servers = cloud.neutron.servers(front, 2)
     others = [member(server, protocol_port=9090) for server in servers]

@@ -38,6 +38,7 @@ def test_lost_creates_are_finished(cloud, api, ovn, octavia, front):
     assert list(ovn.row(parents[3]).ip_port_mappings) == [first.address]
 
 
+@pytest.mark.usefixtures("no_drains")
 def test_lost_updates_are_finished(cloud, api, ovn, octavia, front):
     dying, (first, second, third) = cloud.dying_api, cloud.neutron.servers(front, 3)
     balancers = [api.create_lb(front, service(first, second, monitor={})) for _ in range(6)]
@@ -62,6 +63,7 @@ def test_lost_updates_are_finished(cloud, api, ovn, octavia, front):
     assert octavia.statuses(*batch.members) == ["DELETED", "ACTIVE/OFFLINE"]
 
 
+@pytest.mark.usefixtures("no_drains")
 def test_lost_deletes_are_finished(cloud, api, ovn, octavia, front, back):
     first, second = cloud.neutron.servers(front, 2)
     whole = api.create_lb(front, service(cloud.neutron.server(back), monitor={}))

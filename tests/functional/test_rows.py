@@ -93,6 +93,7 @@ def test_cascade_delete_reports_every_child_and_leaves_nothing(cloud, api, front
     assert (cloud.ovn.rows(), cloud.provider_ports()) == ([], [])
 
 
+@pytest.mark.usefixtures("no_drains")
 def test_pool_delete_reports_its_members_and_monitor(cloud, api, ovn, octavia, front):
     lb = api.create_lb(front, service(*cloud.neutron.servers(front, 2), monitor={}))
 
@@ -158,7 +159,8 @@ def test_disabling_stops_traffic_and_enabling_restores_it(api, ovn, octavia, neu
     before = ovn.snapshot(lb), octavia.statuses(lb, listener, pool, only)
 
     api.update(thing, admin_state_up=False)
-    assert ovn.vips(lb) == {}
+    draining = level in ("pool", "member")
+    assert ovn.row(lb).vips == ({at(lb.vip_address): ""} if draining else {})
     assert ovn.row(lb).external_ids[key] == value
     assert octavia.status(thing) == "ACTIVE/OFFLINE"
 
@@ -187,6 +189,7 @@ def test_deleting_a_disabled_listener_removes_its_key(cloud, api, ovn, front):
     assert cloud.sockets.rejected == []
 
 
+@pytest.mark.usefixtures("no_drains")
 def test_default_pool_can_be_cleared_and_replaced(api, ovn, neutron, front):
     first, second = neutron.servers(front, 2)
     lb = api.create_lb(front, service(first), service(second, ports=[]))

@@ -1,12 +1,11 @@
 """A member that joins a monitored pool gets clients once it has passed, if that harms nobody."""
 
 import time
+from types import SimpleNamespace
 
 import pytest
 
-from ovn_lb_provider.model import starting
-
-from .harness import wait
+from .harness import ovsdb, wait
 from .harness.layout import backends
 from .harness.octavia_models import member, persistence, service
 from .harness.status import Status
@@ -84,6 +83,27 @@ def test_it_is_no_difference_and_show_explains_it(cloud, api, ovn, agent, front,
     assert serving(ovn, lb) == backends(servers[0])
 
 
+def test_it_goes_on_waiting_while_its_server_reboots(api, ovn, agent, front, servers, state):
+    lb = api.create_lb(front, service(servers[0], monitor={}))
+    added = api.create_member(lb.pools[0], servers[1])
+
+    ovn.sb.transact(ovsdb.update("Port_Binding", {"chassis": []}, logical_port=servers[1].id))
+
+    wait.stays(lambda: state(lb, added), (backends(servers[0]), ["OFFLINE"]), 1)
+
+
+def test_a_member_whose_port_comes_later_waits_too(api, ovn, neutron, agent, front, servers):
+    late = SimpleNamespace(address="10.0.0.77", subnet_id=front.id)
+    lb = api.create_lb(front, service(servers[0], late, monitor={}))
+
+    server = neutron.server(front, late.address)
+
+    wait.until(lambda: ovn.probes(server))
+    assert serving(ovn, lb) == backends(servers[0])
+    ovn.set_health("online", server)
+    wait.becomes(lambda: set(serving(ovn, lb)), {*backends(servers[0], server)})
+
+
 def test_one_that_fails_is_in_error(api, ovn, octavia, agent, front, servers):
     lb = api.create_lb(front, service(servers[0], monitor={}))
     added = api.create_member(lb.pools[0], servers[1])
@@ -130,12 +150,9 @@ def test_without_an_agent_a_new_member_serves(api, front, servers, state):
     assert state(lb, added) == (backends(*servers[:2]), ["ONLINE"])
 
 
-def test_so_does_one_whose_agent_dies_meanwhile(
-    cloud, api, ovn, agent, front, servers, state, monkeypatch
-):
-    monkeypatch.setattr(starting, "_GRACE", 0)
-    cloud.configure(operation_timeout=5)
-    lb = api.create_lb(front, service(servers[0], monitor=QUICK))
+def test_so_does_one_whose_agent_dies_meanwhile(cloud, api, ovn, agent, front, servers, state):
+    cloud.configure(operation_timeout=10)
+    lb = api.create_lb(front, service(servers[0], monitor={"delay": 3600}))
     added = api.create_member(lb.pools[0], servers[1])
 
     agent.kill()

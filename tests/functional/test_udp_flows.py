@@ -50,3 +50,12 @@ def test_an_inherited_row_gets_the_option_before_it_loses_a_member(
 
     wait.becomes(look, (True, backends(servers[1])))
     assert (True, backends(*servers)) in seen
+
+
+def test_so_does_one_that_was_kept_for_going_back(cloud, api, ovn, octavia, agent, servers, lb):
+    assert cloud.sync("--for-reference").code == 0
+
+    api.update(lb.members[0], weight=0)
+
+    assert octavia.status(lb.members[0]) == "ACTIVE/DRAINING"
+    assert ovn.vips(lb) == {at(lb.vip_address): backends(servers[1])}

@@ -130,6 +130,7 @@ def test_a_port_that_neutron_left_behind_in_ovn_blocks_nothing(cloud, api, octav
     assert (octavia.status(lb), cloud.provider_ports()) == ("DELETED", [])
 
 
+@pytest.mark.usefixtures("no_drains")
 def test_a_server_in_two_load_balancers_keeps_its_centralised_floating_ip(
     cloud, api, ovn, neutron, routing, router, front, back
 ):

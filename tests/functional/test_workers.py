@@ -94,7 +94,7 @@ def test_calls_may_alternate_between_workers(cloud, api, ovn, front):
     apis[1].create_listener(lb, pool)
     for _ in range(5):
         apis[0].update(added, admin_state_up=False)
-        assert ovn.vips(lb) == {}
+        assert ovn.row(lb).vips == {at(lb.vip_address): ""}
         apis[1].update(added, admin_state_up=True)
         assert ovn.vips(lb) == {at(lb.vip_address): backends(server)}
 

@@ -9,6 +9,8 @@ import re
 from collections import Counter
 
 _ID_OR_ADDRESS = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}|\d+(?:\.\d+){3}")
+_TIME = re.compile(r"(?<=: )\d{10}\b")
+_DRAINING_ID = re.compile(r"member_[0-9a-f-]{36}")
 _PORT_FIELDS = ("name", "device_owner", "device_id", "project_id", "admin_state_up", "fixed_ips")
 _ROW_MAPS = ("vips", "ip_port_mappings", "external_ids", "options")
 
@@ -79,7 +81,14 @@ def _rows(nb):
 
 
 def _items(value):
-    """Split a JSON object, since the order of its keys may follow the ids."""
+    """Split a JSON object, since the order of its keys may follow the ids.
+
+    Times are left out, and so are the ids of draining members, whose records may be gone.
+    """
     if value.startswith("{"):
-        return [f"{key}: {item}" for key, item in json.loads(value).items()] or [value]
+        found = json.loads(_TIME.sub("0", _DRAINING_ID.sub("", value)))
+        return [
+            f"{key}: {sorted(item) if isinstance(item, dict) else item}"
+            for key, item in found.items()
+        ] or [value]
     return [value]
