@@ -1,5 +1,7 @@
 """Member calls, one at a time and in batches."""
 
+import pytest
+
 from .harness.layout import at, backends, entry
 from .harness.octavia_models import member, service
 
