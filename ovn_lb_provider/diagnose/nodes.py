@@ -14,7 +14,7 @@ from ovn_lb_provider.cached import cached_property
 from ovn_lb_provider.diagnose import reasons, security_groups
 from ovn_lb_provider.diagnose.evidence import Evidence
 from ovn_lb_provider.model import status
-from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Pool, Ref
+from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Pool, Protocol, Ref
 from ovn_lb_provider.model.cost import MOST_FLOATING_IPS
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network.reach import Reach
@@ -97,7 +97,8 @@ class TreeBuilder:
 
     def _drains(self, listener_id: str) -> Iterator[str]:
         """Yield a phrase for each member that is draining from the listener."""
-        if self.plan and self.plan.after:
+        has_connections = self.graph.listeners[listener_id].protocol is not Protocol.UDP
+        if self.plan and self.plan.after and has_connections:
             facts = self.plan.facts
             for member, since in self.plan.after.drains.get(listener_id, ()):
                 left = since + facts.environment.drain_timeout - facts.now

@@ -1,9 +1,9 @@
 """Members that are *draining*: gone from a listener, but finishing their open connections.
 
 A router translates the replies of a connection only while OVN lists its member as a backend. So a
-member that leaves a TCP or SCTP listener stays listed for ``[ovn] drain_timeout``, under a key that
-no client uses. It leaves when it is disabled or deleted, when its pool is, or when the listener
-gets another pool.
+member that leaves a listener stays listed for ``[ovn] drain_timeout``, under a key that no client
+uses. It leaves when it is disabled or deleted, when its pool is, or when the listener gets another
+pool.
 
 Octavia knows nothing of a drain. A drain ends early:
 
@@ -11,7 +11,8 @@ Octavia knows nothing of a drain. A drain ends early:
 * when its address and port are a member of that listener again;
 * oldest first, when the load balancer would otherwise be past a limit of ``model.cost``.
 
-UDP has no connections to finish. Its flows are moved to another member instead.
+UDP flows move to another member at once. A UDP member drains all the same, since that keeps the
+rows on its routers: a flow that passed them untranslated would never reach the next member.
 """
 
 import math
@@ -20,7 +21,7 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from ovn_lb_provider.model import cost
-from ovn_lb_provider.model.balancer import Balancer, Drain, Member, Pool, Protocol, family
+from ovn_lb_provider.model.balancer import Balancer, Drain, Member, Pool, family
 
 Drains = Mapping[str, tuple[Drain, ...]]  # by listener id
 
@@ -47,8 +48,8 @@ def updated(
         return may_end and (drain.since + timeout <= now or place in reused)
 
     versions, drains = set(map(family, after.addresses)), {}
-    for id, listener in after.listeners.items():
-        if not (stored and timeout and _is_open(after, id)) or listener.protocol is Protocol.UDP:
+    for id in after.listeners:
+        if not (stored and timeout and _is_open(after, id)):
             continue
         staying = _backends(after, id)
         leaving = (m for backend, m in _backends(stored, id).items() if backend not in staying)

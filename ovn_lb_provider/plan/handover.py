@@ -89,8 +89,9 @@ def losses(graph: Balancer, stored: Balancer | None) -> Iterator[str]:
     for address, loss in graph.lost_vips.items():
         if loss is VipLoss.TAKEN:
             yield f"it may answer again at {address}, which another port has taken: delete it"
-    for id in sorted(stored.drains) if stored else ():
-        yield f"connections to former members of listener {id} may hang: wait for drain_timeout"
+    for id, listener in graph.listeners.items():
+        if stored and id in stored.drains and listener.protocol is not Protocol.UDP:
+            yield f"connections to former members of listener {id} may hang: wait for drain_timeout"
     for protocol in graph.protocols:
         pools = graph.part(protocol).pools
         if len({(pool.algorithm, pool.affinity) for pool in pools.values()}) > 1:

@@ -33,7 +33,7 @@ def test_a_member_in_the_vip_subnet_needs_no_subnet(lb: LoadBalancer, world: Wor
 
     lb.update("web/web1", admin_state_up=False)
     assert members(lb) == {"web1": "OFFLINE"}
-    assert ovsdb.backends(lb.id) == {}
+    assert not any(ovsdb.backends(lb.id).values())
 
     lb.remove("web/web1")
     assert ovsdb.rows(lb.id)[0]["external_ids"][f"pool_{lb.id_of('web')}"] == ""
@@ -50,7 +50,7 @@ def test_a_member_elsewhere_needs_a_subnet(lb: LoadBalancer, world: World) -> No
     with unsupported(reason.format("batch update")):
         lb.set_members("web", member)
     assert members(lb) == {}
-    assert ovsdb.backends(lb.id) == {}
+    assert not any(ovsdb.backends(lb.id).values())
 
 
 def test_a_batch_fills_changes_and_empties_a_pool(lb: LoadBalancer, world: World) -> None:
@@ -65,7 +65,7 @@ def test_a_batch_fills_changes_and_empties_a_pool(lb: LoadBalancer, world: World
 
     lb.set_members("web")
     assert members(lb) == {}
-    assert ovsdb.backends(lb.id) == {}
+    assert not any(ovsdb.backends(lb.id).values())
 
 
 def test_one_unsupported_member_refuses_the_whole_batch(lb: LoadBalancer, world: World) -> None:

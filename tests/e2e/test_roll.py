@@ -153,8 +153,10 @@ def test_a_udp_flow_always_ends_up_on_a_live_member(world, exposed, version):
             """Asking keeps the flows from expiring."""
             eventually(lambda: [flow.ask().partition("!")[0] for flow in flows], [name] * 2)
 
-        all_reach("")
+        if version == 4:  # a public VIP is on no router before its first member
+            all_reach("")
         lb.add_member("dns", first)
+        sh("ovn-nbctl", "--wait=hv", "sync")
         all_reach("web1")
         lb.add_member("dns", second)
         shows(lb, {"dns/web3": "ONLINE"})

@@ -97,5 +97,6 @@ def test_a_gateway_moves_no_load_balancer(admin: Cloud) -> None:
     attached(private, home, router)
     attached(public, home, router)
 
+    public.remove("web-listener")  # or the member would drain for minutes
     public.remove("web/a")
     attached(public)

@@ -24,9 +24,17 @@ def test_a_failing_member_is_taken_out_and_put_back(ovn, agent, servers, lb):
     wait.becomes(lambda: ovn.vips(lb), {at(lb.vip_address): backends(*servers)})
 
 
-def test_a_listener_without_members_keeps_its_key_and_drains_nobody(api, ovn, lb):
+@pytest.mark.usefixtures("no_drains")
+def test_a_listener_without_members_keeps_its_key(api, ovn, lb):
     api.set_members(lb.pools[0], [])
-    assert (ovn.row(lb).vips, ovn.annexes(lb)) == ({at(lb.vip_address): ""}, [])
+    assert ovn.row(lb).vips == {at(lb.vip_address): ""}
+
+
+def test_a_public_vip_stays_on_the_router_of_its_last_member(api, ovn, neutron, router, servers):
+    public = neutron.network("192.0.2.0/24", physical="public")
+    lb = api.create_lb(public, service(servers[0], protocol="UDP"))
+    api.delete(lb.members[0])
+    assert router.nb_name in ovn.attachments(lb)
 
 
 @pytest.mark.parametrize("way", ["deleted", "failed"])
