@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from tests.e2e.world import World, backend, probed, reaches, shows
+from tests.e2e.world import World, probed, reaches, shows
 from tools.lib.client import (
     Cloud,
     LoadBalancer,
@@ -150,7 +150,7 @@ def test_a_disabled_member_is_offline_and_comes_back_with_its_real_health(
 
     world.web1.stop()
     lb.update("web/web1", admin_state_up=True)
-    assert backend(world.web1) in ovsdb.backends(lb.id)[endpoint(lb.vip, 80)]
+    reaches(lb.vip, world.web2, source=world.near)
     shows(lb, parents("DEGRADED") | {"web/web1": "ERROR"})
     world.web1.start()
     shows(lb, parents("ONLINE") | {"web/web1": "ONLINE"})

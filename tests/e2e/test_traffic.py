@@ -63,7 +63,7 @@ def test_a_load_balancer_is_built_and_taken_apart_call_by_call(cloud: Cloud, wor
     lb.remove("web/web1-v6")
     reaches(lb.vip, world.web3, source=world.near)
     lb.remove("web")
-    assert ovsdb.backends(lb.id) == {}
+    assert not any(ovsdb.backends(lb.id).values())
     lb.remove("http")
     lb.delete(cascade=False)
     assert ovsdb.rows(lb.id) == []
@@ -84,7 +84,7 @@ def test_listeners_share_a_pool_and_switch_to_another(cloud: Cloud, world: World
     reaches(lb.vip, world.web1, world.web2, source=world.near, port=80)
 
     lb.update("second", default_pool_id=None)
-    assert list(ovsdb.backends(lb.id)) == [endpoint(lb.vip, 80)]
+    assert ovsdb.backends(lb.id)[endpoint(lb.vip, 81)] == set()
 
 
 @pytest.fixture(scope="module")

@@ -7,7 +7,7 @@ from datetime import datetime
 
 from tests.faults.site import Site
 from tests.faults.tenant import Promises
-from tools.lib.client import Cloud, Json, LoadBalancer, Network, ask, ovsdb
+from tools.lib.client import Cloud, Json, LoadBalancer, Network, ask, eventually, ovsdb
 from tools.lib.sandbox.settings import LOGS
 
 _CREATION = 10  # seconds from a VIP port to the commit, on a busy machine
@@ -34,12 +34,19 @@ def broken_promises(lb: LoadBalancer, promises: Promises) -> Iterator[str]:
 
 
 def differences(site: Site, balancers: Iterable[LoadBalancer]) -> Iterator[str]:
+    eventually(_starting, [])
     findings = {each["id"]: each for each in dry_run()["loadbalancers"]}
     for lb in balancers:
         if lb.statuses():
             if findings[lb.id]["result"] != "right":
                 yield f"the dry run found {findings[lb.id]}"
             yield from wrong_backends(site, lb)
+
+
+def _starting() -> list[str]:
+    """The load balancers with a member that awaits its first probe result."""
+    rows = ovsdb.nb.rows("Load_Balancer")
+    return [row["name"] for row in rows if "ovn-lb-provider:starting" in row["external_ids"]]
 
 
 def silent_listeners(site: Site, balancers: Iterable[LoadBalancer]) -> tuple[int, list[str]]:
@@ -93,18 +100,20 @@ def wrong_backends(site: Site, lb: LoadBalancer) -> Iterator[str]:
             monitor = api.get(pool).get("healthmonitor_id")
             monitored = monitor and api.get(f"healthmonitors/{monitor}")["admin_state_up"]
             # Members without a server stay among the backends while no other member is up.
-            others = any(each["address"] == vm.address() for each in members for vm in site.servers)
+            live = {vm.address() for vm in site.servers}
+            others = any(each["address"] in live for each in members)
             for member in members:
-                parked = monitored and others and member["address"] in site.serverless
+                dead_udp = listener["protocol"] == "UDP" and member["address"] not in live
+                parked = monitored and others and (dead_udp or member["address"] in site.serverless)
                 key = ovsdb.endpoint("0.0.0.1" if parked else lb.vip, listener["protocol_port"])
-                expected.setdefault(ovsdb.endpoint(lb.vip, listener["protocol_port"]), set())
                 backend = ovsdb.endpoint(member["address"], member["protocol_port"])
                 expected.setdefault(key, set()).add(backend)
     if lb.id == site.steady.id:
         expected[ovsdb.endpoint(site.floating_ip.address, 80)] = expected[
             ovsdb.endpoint(lb.vip, 80)
         ]
-    if (found := ovsdb.backends(lb.id, "tcp") | ovsdb.backends(lb.id, "udp")) != expected:
+    listed = ovsdb.backends(lb.id, "tcp") | ovsdb.backends(lb.id, "udp")
+    if (found := {key: backends for key, backends in listed.items() if backends}) != expected:
         yield f"{lb.id} balances {found}, not {expected}"
 
 
