@@ -19,7 +19,7 @@ from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.calls import Action
 from ovn_lb_provider.model.changes import Change
-from ovn_lb_provider.repair import late
+from ovn_lb_provider.repair import follow_up, late
 
 
 def submit(
@@ -74,3 +74,4 @@ def _run(
     operate(engine, id, change, mode, deadline, logger)
     if in_time and deadline.elapsed > engine.timing.takeover:
         late.undo(engine, id, change, logger)
+    follow_up.schedule(engine, id)

@@ -26,7 +26,6 @@ write that got no answer is safe to repeat.
 """
 
 import contextlib
-import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -41,14 +40,13 @@ from ovn_lb_provider.engine.process import Engine
 from ovn_lb_provider.engine.release import SWEEPS, Releaser
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.logger import Logger
-from ovn_lb_provider.model import draining, status
+from ovn_lb_provider.model import status
 from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
 from ovn_lb_provider.model.calls import Action
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.nbformat import spread
 from ovn_lb_provider.nbformat.decode import Decoded, decode
 from ovn_lb_provider.nbformat.rows import Rows
-from ovn_lb_provider.ovsdb.northbound import LOCK
 from ovn_lb_provider.plan.facts import Facts
 from ovn_lb_provider.plan.planner import Plan, Resources, plan
 from ovn_lb_provider.ports import probe_ports, vip_ports
@@ -153,7 +151,6 @@ class _Reconcile:
             raise
         if self._mode.unlock:
             self._report(done.change, done.statuses, done.after)
-            _follow_up_later(self._engine, self._id, done.after)
         return done
 
     def _write(self) -> Plan:
@@ -340,34 +337,6 @@ class _Reconcile:
     def _with_retries(self, action: Callable[[], T]) -> T:
         """Return the action's result. If the mode waits, outages are retried until the deadline."""
         return retry(action, self._deadline, self._logger) if self._mode.wait else action()
-
-
-def _follow_up_later(engine: Engine, id: str, balancer: Balancer | None) -> None:
-    """In an API worker, queue ``_follow_up`` if one of the members is starting or draining."""
-    if not balancer or engine.sb:
-        return
-    now, poll = time.time(), engine.timing.poll
-    # The agent gets some time to end a drain first. If it dies, a starting member must not wait.
-    waits = [max(0, at - now) + poll for at in draining.ending_at(balancer, engine.drain_timeout)]
-    waits += [poll * 2 for member in balancer.members() if member.starting]
-    if waits:
-        engine.queue.submit(id, partial(_follow_up, engine, id), delay=min(waits), tag="follow-up")
-
-
-def _follow_up(engine: Engine, id: str) -> None:
-    """If no agent runs, let starting members serve and end the drains that are over.
-
-    It queues itself again for as long as any are left, also after a failure.
-    """
-    deadline = engine.request_deadline()
-    with contextlib.suppress(ProviderError):
-        if not engine.nb.is_locked(LOCK, deadline):
-            done = reconcile(engine, id, Change(), modes.FOLLOW_UP, deadline)
-            if done.writes and done.before:
-                shown = {r: status.Status(None, x) for r, x in status.measured(done.before).items()}
-                engine.sender.correct(id, shown, Logger(id))
-    with contextlib.suppress(Outage):
-        _follow_up_later(engine, id, decode(id, engine.nb.read(id, stale=True)).balancer)
 
 
 def releaser(engine: Engine) -> Releaser:

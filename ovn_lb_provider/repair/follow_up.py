@@ -1,0 +1,49 @@
+"""An API worker's watch over the members that its call has left starting or draining.
+
+* starting: new to a monitored pool, and without clients until the first probe result.
+* draining: gone from its listener, but still known to OVN for ``[ovn] drain_timeout``.
+
+The provider agent ends both. The worker steps in only if no agent holds the lock.
+"""
+
+import contextlib
+import time
+from functools import partial
+
+from ovn_lb_provider.engine import Engine, modes
+from ovn_lb_provider.engine.reconcile import reconcile
+from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.logger import Logger
+from ovn_lb_provider.model import status
+from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.nbformat import drains, keys
+from ovn_lb_provider.ovsdb.northbound import LOCK
+
+
+def schedule(engine: Engine, id: str) -> None:
+    """Queue another look at the load balancer, if one of its members is starting or draining."""
+    try:
+        rows = engine.nb.read(id, stale=True)
+    except Outage:
+        return
+    now, poll = time.time(), engine.timing.poll
+    ends = (each.since + engine.drain_timeout for own in drains.read(rows).values() for each in own)
+    waits = [max(0, at - now) + poll for at in ends]  # the agent gets some time to come first
+    waits += [poll * 2 for row in rows if keys.STARTING in row.external_ids]
+    if waits:
+        engine.queue.submit(id, partial(_look, engine, id), delay=min(waits), tag="follow-up")
+
+
+def _look(engine: Engine, id: str) -> None:
+    """If no agent runs, let starting members serve, and end the drains that are over.
+
+    The next look is queued for as long as any are left, also after a failure.
+    """
+    deadline = engine.request_deadline()
+    with contextlib.suppress(ProviderError):
+        if not engine.nb.is_locked(LOCK, deadline):
+            done = reconcile(engine, id, Change(), modes.FOLLOW_UP, deadline)
+            if done.writes and done.before:
+                shown = {r: status.Status(None, x) for r, x in status.measured(done.before).items()}
+                engine.sender.correct(id, shown, Logger(id))
+    schedule(engine, id)
