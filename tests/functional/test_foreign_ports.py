@@ -22,9 +22,9 @@ def theirs(neutron, shared):
 
 @pytest.fixture
 def inherited(cloud, api, shared, theirs):
-    """It has probed the neighbour's server, once in days, since before that was refused."""
+    """It has probed the neighbour's server, at a slow pace, since before that was refused."""
     cloud.configure(probe_other_projects=True)
-    lb = api.create_lb(shared, service(theirs, monitor={"delay": 200_000}))
+    lb = api.create_lb(shared, service(theirs, monitor={"delay": 30}))
     cloud.configure()
     return lb
 
