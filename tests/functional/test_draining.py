@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from .harness import wait
+from .harness import upgrades, wait
 from .harness.layout import at, backends
 from .harness.neutron import names
 from .harness.octavia_models import persistence, service
@@ -140,9 +140,13 @@ def test_past_a_limit_the_oldest_ends_early(cloud, api, ovn, neutron, front, rou
     assert (ovn.annexes(lb), serving(ovn, lb)) == ([], backends(third, fourth, fifth))
 
 
-def test_its_own_floating_ip_stays_centralised_meanwhile(cloud, api, ovn, front, router, servers):
-    cloud.configure(drain_timeout=3)
-    cloud.start_agent(drain_timeout=3)
+def _is_distributed(ovn, floating_ip):
+    return bool(getattr(ovn.nat(floating_ip), "external_mac", None))
+
+
+def test_its_own_floating_ip_stays_centralised_meanwhile(
+    cloud, api, ovn, agent, front, router, servers
+):
     cloud.routing.distributed = True
     own = cloud.routing.associate(router, servers[0].id)
     lb = api.create_lb(front, service(*servers))
@@ -150,12 +154,29 @@ def test_its_own_floating_ip_stays_centralised_meanwhile(cloud, api, ovn, front,
 
     api.delete(lb.members[0])
 
-    def distributed():
-        return bool(getattr(ovn.nat(own), "external_mac", None))
+    wait.stays(lambda: _is_distributed(ovn, own), False, 0.5)
+    agent.kill()
+    cloud.start_agent(drain_timeout=1, operation_timeout=5)
+    wait.becomes(lambda: (_is_distributed(ovn, own), ovn.annexes(lb)), (True, []))
 
-    wait.until(lambda: (distributed(), ovn.annexes(lb)), lambda seen: seen[0] or not seen[1])
-    assert ovn.annexes(lb) == []
-    wait.until(distributed)
+
+@pytest.mark.own_ovn
+def test_a_new_server_at_its_address_keeps_a_distributed_floating_ip(
+    cloud, api, ovn, neutron, front, back, router, servers
+):
+    upgrades.online(ovn.nb, lambda _tables: None, version="7.11.0")
+    cloud.routing.distributed = True
+    agent = cloud.start_agent()
+    wait.until(lambda: "now holds" in agent.log())
+    lb = api.create_lb(front, service(*servers))
+    api.delete(lb.members[0])
+    assert ovn.draining(lb, router) == backends(servers[0])
+
+    neutron.delete_port(servers[0].id)
+    own = cloud.routing.associate(router, neutron.server(back, servers[0].address).id)
+
+    wait.becomes(lambda: ovn.annexes(lb), [])
+    assert _is_distributed(ovn, own)
 
 
 def test_going_back_ends_it_and_says_so(cloud, api, ovn, front, servers):
