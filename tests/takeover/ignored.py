@@ -3,6 +3,7 @@
 import json
 import time
 from collections.abc import Callable
+from functools import partial
 
 from tests.takeover.fleet import Site, Tenant
 from tests.takeover.watch import Verdict
@@ -112,7 +113,7 @@ class Story:
                 "delete the first": lambda lb, p=pool: lb.remove(f"{p}/web3"),
                 "add a listener": lambda lb, p=pool: lb.add_listener(extra, p),
                 "delete the listener": lambda lb: lb.remove("x"),
-                "update the pool": lambda lb, p=pool: lb.update(p, admin_state_up=True),
+                "update the pool": partial(_update_pool, pool),
             }
             for first in 0, 1:
                 for number, (name, call) in enumerate(calls.items(), first):
@@ -165,6 +166,12 @@ class Story:
         for tenant in self.tenants:
             site.delete(tenant, site.cloud.octavia)
         self.verdict.note("it changed and deleted them", [])
+
+
+def _update_pool(pool: str, lb: LoadBalancer) -> None:
+    """On a split load balancer the reference leaves a listener pending, for our agent to finish."""
+    lb.octavia.update(lb.path(pool), admin_state_up=True)
+    lb.wait_active(_RECOVERY)
 
 
 def _backends(tenant: Tenant) -> dict[str, set[str]]:
