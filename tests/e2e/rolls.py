@@ -1,7 +1,8 @@
 """The full roll: five members are replaced under load, from inside and through a floating IP."""
 
-from tests.e2e.world import probed, reaches
-from tools.lib.client import Cloud, roll, specs
+from functools import partial
+
+from tools.lib.client import Cloud, Vm, eventually, ovsdb, roll, specs, who_answers
 
 MEMBERS = 5
 LATE = 15  # seconds
@@ -27,15 +28,21 @@ class Fleet:
         web = specs.service("web", *members, healthmonitor=monitor)
         lb = self._cloud.load_balancer(self._front.v4, web)
         routes = (lb.vip, self._client), (self._cloud.floating_ip(lb.vip_port_id).address, None)
-        probed(*self.old)
+        eventually(self._results, [["online"]] * MEMBERS)
         for address, source in routes:
-            reaches(address, *self.old, source=source)
+            eventually(partial(self._all_are_served, address, source), True)
         with roll.load(*routes) as tally:
             roll.replace(lb, "web", self.old, self.new, way=way, late=LATE)
         lb.delete()
         self.old, self.new = self.new, self.old
         print(f"{way}: {tally}", flush=True)
         return tally
+
+    def _results(self) -> list[list[str]]:
+        return [row["status"] for vm in self.old for row in ovsdb.probes(vm.port_id)]
+
+    def _all_are_served(self, address: str, source: Vm | None) -> bool:
+        return who_answers(address, 80, source=source) == {vm.name for vm in self.old}
 
     def close(self) -> None:
         for vm in *self.old, *self.new, self._client:
