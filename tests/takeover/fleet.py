@@ -54,9 +54,21 @@ class Site:
         self.front = cloud.network("front", "10.0.1.0/24", "fd00:1::/64")
         self.back = cloud.network("back", "10.0.2.0/24", "fd00:2::/64")
         cloud.router("router", *self.front.subnets, *self.back.subnets, gateway=True)
-        self.web1, self.web2, self.web3, self.web4, self.client = cloud.vms(
-            web1=self.front, web2=self.back, web3=self.back, web4=self.front, client=self.front
+        _ = cloud.open_group  # before the threads race to make it
+        places = (
+            ("web1", 1, 31),
+            ("web2", 2, 32),
+            ("web3", 2, 33),
+            ("web4", 1, 34),
+            ("client", 1, 35),
         )
+        self.web1, self.web2, self.web3, self.web4, self.client = each(self._boot, places)
+
+    def _boot(self, place: tuple[str, int, int]) -> Vm:
+        """No address begins with another, or the reference may report the wrong member's health."""
+        name, network, host = place
+        addresses = f"10.0.{network}.{host}", f"fd00:{network}::{host}"
+        return self.cloud.vm(name, self.front if network == 1 else self.back, *addresses)
 
     def plain(self, name: str, *, monitored: bool = False, **fields: Any) -> Tenant:
         members = specs.member(self.web1), specs.member(self.web2)
