@@ -1,5 +1,6 @@
 """The full roll: five members are replaced under load, from inside and through a floating IP."""
 
+from collections.abc import Callable
 from functools import partial
 
 from tools.lib.client import Cloud, Vm, eventually, ovsdb, roll, specs, who_answers
@@ -23,11 +24,13 @@ class Fleet:
             for colour in ("blue", "green")
         )
 
-    def roll(self, way: str) -> roll.Tally:
+    def roll(self, way: str, prepare: Callable[[], object] = lambda: None) -> roll.Tally:
+        """``prepare`` is called once the load balancer exists, before any client connects."""
         members, monitor = map(specs.member, self.old), specs.monitor(**MONITOR)
         web = specs.service("web", *members, healthmonitor=monitor)
         lb = self._cloud.load_balancer(self._front.v4, web)
         routes = (lb.vip, self._client), (self._cloud.floating_ip(lb.vip_port_id).address, None)
+        prepare()
         eventually(self._results, [["online"]] * MEMBERS)
         for address, source in routes:
             eventually(partial(self._all_are_served, address, source), True)

@@ -84,8 +84,15 @@ def main() -> int:
     story.go_back()
     say("the full roll through the reference, whose losses are only measured")
     fleet = Fleet(Cloud())
+
+    def forget_neighbours() -> None:
+        """A server that asked for the probes' source too early has the wrong MAC address."""
+        time.sleep(3)
+        for vm in *fleet.old, *fleet.new:
+            sh("ip", "-n", vm.name, "neigh", "flush", "all")
+
     for way in roll.WAYS:
-        fleet.roll(way)
+        fleet.roll(way, forget_neighbours)
     return int(story.verdict.failures > 0)
 
 
