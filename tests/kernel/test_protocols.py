@@ -1,14 +1,17 @@
 """The host has no SCTP, so servers and clients are all in the emulated machine."""
 
+import shlex
+import subprocess
 from types import SimpleNamespace
 
 import pytest
 
 from tests.e2e.world import reaches
-from tools.lib.client import Cloud, Flow, ask, specs
-from tools.lib.sandbox import chassis, kernel
+from tools.lib.client import Cloud, ask, specs
+from tools.lib.client.waiting import until
+from tools.lib.sandbox import chassis, kernel, vms
 from tools.lib.sandbox.chassis import KERNEL
-from tools.lib.sandbox.shell import output
+from tools.lib.sandbox.shell import output, sh
 
 PROTOCOLS = ("TCP", "UDP", "SCTP")
 
@@ -54,12 +57,20 @@ def test_a_persistent_client_s_first_connection_completes(site, address):
 
 
 @pytest.mark.parametrize("protocol", ["TCP", "SCTP"])
-def test_a_disabled_member_finishes_its_connection(site, protocol):
-    address = site.addresses["floating"]
-    with Flow(address, 80, source=site.client, protocol=protocol) as flow:
-        name = flow.ask()
-        site.lb.update(f"{protocol}/{name}", admin_state_up=False)
-        others = [each for each in site.servers if each.name != name]
-        reaches(address, *others, source=site.client, protocol=protocol)
+def test_the_members_of_a_disabled_pool_finish_their_connections(site, protocol):
+    """The emulated machine gets no standard input, so files there pace the client."""
+    address, there = site.addresses["floating"], vms.inside(site.client.name)
+    answers, go_on = f"/run/{protocol}.answers", f"/run/{protocol}.go"
+    hold = shlex.join([*vms.GUEST, "hold", protocol.lower(), address, "80"])
+    script = f"(echo; until [ -e {go_on} ]; do sleep 1; done; echo) | {hold} > {answers}"
+    sh(*there, "touch", answers)
+    with subprocess.Popen([*there, "sh", "-c", script]):
+        try:
+            name = until(lambda: output(*there, "cat", answers))
+            site.lb.update(protocol, admin_state_up=False)
+            reaches(address, source=site.client, protocol=protocol)
+        finally:
+            sh(*there, "touch", go_on)
 
-        assert flow.ask() == name
+    assert name in {each.name for each in site.servers}
+    assert output(*there, "cat", answers).split() == [name, name]
