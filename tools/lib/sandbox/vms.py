@@ -18,7 +18,10 @@ _TURNS = itertools.cycle(chassis.HOSTS)
 def plug(
     port_id: str, name: str | None = None, ports: str = PORTS, host: str | None = None
 ) -> tuple[str, list[str]]:
-    """Boot a VM on a port, and return its name and addresses once the port is ACTIVE."""
+    """Boot a VM on a port, and return its name and addresses once the port is ACTIVE.
+
+    A bare-metal port must be on the public network. It is plugged in outside OVN.
+    """
     neutron = Api(Session(), f"{NEUTRON}/v2.0")
     path = f"ports/{port_id}"
     port = neutron.get(path)
@@ -30,8 +33,9 @@ def plug(
     if chassis.service(host, "ovn-controller") not in services.defined():
         raise SandboxError(f"no host {host!r}; there are: {' '.join(chassis.HOSTS)}")
     binding = {"binding:host_id": host, "device_owner": "compute:sandbox", "device_id": name}
-    # Neutron refuses a host until it has noticed its chassis.
-    wait_for("a binding", lambda: neutron.update(path, **binding)["binding:vif_type"] == "ovs")
+    virtual = port["binding:vnic_type"] != "baremetal"
+    if virtual:  # Neutron refuses a host until it has noticed its chassis
+        wait_for("a binding", lambda: neutron.update(path, **binding)["binding:vif_type"] == "ovs")
     there, mtu = chassis.on(host), neutron.get(f"networks/{port['network_id']}")["mtu"]
     (RUN / f"vm-{name}.host").write_text(host)
     tap = _make_namespace(name, port, mtu)
@@ -44,12 +48,14 @@ def plug(
         if subnet["gateway_ip"]:
             sh(*ip, "route", "replace", "default", "via", subnet["gateway_ip"])
     labels = (f"external_ids:iface-id={port['id']}", f"external_ids:vm-id={name}")
-    sh(*there, "ovs-vsctl", "add-port", "br-int", tap, "--", "set", "Interface", tap, *labels)
+    bridge = "br-int" if virtual else "br-ex"
+    sh(*there, "ovs-vsctl", "add-port", bridge, tap, "--", "set", "Interface", tap, *labels)
     addresses = [fixed["ip_address"] for fixed in port["fixed_ips"]]
     server = shlex.join([*inside(name), *GUEST, "serve", name, ports, *addresses])
     services.define(f"vm-{name}", server, f"{shlex.join(inside(name))} ss -Htl | grep -q .")
     services.start(f"vm-{name}")
-    wait_for(f"{name}'s port to go ACTIVE", lambda: neutron.get(path)["status"] == "ACTIVE", 60)
+    if virtual:
+        wait_for(f"{name}'s port to go ACTIVE", lambda: neutron.get(path)["status"] == "ACTIVE", 60)
     return name, addresses
 
 
