@@ -22,7 +22,8 @@ report     sends statuses, the unlock last       the agent's recovery
 =========  ====================================  =================================================
 
 No other code writes a load balancer's rows. Reconciling twice writes nothing the second time, so a
-write that got no answer is safe to repeat.
+write that got no answer is safe to repeat. One kind of change takes two transactions: a UDP row
+that lacks ``ct_flush`` gets that option before it loses a backend. See ``plan.udp_flows``.
 """
 
 import contextlib

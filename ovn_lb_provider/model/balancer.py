@@ -176,7 +176,7 @@ class Member:
         return Operating.DRAINING if self.enabled else Operating.OFFLINE
 
     def with_ovn_state(self, old: "Member | None") -> "Member":
-        """Return this member with the health and the probe of ``old``, its stored version.
+        """Return this member with what only ``old``, its stored version, knows: health and probing.
 
         Nothing is copied if the address or the subnet has changed, since that is another server.
         """

@@ -1,7 +1,7 @@
 """The keys of ``external_ids`` and the spelling of their values.
 
 * parked backend: one that is listed under a key that no client uses.
-* auxiliary row: one that serves no client, and lists only parked backends or probe targets.
+* auxiliary row: one that serves no client, and lists parked, draining or probed backends.
 * centralise: move a member's own floating IP from its host to the gateway chassis.
 
 Neutron reads ``neutron:vip_port_id`` and the ``pool_`` values, and ovn-octavia-provider reads

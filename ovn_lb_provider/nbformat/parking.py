@@ -10,7 +10,7 @@
 ====================================================  =========================================
 A member that is                                      is
 ====================================================  =========================================
-disabled or deleted, or whose pool is                 draining for a while, and then absent
+disabled or deleted, or in such a pool                draining for a while, and then absent
 of weight 0, or a backup that is not needed           parked
 failing, where OVN would still send it clients        parked
 starting, beside a member that is up                  parked

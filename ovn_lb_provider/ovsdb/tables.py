@@ -4,7 +4,7 @@
   does.
 * probe port: the Neutron port whose address, the *source*, OVN's health probes come from.
 * interface: a ``Logical_Router_Port``. A *gateway* is an interface on an external network.
-* auxiliary row: one that serves no client, and lists only parked backends or probe targets.
+* auxiliary row: one that serves no client, and lists parked, draining or probed backends.
 
 ``Logical_Switch_Port`` is by far the largest table. Only its ``localnet`` rows are copied, and in
 the agent the probe ports and VIP ports. Interfaces and routes give the topology, NAT rows the

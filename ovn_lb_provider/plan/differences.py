@@ -1,7 +1,7 @@
 """How Northbound rows differ from what they should be, in words that use Octavia's terms.
 
 * parked backend: one that is listed under a key that no client uses.
-* auxiliary row: one that serves no client, and lists only parked backends or probe targets.
+* auxiliary row: one that serves no client, and lists parked, draining or probed backends.
 * ``for_reference``: the rows are kept in ovn-octavia-provider's simpler form, for going back.
 """
 

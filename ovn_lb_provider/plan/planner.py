@@ -9,7 +9,7 @@ It does no I/O and reads no clock. Calls and the agent carry a plan out. A dry r
 * centralise: make a member's own floating IP use the gateway chassis, as its replies must.
 * inherited setting: one that Octavia holds, but that the provider which wrote the rows ignored.
 * ``for_reference``: the rows are kept in ovn-octavia-provider's simpler form, for going back.
-* auxiliary row: one that serves no client, and lists only parked backends or probe targets.
+* auxiliary row: one that serves no client, and lists parked, draining or probed backends.
 """
 
 from collections.abc import Mapping

@@ -1,6 +1,6 @@
 """All the rows that a load balancer should have: which there are, their columns and attachments.
 
-* auxiliary row: one that serves no client, and lists only parked backends or probe targets.
+* auxiliary row: one that serves no client, and lists parked, draining or probed backends.
 """
 
 from collections.abc import Mapping
