@@ -102,7 +102,7 @@ class Maintenance:
             for port_id in keys.vip_port_ids(row.external_ids)
         }
         for port in lookup.by_id(balancer_of, deadline):
-            owned = nb.owner_is_harmless(port.network_id)
+            owned = nb.owner_is_harmless(port.network_id, deadline)
             identity = neutron_ports.vip_identity(balancer_of[port.id], owned=owned)
             if port.vip_of != balancer_of[port.id] or (port.device_owner, port.device_id) == tuple(
                 identity.values()

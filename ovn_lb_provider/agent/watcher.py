@@ -182,7 +182,9 @@ class Watcher:
         places = engine.places.of([vip for each in found for vip in each.vips], deadline)
         subnet_ids = gather.subnet_ids(m for each in found for m in each.members_and_draining())
         subnet_ids.update(place.subnet_id for place in places.values() if place)
-        subnet_ids |= routers.nearby_subnets(engine.nb, (), subnet_ids)
+        subnet_ids |= routers.inner_subnets(
+            routers.nearby(engine.nb, (), dict.fromkeys(subnet_ids))
+        )
         engine.subnets.by_id(subnet_ids, deadline)
 
     def _reconcile_cached(self, ids: Iterable[str], delay: float = _BURST) -> None:

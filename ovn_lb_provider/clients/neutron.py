@@ -45,6 +45,11 @@ class Subnet(NamedTuple):
     project_id: str
     routes: tuple[Route, ...]  # the routes that a server on this subnet is given
 
+    @property
+    def switch(self) -> str:
+        """The name of its network's logical switch."""
+        return keys.NEUTRON_PREFIX + self.network_id
+
     def holds(self, address: str) -> bool:
         return ipaddress.ip_address(address) in ipaddress.ip_network(self.cidr, strict=False)
 

@@ -15,7 +15,7 @@ from oslo_config import cfg
 
 from ovn_lb_provider import settings
 from ovn_lb_provider.clients import convert
-from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.model.balancer import Kind, Operating, Ref
 from ovn_lb_provider.model.status import Report, Status
 
@@ -99,12 +99,6 @@ class Sockets:
         """
         with self._noting_failure():
             return self._get(self._library().get_loadbalancer, id)
-
-    def owner(self, pool_id: str) -> str:
-        """The id of the pool's load balancer."""
-        if pool := self._get(self._library().get_pool, pool_id):
-            return str(pool["loadbalancer_id"])
-        raise ProviderError(f"Octavia does not know pool {pool_id}")
 
     def _get(self, getter: Callable[[str], Any], id: str) -> convert.Fields | None:
         """The fields of the object that ``getter`` finds, or None if Octavia does not know it."""

@@ -36,6 +36,7 @@ from ovn_lb_provider.model.changes import Replace
 from ovn_lb_provider.nbformat import keys, spread
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.nbformat.rows import Rows
+from ovn_lb_provider.ovsdb import nats
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.settings import Timing
@@ -190,12 +191,12 @@ class _Inspector:
         evidence.topology, evidence.foreign = around.topology, plan.probe_facts.foreign
         evidence.vip_ports = plan.facts.vip_holders
         tree.routers = {
-            ip: engine.nb.router_of(vip, ip)
+            ip: nats.router_of(engine.nb, vip, ip)
             for vip in graph.vips
             for ip in around.floating_ips.get(vip.address, ())
         }
         tree.forwardings = {
-            address: engine.nb.forwarded_to(address, place.subnet_id)
+            address: nats.forwarded_to(engine.nb, address, place)
             for address, place in (around.topology.vips if around.topology else {}).items()
         }
 

@@ -1,6 +1,6 @@
 """The look-ups that a driver call makes before it answers, all within one short time limit.
 
-* replica: this process's live copy of OVN's Northbound database. It is quick to read, but may lag.
+* rows: the load balancer's rows in OVN's Northbound database, which are quick to read.
 * graph: the load balancer as Octavia has committed it, so without the open call. Octavia's driver
   agent supplies it.
 * ``given``: an object's fields, as Octavia passed them to the driver.
@@ -19,7 +19,7 @@ from ovn_lb_provider.clients.convert import Fields
 from ovn_lb_provider.clients.ineffective import Ineffective
 from ovn_lb_provider.clients.neutron import Subnet
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.driver import refusals
+from ovn_lb_provider.driver import refusals, transaction
 from ovn_lb_provider.engine import Engine, gather
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.model.balancer import Balancer, Member, Pool, Ref, Vip, family
@@ -27,8 +27,9 @@ from ovn_lb_provider.model.cost import Limits
 from ovn_lb_provider.model.features import Features
 from ovn_lb_provider.nbformat import spread
 from ovn_lb_provider.nbformat.decode import decode
+from ovn_lb_provider.nbformat.rows import Rows
 
-_FIRST_DUMP = 1  # seconds to wait for the replica's first rows; after that, Octavia is quicker
+_PATIENCE = 1  # seconds to wait for the rows; after that, Octavia is quicker
 
 
 class Context:
@@ -44,14 +45,20 @@ class Context:
         return str(self._given_id)
 
     @cached_property
-    def balancer(self) -> Balancer:
-        """The load balancer before the call: from the replica if undamaged, else the graph."""
-        id = self.balancer_id
+    def _rows(self) -> Rows:
+        """The load balancer's rows. Empty also if OVN does not tell at once."""
+        nb, id = self._engine.nb, self.balancer_id
         with contextlib.suppress(Outage):
-            decoded = decode(id, self._engine.nb.read(id, stale=True))
-            if decoded.balancer and not decoded.damage:
-                return decoded.balancer
-        return self.committed
+            deadline = self._deadline.at_most(min(_PATIENCE, self._deadline.left / 4))
+            nb.wait(deadline.left, stale=True)
+            return nb.read(id, deadline)
+        return ()
+
+    @cached_property
+    def balancer(self) -> Balancer:
+        """The load balancer before the call: from the rows if undamaged, else the graph."""
+        decoded = decode(self.balancer_id, self._rows)
+        return decoded.balancer if decoded.balancer and not decoded.damage else self.committed
 
     @cached_property
     def features(self) -> Features:
@@ -73,16 +80,12 @@ class Context:
     def in_effect(self, pool_id: str | None = None) -> Balancer:
         """Return the load balancer before the call, with the persistence that OVN gives its pools.
 
-        It starts from the graph if the replica lacks ``pool_id``, as when another worker has just
-        made that pool.
+        It starts from the graph if the rows lack ``pool_id``, as when that pool's creation failed.
         """
         found = self.balancer
         if pool_id and pool_id not in found.pools:
             found = self.committed
-        try:
-            return spread.in_effect(found, self._engine.nb.read(found.id, stale=True))
-        except Outage:  # then ``found`` is the graph, which states the persistence itself
-            return found
+        return spread.in_effect(found, self._rows) if self._rows else found
 
     @cached_property
     def committed(self) -> Balancer:
@@ -113,7 +116,7 @@ class Context:
     def pool(self, id: str) -> Pool | None:
         """Return the pool before the call, or None if it does not exist.
 
-        The graph is tried if the replica lacks the pool, as when another worker has just made it.
+        The graph is tried if the rows lack the pool, as when its creation failed.
         """
         return self.balancer.pools.get(id) or self.committed.pools.get(id)
 
@@ -198,17 +201,7 @@ class PoolContext(Context):
 
     @cached_property
     def balancer_id(self) -> str:
-        """The pool's load balancer's id: as given, else from the replica, else from Octavia."""
-        if self._given_id:
-            return self._given_id
-        engine = self._engine
-        with contextlib.suppress(Outage):
-            engine.nb.wait(min(_FIRST_DUMP, self._deadline.left / 4), stale=True)
-            for id in engine.nb.mentioning(self._pool_id, stale=True):
-                return id
-        return self._deadline.enforce(
-            "the driver agent", lambda _: engine.sockets.owner(self._pool_id)
-        )
+        return self._given_id or transaction.balancer_id(self._pool_id)
 
     @cached_property
     def _vip_subnet(self) -> tuple[str, Subnet] | None:

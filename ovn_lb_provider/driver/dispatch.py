@@ -17,7 +17,6 @@ from ovn_lb_provider.engine.reconcile import operate
 from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Balancer
-from ovn_lb_provider.model.calls import Action
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.repair import follow_up, late
 
@@ -28,8 +27,8 @@ def submit(
     """Arrange for the change to be queued when Octavia commits. Otherwise it is logged and dropped.
 
     First the change is given what OVN's rows may not tell: its pool's listeners and members'
-    weights, and, for an update while OVN is unreachable, the load balancer as it was before the
-    call.
+    weights. While OVN is unreachable, it also gets the load balancer as it was before the call,
+    which tells whom to blame if the outage lasts.
     """
     if change.call.marks_pool and change.pool_id:
         change = replace(
@@ -38,7 +37,7 @@ def submit(
             weightings=change.weightings or transaction.weightings(change.pool_id),
         )
 
-    if change.call.action is Action.UPDATE and engine.nb.interrupted:
+    if engine.nb.interrupted and not change.origin:
         change = replace(change, previous=_committed(engine.graphs, id, engine.timing.request))
     # The deadline starts before the commit, and the agent's takeover timer after it. So the
     # deadline ends first, even if this process is frozen in between.
@@ -71,7 +70,7 @@ def _run(
     and its write may have come after the agent's. The rows are then made to match Octavia again.
     """
     in_time = bool(deadline.left)
-    operate(engine, id, change, mode, deadline, logger)
+    done = operate(engine, id, change, mode, deadline, logger)
     if in_time and deadline.elapsed > engine.timing.takeover:
         late.undo(engine, id, change, logger)
-    follow_up.schedule(engine, id)
+    follow_up.schedule(engine, id, done.rows if done else None)

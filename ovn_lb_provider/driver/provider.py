@@ -401,7 +401,7 @@ def _put_monitor(given: Fields, call: Call) -> None:
 def _check_probes_and_submit(call_context: Context, change: Change) -> None:
     """Queue a change that may start probes, unless it would probe another project's port."""
     before = call_context.balancer
-    if not change.applies_to(before):  # another worker may have only just made the pool
+    if not change.applies_to(before):  # the pool's creation may have failed
         before = call_context.committed
     if change.applies_to(before) and (after := change.apply(before)):
         _check_probes(before, after)

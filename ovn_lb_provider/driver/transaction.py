@@ -60,6 +60,13 @@ def withheld_fields() -> dict[str, Any]:
         return {}
 
 
+def balancer_id(pool_id: str) -> str:
+    """Return the id of the pool's load balancer, from Octavia's database."""
+    for (id,) in _select("pool", ["load_balancer_id"], "id", pool_id):
+        return str(id)
+    raise ProviderError(f"Octavia does not know pool {pool_id}")
+
+
 def listener_ids(pool_id: str) -> frozenset[str]:
     """Return the ids of the listeners whose default pool this is, from Octavia's database."""
     rows = _select("listener", ["id"], "default_pool_id", pool_id)

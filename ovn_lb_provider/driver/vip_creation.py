@@ -15,7 +15,7 @@ from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Operating
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ports import vip_ports
-from ovn_lb_provider.retry import retry, until_known
+from ovn_lb_provider.retry import retry
 
 _PATIENCE = 0.5  # seconds
 
@@ -110,7 +110,6 @@ def _owner_is_harmless(nb: Northbound, network_id: str) -> bool:
     """
     try:
         nb.wait(_PATIENCE, stale=True)
-        ask = partial(nb.owner_is_harmless, network_id, stale=True)
-        return until_known(ask, Deadline(_PATIENCE))
+        return nb.owner_is_harmless(network_id, Deadline(_PATIENCE))
     except Outage:
         return False

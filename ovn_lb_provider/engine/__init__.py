@@ -25,7 +25,7 @@ def current() -> Engine:
     pid = os.getpid()
     with _locks.setdefault(pid, threading.Lock()):
         if pid not in _engines:
-            _engines[pid] = Engine(cfg.CONF).start()
+            _engines[pid] = Engine(cfg.CONF, on_demand=True).start()
             # Exit handlers run last to first. Register ours last, so that it runs before the
             # libraries that it uses have shut down.
             atexit.unregister(shutdown)

@@ -32,9 +32,10 @@ from ovn_lb_provider.nbformat.decode import Decoded
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network.neutron_ports import Port
 from ovn_lb_provider.network.topology import Topology
-from ovn_lb_provider.ovsdb import vip_holders
+from ovn_lb_provider.ovsdb import nats, vip_holders
 from ovn_lb_provider.ovsdb.northbound import LOCK
 from ovn_lb_provider.ovsdb.southbound import Southbound
+from ovn_lb_provider.ovsdb.views import View
 from ovn_lb_provider.plan import planner, probing
 from ovn_lb_provider.plan.facts import Environment, Facts, ForeignPorts
 from ovn_lb_provider.ports import probe_ports
@@ -71,8 +72,8 @@ class Gatherer:
             return self.graph
         return self._engine.graphs.with_subnets(self.graph, self._deadline)
 
-    def facts(self, stored: Decoded) -> Facts:
-        """Return the facts for planning the change on these rows.
+    def facts(self, stored: Decoded, view: View) -> Facts:
+        """Return the facts for planning the change on these rows, reading OVN through ``view``.
 
         It stops early when the rest is not needed: a load balancer that does not exist gets only
         Octavia's facts, and one that the change deletes gets no port look-ups.
@@ -85,10 +86,12 @@ class Gatherer:
         versions = [version for version in (facts.graph, stored.balancer, before, after) if version]
         members = [member for version in versions for member in version.members_and_draining()]
         features = engine.features.under(before.flavor)
+        topology = self._topology(view, stored.rows, versions[-1], members)
+        switches = engine.subnets.switches(subnet_ids(members))
         environment = Environment(
-            topology=self._topology(stored.rows, versions[-1], members),
-            floating_ips=engine.nb.floating_ips(versions[-1].vips),
-            member_nats=engine.nb.member_nats(members),
+            topology=topology,
+            floating_ips=nats.floating_ips(view, versions[-1].vips),
+            member_nats=nats.of_members(engine.nb, view, members, switches),
             hashes_ipv6=engine.nb.hashes_ipv6,
             replies_by_gateway=engine.nb.replies_by_gateway,
             centralise_inherited=mode.requested,
@@ -189,7 +192,9 @@ class Gatherer:
             return {}
         return tree.statuses if tree else {}
 
-    def _topology(self, rows: Rows, balancer: Balancer, members: list[Member]) -> Topology | None:
+    def _topology(
+        self, view: View, rows: Rows, balancer: Balancer, members: list[Member]
+    ) -> Topology | None:
         """Return the routers, switches and subnets around the load balancer, or None if unknown."""
         engine, deadline = self._engine, self._deadline
         if self._may_ask_neutron:
@@ -199,7 +204,7 @@ class Gatherer:
                 # Fetching the graph records both in ``engine.places``.
                 _ = self.graph
         return locate.topology(
-            engine.nb,
+            view,
             engine.places,
             engine.subnets,
             rows,
@@ -209,7 +214,7 @@ class Gatherer:
             ask=self._may_ask_neutron,
         )
 
-    def with_current_routes(self, planned: planner.Plan) -> Facts | None:
+    def with_current_routes(self, planned: planner.Plan, view: View) -> Facts | None:
         """Return the plan's facts with the subnets' routes read afresh, or None if not needed.
 
         It is needed if routes decide where the rows belong, and either the plan attaches or
@@ -226,7 +231,7 @@ class Gatherer:
             self._engine.subnets.renew(known.routed_networks, self._deadline)
             versions = facts.graph, planned.stored.balancer, planned.before, after
             members = [m for each in versions if each for m in each.members_and_draining()]
-            current = self._topology(planned.stored.rows, after, members)
+            current = self._topology(view, planned.stored.rows, after, members)
         return replace(facts, environment=replace(facts.environment, topology=current))
 
     def _with_vip_ports(self, facts: Facts, after: Balancer) -> Facts:
@@ -255,7 +260,7 @@ class Gatherer:
                     ip
                 )
             holders[vip.address] = port
-        harmless = all(engine.nb.owner_is_harmless(port.network_id) for port in found.values())
+        harmless = all(engine.nb.owner_is_harmless(x.network_id, deadline) for x in found.values())
         return replace(facts, vip_holders=holders, vips_in_doubt=False, owner_is_harmless=harmless)
 
     def _with_ports(self, facts: Facts, after: Balancer, ids: frozenset[str]) -> Facts:

@@ -94,17 +94,14 @@ class Graphs:
         project's own subnets on the VIPs' routers. Other projects' subnets do not count: Octavia
         has not checked that the project may use them.
         """
-        vip_subnets = {
-            place.subnet_id for place in self._places.of(balancer.vips, deadline).values() if place
-        }
+        vip_subnets = dict(filter(None, self._places.of(balancer.vips, deadline).values()))
         subnets = self._subnets.by_id(vip_subnets, deadline)
         found = {address: _holding(address, subnets) for address in addresses}
         if all(found.values()) or not routed:
             return found
         self._nb.wait(deadline.left, stale=True)
-        near = self._subnets.by_id(
-            routers.subnets_beside(self._nb, vip_subnets), deadline, afresh=True
-        )
+        beside = routers.subnets_beside(self._nb.view(deadline), vip_subnets)
+        near = self._subnets.by_id(beside, deadline, afresh=True)
         project_id = self._places.project(balancer)
         subnets = {id: each for id, each in near.items() if each.project_id == project_id}
         return {address: ids or _holding(address, subnets) for address, ids in found.items()}

@@ -5,17 +5,16 @@ from dataclasses import replace
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.model.balancer import Balancer
-from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network.topology import Topology
-from ovn_lb_provider.ovsdb import routers
-from ovn_lb_provider.ovsdb.northbound import Northbound
+from ovn_lb_provider.ovsdb import nats, routers
+from ovn_lb_provider.ovsdb.views import View
 from ovn_lb_provider.ports.places import VipPlaces
 from ovn_lb_provider.ports.subnets import SubnetCache
 
 
 def topology(
-    nb: Northbound,
+    view: View,
     places: VipPlaces,
     subnets: SubnetCache,
     rows: Rows,
@@ -37,9 +36,12 @@ def topology(
     if not all(found.values()):
         return None
     vips = {vip.address: place for vip, place in found.items() if place}
-    floating = routers.floating_ips(nb, balancer.vips)
-    used_subnets = {*member_subnets, *(place.subnet_id for place in vips.values())}
-    near = used_subnets | routers.nearby_subnets(nb, rows, used_subnets)
+    switches = dict(vips.values())
+    if ask:
+        subnets.by_id(set(member_subnets) - switches.keys(), deadline, afresh=True)
+    floating = nats.floating_places(view, balancer.vips)
+    around = routers.nearby(view, rows, subnets.switches(member_subnets) | switches)
+    near = {*member_subnets, *switches} | routers.inner_subnets(around)
     near.update(place.subnet_id for place in floating.values() if place.subnet_id)
     if not (ask or subnets.knows(near)):
         return None
@@ -53,10 +55,12 @@ def topology(
     known |= subnets.on_networks(networks, deadline)
 
     own = {id for id, each in known.items() if each.project_id == project_id}
-    switches = {id: keys.NEUTRON_PREFIX + each.network_id for id, each in known.items()}
-    return replace(
-        routers.topology(nb, rows, vips, used_subnets, switches | dict(vips.values())),
+    topology = replace(
+        around,
+        vips=vips,
         floating_ips=floating,
+        subnets={id: each.switch for id, each in known.items()} | switches,
         host_routes={id: each.routes for id, each in known.items()},
         foreign=frozenset(near.union(known) - own),
     )
+    return routers.with_switches(view, rows, topology)

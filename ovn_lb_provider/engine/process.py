@@ -36,10 +36,13 @@ _AT_ONCE = {"cached": 8, "recovery": 12} | dict.fromkeys(
 
 
 class Engine:
-    def __init__(self, conf: cfg.ConfigOpts, *, watching: bool = False) -> None:
+    def __init__(
+        self, conf: cfg.ConfigOpts, *, watching: bool = False, on_demand: bool = False
+    ) -> None:
         """Check the options and build the parts, without connecting to anything.
 
-        ``watching`` is true in the agent, which also copies the Southbound database.
+        ``watching`` is true in the agent, which also copies the Southbound database. ``on_demand``
+        is true in a worker, which asks the Northbound server for rows instead of copying them.
         """
         options.register(conf)
         self.conf = conf
@@ -48,7 +51,7 @@ class Engine:
         self.limits = settings.limits(conf)
         self.drain_timeout: int = settings.value(conf, "drain_timeout")
         self.probes_other_projects = bool(settings.value(conf, "probe_other_projects"))
-        self.nb = Northbound(settings.database(conf, "nb"), watching=watching)
+        self.nb = Northbound(settings.database(conf, "nb"), watching=watching, on_demand=on_demand)
         self.ineffective = Ineffective(settings.listener_timeouts(conf), self.nb.lacks_ipv6_hash)
         self.sb = _southbound(conf) if watching else None
         self.neutron = Neutron(conf, self.timing.request)

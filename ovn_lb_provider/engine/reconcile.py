@@ -1,6 +1,5 @@
 """``reconcile``: the one path from a change to a load balancer's rows, ports and statuses.
 
-* replica: this process's live copy of an OVN database.
 * graph: the load balancer as Octavia has it. Damaged rows are rebuilt from it.
 * facts: all that the planner needs to know besides the rows and the change.
 * probe port: the Neutron port whose address OVN's probes come from.
@@ -12,8 +11,8 @@
 =========  ====================================  =================================================
 Step       Does                                  If it fails
 =========  ====================================  =================================================
-read       decodes the replica's rows            wait, until the deadline
-gather     asks Neutron, Octavia, the replicas   wait, until the deadline
+read       reads and decodes the rows            wait, until the deadline
+gather     asks Neutron, Octavia and OVN         wait, until the deadline
 plan       decides, without I/O                  the call's own object is in ERROR
 reserve    makes probe ports, and plans again    a refusal is one more fact for the plan
 write      sends one guarded transaction         on a race, read again
@@ -26,7 +25,6 @@ write that got no answer is safe to repeat. One kind of change takes two transac
 that lacks ``ct_flush`` gets that option before it loses a backend. See ``plan.udp_flows``.
 """
 
-import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -48,6 +46,7 @@ from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.nbformat import spread
 from ovn_lb_provider.nbformat.decode import Decoded, decode
 from ovn_lb_provider.nbformat.rows import Rows
+from ovn_lb_provider.ovsdb import northbound
 from ovn_lb_provider.plan.facts import Facts
 from ovn_lb_provider.plan.planner import Plan, Resources, plan
 from ovn_lb_provider.ports import probe_ports, vip_ports
@@ -87,18 +86,18 @@ def reconcile(
 
 def operate(
     engine: Engine, id: str, change: Change, mode: Mode, deadline: Deadline, logger: Logger
-) -> bool:
-    """Reconcile a load balancer that Octavia has left pending, and return whether that succeeded.
+) -> Plan | None:
+    """Reconcile a load balancer that Octavia has left pending. Returns the plan, or else None.
 
     The outcome is logged in one line, and no error is raised.
     """
     try:
-        reconcile(engine, id, change, mode, deadline, logger=logger)
+        done = reconcile(engine, id, change, mode, deadline, logger=logger)
     except Exception as error:
         logger.failure(f"{change} failed after {deadline.elapsed:.3f} s", error)
-        return False
+        return None
     logger.info("%s done in %.3f s", change, deadline.elapsed)
-    return True
+    return done
 
 
 class _Reconcile:
@@ -183,15 +182,16 @@ class _Reconcile:
         them.
         """
         engine, change = self._engine, self._change
-        rows = engine.nb.read(self._id) if self._snapshot is None else self._snapshot
+        view = engine.nb.view(self._deadline)
+        rows = northbound.read(view, self._id) if self._snapshot is None else self._snapshot
         stored = self._stored = decode(self._id, rows)
         if stored.damage and not self._mode.rebuild:
             raise Damaged("; ".join(stored.damage))
-        facts = self._gatherer.facts(stored)
+        facts = self._gatherer.facts(stored, view)
         if change.call.revives and facts.graph:
             vip_ports.require(engine.ports, facts.graph, self._deadline)
         planned = plan(stored, change, facts)
-        if current := self._gatherer.with_current_routes(planned):
+        if current := self._gatherer.with_current_routes(planned, view):
             planned = plan(stored, change, current)
         if planned.reserve and self._mode.write:
             return plan(stored, change, self._reserve(planned))
@@ -285,16 +285,18 @@ class _Reconcile:
 
         ERROR must not be shown for something that may be serving. So the load balancer is left
         pending, for the agent's recovery, if a write got no answer, if the mode does not turn an
-        outage into ERROR, or if an update could not read the rows.
+        outage into ERROR, or if nothing tells what an update would have changed.
         """
         if self._unanswered or (isinstance(error, Outage) and not self._mode.blame_outage):
             raise unlock.Unfinished(error) from error
-        change, graph, stored = self._change, None, self._last_known()
-        if not stored and change.call.action is Action.UPDATE and not change.call.revives:
-            raise unlock.Unfinished(error) from error  # its effect on the rows is not known
-        in_ovn = (
-            spread.in_effect(stored.balancer, stored.rows) if stored and stored.balancer else None
-        )
+        change, graph, stored = self._change, None, self._stored
+        if not stored:
+            in_ovn = change.previous
+        else:
+            in_ovn = stored.balancer and spread.in_effect(stored.balancer, stored.rows)
+        updates = change.call.action is Action.UPDATE and not change.call.revives
+        if updates and not (stored or in_ovn):
+            raise unlock.Unfinished(error) from error
         try:
             # Only a completed change can tell which of its objects the failure has left as asked.
             if in_ovn and change.fits(in_ovn) and change.needs_graph(in_ovn):
@@ -302,24 +304,13 @@ class _Reconcile:
                 graph = retry(fetch, self._report_deadline, self._logger)
                 change = change.with_graph(graph) if graph else change
             deleting = Ref(Kind.BALANCER, self._id) in change.removes()
-            gone = deleting and (self._rows_gone or not in_ovn)
+            gone = deleting and (self._rows_gone or bool(stored and not in_ovn))
             self._report(
                 change, status.failure(self._id, change, in_ovn, graph, rows_gone=gone), None
             )
         except ProviderError:
             self._logger.failure(f"{change} failed", error)
             raise
-
-    def _last_known(self) -> Decoded | None:
-        """Return the rows as this run read them, or else as the replica had them before an outage.
-
-        None if this process has never been able to read them.
-        """
-        with contextlib.suppress(Outage):
-            self._stored = self._stored or decode(
-                self._id, self._engine.nb.read(self._id, stale=True)
-            )
-        return self._stored
 
     def _report(self, change: Change, report: status.Report, after: Balancer | None) -> None:
         """Send the statuses and unlock. Then correct any health status that changed meanwhile."""

@@ -20,6 +20,7 @@ from ovn_lb_provider.engine.queue import Queue
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.network.neutron_ports import Port
+from ovn_lb_provider.ovsdb import nats
 from ovn_lb_provider.plan.planner import Resources
 from ovn_lb_provider.ports import probe_ports, vip_ports
 from ovn_lb_provider.ports.lookup import PortLookup
@@ -88,8 +89,9 @@ class Releaser:
         for port in probe_ports.unused(lookup, resources.probe_subnets, deadline):
             self.probe_port(port, deadline)
         # A refresh interrupts the floating IP for a moment, so skip those that need none.
-        for nat in filter(lookup.nb.is_needlessly_centralised, resources.nats):
-            lookup.neutron.refresh_floating_ip(nat.floating_ip_id, deadline)
+        for nat in resources.nats:
+            if nats.is_needlessly_centralised(lookup.nb, nat, deadline):
+                lookup.neutron.refresh_floating_ip(nat.floating_ip_id, deadline)
 
     def soon(self, id: str, resources: Resources, relied_on: Collection[str]) -> None:
         """Try the release at once, and queue retries if it fails.

@@ -149,7 +149,7 @@ class StatusSender:
         def attempt() -> bool:
             """Send the statuses that are out of date, and return whether there were any."""
             self._nb.catch_up(deadline)
-            balancer = decode(id, self._nb.read(id)).balancer
+            balancer = decode(id, self._nb.read(id, deadline)).balancer
             now = status.measured(balancer) if balancer else {}
             stale = {
                 ref: now[ref] for ref in reported if now.get(ref, reported[ref]) != reported[ref]

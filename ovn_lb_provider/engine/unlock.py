@@ -94,7 +94,7 @@ def _undo_revival(engine: Engine, balancer: Balancer, logger: Logger) -> None:
 
     def check() -> None:
         engine.nb.catch_up(deadline)
-        if engine.nb.read(id) or not (graph := engine.sockets.balancer(id)):
+        if engine.nb.read(id, deadline) or not (graph := engine.sockets.balancer(id)):
             return
         ports = engine.ports.by_id([vip.port_id for vip in balancer.vips], deadline)
         if graph.get("listeners") or graph.get("pools") or any(port.vip_of for port in ports):

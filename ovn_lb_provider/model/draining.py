@@ -66,9 +66,9 @@ def updated(
     return replace(after, drains=_within(limits, after, drains) if drains else {})
 
 
-def ending_at(balancer: Balancer, timeout: float) -> Iterator[float]:
-    """Yield the time at which each of the load balancer's drains ends."""
-    return (each.since + timeout for drains in balancer.drains.values() for each in drains)
+def ending_at(drains: Drains, timeout: float) -> Iterator[float]:
+    """Yield the time at which each of the drains ends."""
+    return (each.since + timeout for own in drains.values() for each in own)
 
 
 def _is_open(balancer: Balancer, listener_id: str) -> bool:

@@ -141,10 +141,7 @@ def failure(
     ``rows_gone`` says that a deletion removed the load balancer's rows before it failed.
     """
     report = dict.fromkeys(_pending(id, change, stored, graph), Status(Provisioning.ACTIVE))
-    untouched = change.untouched(stored)
-    if change.previous:  # the rows were read before an outage, and may be out of date
-        untouched &= change.untouched(change.previous)
-    failed = (set(change.subjects()) - untouched) | change.abandoned
+    failed = (set(change.subjects()) - change.untouched(stored)) | change.abandoned
     if stored:
         failed |= {r for r in report if r.kind is Kind.LISTENER and r.id not in stored.listeners}
     for ref in failed:

@@ -140,6 +140,7 @@ def _near_router(nb: Northbound, router_uuid: Any) -> set[str]:
     inside = [port for port in own if not tables.is_gateway(port)]
     switches = [tables.switch_of(port) for port in inside]
     subnet_ids = [id for port in inside for id in tables.subnets_of(port)]
-    near = [router, *(x for id in subnet_ids for x in nb.routers_on(id))] if router else []
+    beside = [port.uuid for port in nb.find(INTERFACES, "subnets", *subnet_ids)]
+    near = [router, *nb.find(ROUTERS, "ports", *beside)] if router else []
     carried = _owning(nb, (uuid for each in near for uuid in each.load_balancer))
     return carried | _mentioning(nb, [*switches, *subnet_ids]) | _on_switches(nb, switches)

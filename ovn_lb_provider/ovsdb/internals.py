@@ -95,9 +95,9 @@ class Idl(connection.OvsdbIdl):  # type: ignore[misc]
         super().restart_fsm()
 
     @property
-    def asking(self) -> bool:
-        """Whether a request from ``ask`` still awaits its answer."""
-        return bool(self._askers)
+    def oldest_question(self) -> Hashable:
+        """The id of the oldest request from ``ask`` that awaits its answer, or None."""
+        return next(iter(self._askers), None)
 
     def ask(self, method: str, params: Sequence[Any], on_result: Callable[[Any], None]) -> None:
         """Send a JSON-RPC request about this database. ``on_result`` is called with the result.

@@ -22,6 +22,12 @@ _UNMARKED = [["external_ids", "excludes", ["map", [[_TYPE, each]]]] for each in 
 _SINGLY = 50
 
 
+def is_marked(switch: Any) -> bool:
+    """Whether Neutron has marked the switch as a physical network."""
+    ids = switch.external_ids
+    return ids.get(_TYPE) in _PHYSICAL or bool(ids.get("neutron:provnet-physical-network"))
+
+
 class Localnets:
     def __init__(self) -> None:
         # By localnet port, the name of its switch. None if that is marked, and so not looked up.
@@ -30,11 +36,7 @@ class Localnets:
 
     def is_provider(self, switch: Any) -> bool:
         """Whether the switch is marked as a physical network, or has a localnet port."""
-        return (
-            switch.external_ids.get(_TYPE) in _PHYSICAL
-            or bool(switch.external_ids.get("neutron:provnet-physical-network"))
-            or switch.name in self._switches
-        )
+        return is_marked(switch) or switch.name in self._switches
 
     def follow(self, session: Session, ports: Set[UUID]) -> bool:
         """Return whether the switch of each of these localnet ``ports`` is known.
@@ -47,7 +49,7 @@ class Localnets:
                 {port: name for port, name in self._switch_of_port.items() if port not in gone}
             )
         new = ports - self._switch_of_port.keys()
-        if new and not session.asking:
+        if new and session.oldest_question is None:
             holding = [[["ports", "includes", ["uuid", str(port)]]] for port in new]
             select = {"op": "select", "table": SWITCHES, "columns": ["name", "ports"]}
             session.ask(

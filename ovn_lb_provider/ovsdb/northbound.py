@@ -1,8 +1,9 @@
 """OVN's Northbound database, read as plain values and written in guarded transactions.
 
-* replica: this process's live copy of the database. ``stale`` accepts its state before an outage.
-* agent: our process in ``octavia-driver-agent``. It is ``watching``, and copies more than an API
-  worker does. Of all agents, only the one that holds the OVSDB lock works.
+* replica: this process's live copy of the database. An API worker has none, and reads
+  ``on_demand``: see ``views``. The methods about all load balancers need a replica.
+* agent: our process in ``octavia-driver-agent``. It is ``watching``, and copies more than a command
+  does. Of all agents, only the one that holds the OVSDB lock works.
 * guarded transaction: one that fails if the load balancer's rows have changed since they were read.
 * probe port: the Neutron port whose address, the *source*, OVN's health probes come from.
 * distributed floating IP: one that is translated on its server's host. A *centralised* one is
@@ -18,8 +19,8 @@ from typing import Any
 from uuid import UUID
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.model.balancer import Member, Protocol, Vip
+from ovn_lb_provider.errors import Outage, Unknown
+from ovn_lb_provider.model.balancer import Protocol
 from ovn_lb_provider.nbformat import keys, spread
 from ovn_lb_provider.nbformat.rows import Check, Row, Rows
 from ovn_lb_provider.network.topology import Nat
@@ -29,6 +30,7 @@ from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHE
 from ovn_lb_provider.ovsdb.replica import Replica
 from ovn_lb_provider.ovsdb.session import Operation, Session
 from ovn_lb_provider.ovsdb.tables import GLOBAL, INTERFACES, NATS, PORTS
+from ovn_lb_provider.ovsdb.views import Query, View
 from ovn_lb_provider.settings import Database
 
 LOCK = "ovn_lb_provider_agent_lock"  # elects the one of our agents that works
@@ -39,10 +41,12 @@ _OVN_23_09 = (7, 1, 0)  # that release's schema version
 
 
 class Northbound(Replica):
-    def __init__(self, database: Database, *, watching: bool = False) -> None:
-        super().__init__(
-            "Northbound", "OVN_Northbound", tables.northbound(watching=watching), database
-        )
+    def __init__(
+        self, database: Database, *, watching: bool = False, on_demand: bool = False
+    ) -> None:
+        copied = tables.WORKER if on_demand else tables.northbound(watching=watching)
+        super().__init__("Northbound", "OVN_Northbound", copied, database)
+        self.on_demand = on_demand
         # Each database seen so far, as (Raft cluster id, UUID of NB_Global). One that was rebuilt
         # or restored from a backup adds an entry.
         self.origins: set[Hashable] = set()
@@ -53,6 +57,15 @@ class Northbound(Replica):
         # The NAT rows that were already distributed while this agent did not hold the lock.
         self._inherited: set[UUID] = set()
         self._replied_by_gateway = True  # what ``replies_by_gateway`` last was
+
+    def view(self, deadline: Deadline | None = None) -> View:
+        """Return a view for one attempt at some work. A worker's view waits until ``deadline``."""
+        return Query(self, deadline or Deadline(self._database.timeout)) if self.on_demand else self
+
+    def catch_up(self, deadline: Deadline) -> None:
+        """As ``Replica.catch_up``. A worker reads from the server, so it never lags."""
+        if not self.on_demand:
+            super().catch_up(deadline)
 
     def transact(self, operations: Sequence[Operation], deadline: Deadline) -> bool:
         """As ``Replica.transact``, but an agent that does not hold the lock gets an ``Outage``.
@@ -92,6 +105,8 @@ class Northbound(Replica):
         loop, and admits no reader after a connection until it is true. An agent also uses the turn
         to request the ports to copy, and to note a restored database or an upgraded OVN.
         """
+        if self.on_demand:
+            return True
         if self._watching:
             session.follow(PORTS, self._followed)
             self.origins.update((session.cluster, uuid) for uuid in self.rows(GLOBAL))
@@ -105,11 +120,15 @@ class Northbound(Replica):
             self._localnets_placed = self._localnets.follow(session, ports)
         return self._localnets_placed
 
-    def is_provider(self, switch: Any) -> bool:
-        """Whether the switch is a provider network's. Call inside ``reading``."""
-        return self._localnets.is_provider(switch)
+    def providers(self, switches: Iterable[Any]) -> frozenset[str]:
+        """Return the names of the provider networks' switches. Call inside ``reading``."""
+        return frozenset(each.name for each in switches if self._localnets.is_provider(each))
 
-    def owner_is_harmless(self, network_id: str, *, stale: bool = False) -> bool:
+    def has_inherited(self, nat: UUID) -> bool:
+        """Whether this process did not see the NAT row become distributed while it worked."""
+        return not self._watching or nat in self._inherited
+
+    def owner_is_harmless(self, network_id: str, deadline: Deadline) -> bool:
         """Whether a VIP on this network stays reachable if its Neutron port has a device owner.
 
         Neutron tells OVN the addresses of a port with an owner, and whoever believes them sends the
@@ -117,12 +136,13 @@ class Northbound(Replica):
         believe them, and everybody does unless ``ignore_lsp_down`` is false. A provider network
         counts as unsafe too.
         """
-        name = keys.NEUTRON_PREFIX + network_id
-        with self.reading(stale=stale):
+        name, view = keys.NEUTRON_PREFIX + network_id, self.view(deadline)
+        if self._option("ignore_lsp_down") != "false":
+            return False
+        with view.reading():
             return not (
-                self._option("ignore_lsp_down") != "false"
-                or self.find(INTERFACES, "outside", name)
-                or any(map(self.is_provider, self.find(SWITCHES, "name", name)))
+                view.providers(view.find(SWITCHES, "name", name))
+                or view.find(INTERFACES, "outside", name)
             )
 
     def lacks_ipv6_hash(self) -> bool:
@@ -152,12 +172,12 @@ class Northbound(Replica):
 
     def probe_mac(self) -> str | None:
         """The MAC address that OVN's probes come from."""
-        with self.reading():
-            return self._option("svc_monitor_mac")
+        return self._option("svc_monitor_mac")
 
     def _option(self, name: str) -> str | None:
         """Return an option of ``NB_Global``, or None if it is not set."""
-        return next((row.options.get(name) for row in self.rows(GLOBAL).values()), None)
+        with self.reading():
+            return next((row.options.get(name) for row in self.every(GLOBAL)), None)
 
     def unreserved(self, sources: Iterable[tuple[str, str]]) -> frozenset[tuple[str, str]]:
         """Return the (subnet id, address) pairs among ``sources`` that no probe port has.
@@ -172,15 +192,15 @@ class Northbound(Replica):
         with self.reading():
             return sorted(owners(self.rows(BALANCERS).values()))
 
-    def mentioning(self, key: str, *, stale: bool = False) -> list[str]:
+    def mentioning(self, key: str) -> list[str]:
         """Return the ids of the load balancers whose rows name this pool, subnet or VIP port."""
-        with self.reading(stale=stale):
+        with self.reading():
             return sorted(owners(self.find(BALANCERS, "mentions", key)))
 
     def probing(self, port_ids: Iterable[str]) -> list[str]:
         """Return the ids of the load balancers that probe these Neutron ports. Agent only."""
         with self.reading():
-            return sorted(owners(r for id in port_ids for r in self.find(BALANCERS, "probed", id)))
+            return sorted(owners(self.find(BALANCERS, "probed", *port_ids)))
 
     def with_backends(self, backends: Iterable[tuple[str, int]]) -> set[str]:
         """Return the ids of the load balancers that may probe any of these backends. Agent only.
@@ -189,13 +209,12 @@ class Northbound(Replica):
         all share.
         """
         with self.reading():
-            found = {x.uuid: x for key in backends for x in self.find(BALANCERS, "backends", key)}
-            return owners(found.values())
+            return owners(self.find(BALANCERS, "backends", *backends))
 
     def answering_at(self, address: str) -> list[str]:
         """Return the ids of the load balancers with this VIP or floating IP. It scans every row."""
         with self.reading():
-            nats = [nat for nat in self.rows(NATS).values() if nat.external_ip == address]
+            nats = self.find(NATS, "external", address)
             port_ids = {id for nat in nats for id in tables.floating_port(nat)}
             return sorted(
                 owners(
@@ -206,120 +225,20 @@ class Northbound(Replica):
                 )
             )
 
-    def read(self, id: str, *, stale: bool = False) -> Rows:
-        """Return the load balancer's rows, or an empty tuple if it has none.
-
-        Auxiliary rows, which serve no client, come last.
-        """
-        with self.reading(stale=stale):
-            found = map(self._row, self.find(BALANCERS, "name", id))
-            return tuple(sorted(found, key=lambda row: (row.auxiliary, row.uuid)))
-
-    def _row(self, row: Any) -> Row:
-        """Convert an IDL row to a ``Row``, with its health checks and what it is attached to."""
-        checks = self.rows(CHECKS)
-        return Row(
-            uuid=str(row.uuid),
-            protocol=next(map(PROTOCOLS.get, row.protocol), None),
-            external_ids=row.external_ids,
-            vips=row.vips,
-            options=row.options,
-            selection_fields=frozenset(row.selection_fields),
-            ip_port_mappings=row.ip_port_mappings,
-            checks=tuple(
-                Check(str(uuid), checks[uuid].vip, checks[uuid].options, checks[uuid].external_ids)
-                for uuid in sorted(row.health_check, key=str)
-            ),
-            switches=frozenset(each.name for each in self.find(SWITCHES, "balancers", row.uuid)),
-            routers=frozenset(each.name for each in self.find(ROUTERS, "balancers", row.uuid)),
-            auxiliary=row.name.startswith(keys.AUXILIARY_PREFIX),
-        )
-
-    def routers_on(self, subnet_id: str) -> list[Any]:
-        """Return the routers with a non-gateway port on the subnet. Call inside ``reading``."""
-        ports = self.find(INTERFACES, "subnets", subnet_id)
-        return [router for port in ports for router in self.find(ROUTERS, "ports", port.uuid)]
-
-    def floating_ips(self, vips: Iterable[Vip]) -> dict[str, tuple[str, ...]]:
-        """Return each VIP's floating IPs, by VIP address."""
-        with self.reading():
-            return {
-                vip.address: tuple(
-                    nat.external_ip
-                    for nat in self.find(NATS, "port", vip.port_id)
-                    if nat.logical_ip == vip.address
-                )
-                for vip in vips
-            }
-
-    def router_of(self, vip: Vip, floating_ip: str) -> str | None:
-        """Return the name of the router that translates the VIP's floating IP, or None."""
-        with self.reading():
-            nats = [x for x in self.find(NATS, "port", vip.port_id) if x.external_ip == floating_ip]
-            return next(
-                (r.name for nat in nats for r in self.find(ROUTERS, "nats", nat.uuid)), None
-            )
-
-    def forwarded_to(self, address: str, subnet_id: str) -> list[str]:
-        """Return the outer address and port of each Neutron port forwarding to this address."""
-        with self.reading():
-            rows = self.rows(BALANCERS)
-            uuids = {uuid for router in self.routers_on(subnet_id) for uuid in router.load_balancer}
-            return sorted(
-                front
-                for uuid in uuids & rows.keys()
-                if keys.is_port_forwarding(rows[uuid].external_ids)
-                for front, backend in rows[uuid].vips.items()
-                if keys.address_of(backend) == address
-            )
-
-    def member_nats(self, members: Iterable[Member]) -> dict[tuple[str, str], Nat]:
-        """Return the members' own floating IPs, by the member's subnet id and address.
-
-        A NAT row counts only if its router is on the member's subnet: tenants reuse addresses, but
-        not behind one router.
-        """
-        found = {}
-        with self.reading():
-            for subnet_id, address in {(member.subnet_id, member.address) for member in members}:
-                if not (candidates := self.find(NATS, "address", address)):
-                    continue
-                routers = {router.uuid for router in self.routers_on(subnet_id)}
-                for nat in candidates:
-                    id = nat.external_ids.get("neutron:fip_id")
-                    if id and any(r.uuid in routers for r in self.find(ROUTERS, "nats", nat.uuid)):
-                        found[subnet_id, address] = Nat(
-                            str(nat.uuid),
-                            id,
-                            nat.external_ip,
-                            bool(nat.external_mac),
-                            bool(nat.logical_port),
-                            (subnet_id, address),
-                            inherited=not self._watching or nat.uuid in self._inherited,
-                        )
-        return found
-
-    def is_needlessly_centralised(self, nat: Nat) -> bool:
-        """Whether the floating IP is still centralised, although no pool has its server any more.
-
-        False if the NAT row is gone: Neutron replaces the row whenever it refreshes a floating IP.
-        """
-        with self.reading():
-            row = self.rows(NATS).get(UUID(nat.uuid))
-            users = self.find(BALANCERS, "mentions", nat.member[0])
-            return bool(row and not row.logical_port) and not any(
-                keys.has_member(each.external_ids, *nat.member) for each in users
-            )
+    def read(self, id: str, deadline: Deadline | None = None) -> Rows:
+        """Return the load balancer's rows, or an empty tuple if it has none."""
+        return read(self.view(deadline), id)
 
     def write(self, id: str, old: Rows, new: Rows, nats: Sequence[Nat], deadline: Deadline) -> bool:
         """In one transaction, turn the rows from ``old`` into ``new``, and centralise ``nats``.
 
         Returns False, with nothing written, if the rows are no longer ``old``.
         """
-        with self.reading():
+        view = self.view(deadline)
+        with view.reading():
             # A protocol that we do not know was read as None, so the guard must not compare it.
-            rows = self.find(BALANCERS, "name", id)
-            known = all(set(row.protocol) <= PROTOCOLS.keys() for row in rows)
+            unset = view.get(BALANCERS, (UUID(row.uuid) for row in old if not row.protocol))
+            known = all(set(row.protocol) <= PROTOCOLS.keys() for row in unset)
         return self.transact(
             [
                 *operations.guard(id, old, with_protocol=known),
@@ -337,6 +256,44 @@ class Northbound(Replica):
         where = [["name", "==", port_id]]
         test = operations.wait(PORTS, where, [{"type": "localport"}])
         return self.transact([test], deadline)
+
+
+def read(view: View, id: str) -> Rows:
+    """Return the load balancer's rows, or an empty tuple if it has none.
+
+    Auxiliary rows, which serve no client, come last. A worker reads in several requests, and raises
+    ``Unknown`` if a health check has gone between them.
+    """
+    with view.reading():
+        found = view.find(BALANCERS, "name", id)
+        if len(found) > 1:  # so that a worker asks once for all rows
+            view.get(CHECKS, (uuid for row in found for uuid in row.health_check))
+            for table in SWITCHES, ROUTERS:
+                view.find(table, "balancers", *(row.uuid for row in found))
+        rows = [_row(view, each) for each in found]
+    return tuple(sorted(rows, key=lambda row: (row.auxiliary, row.uuid)))
+
+
+def _row(view: View, row: Any) -> Row:
+    """Convert a view's row to a ``Row``, with its health checks and what it is attached to."""
+    uuids = sorted(row.health_check)
+    if len(checks := view.get(CHECKS, uuids)) < len(uuids):
+        raise Unknown("the rows changed while they were read")
+    return Row(
+        uuid=str(row.uuid),
+        protocol=next(map(PROTOCOLS.get, row.protocol), None),
+        external_ids=row.external_ids,
+        vips=row.vips,
+        options=row.options,
+        selection_fields=frozenset(row.selection_fields),
+        ip_port_mappings=row.ip_port_mappings,
+        checks=tuple(
+            Check(str(each.uuid), each.vip, each.options, each.external_ids) for each in checks
+        ),
+        switches=frozenset(each.name for each in view.find(SWITCHES, "balancers", row.uuid)),
+        routers=frozenset(each.name for each in view.find(ROUTERS, "balancers", row.uuid)),
+        auxiliary=row.name.startswith(keys.AUXILIARY_PREFIX),
+    )
 
 
 def owners(rows: Iterable[Any]) -> set[str]:

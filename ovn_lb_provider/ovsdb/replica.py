@@ -12,7 +12,7 @@ reader. A transaction is sent once; whether to try again is the caller's decisio
 import contextlib
 import queue
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 from uuid import UUID
@@ -43,6 +43,14 @@ class Table:
     columns: Sequence[str]
     indexes: Mapping[str, Keys] = field(default_factory=dict)
     where: Sequence[Sequence[Any]] | None = None
+
+
+class Select(NamedTuple):
+    """A question to the server: these columns of the rows that meet all of ``where``."""
+
+    table: str
+    where: Sequence[Any]
+    columns: Sequence[str]
 
 
 class Event(NamedTuple):
@@ -115,7 +123,7 @@ class Replica:
 
     @property
     def interrupted(self) -> bool:
-        """Whether the connection has been lost, so that the replica holds only stale rows."""
+        """Whether there has been a connection, and it is lost."""
         return self._loaded and not self.connected
 
     def want_lock(self, name: str | None) -> None:
@@ -186,13 +194,27 @@ class Replica:
             self._connection.lock.release()
 
     def rows(self, table: str) -> Mapping[UUID, Any]:
-        """Return the table's rows by UUID, or none if it is not copied. Call inside ``reading``."""
+        """Return the table's rows by UUID. Call inside ``reading``.
+
+        A table that this OVN's schema lacks has none. One that is not copied raises ``KeyError``,
+        since its rows are unknown.
+        """
+        if table not in self._tables:
+            raise KeyError(f"{table} is not copied")
         return self._copies[table].rows if table in self._copies else {}
 
-    def find(self, table: str, index: str, key: Hashable) -> list[Any]:
-        """Return the table's rows with this key in the named index. Call inside ``reading``."""
-        rows = self.rows(table)
-        return [rows[uuid] for uuid in self._indexes[table][index][key] if uuid in rows]
+    def every(self, table: str) -> Iterable[Any]:
+        """Return the table's rows. Call inside ``reading``."""
+        return self.rows(table).values()
+
+    def get(self, table: str, uuids: Iterable[UUID]) -> list[Any]:
+        """Return those of the rows with these UUIDs that exist. Call inside ``reading``."""
+        return [row for row in map(self.rows(table).get, uuids) if row is not None]
+
+    def find(self, table: str, index: str, *keys: Hashable) -> list[Any]:
+        """Return the rows with any of these keys in the named index. Call inside ``reading``."""
+        uuids = self._indexes[table][index]
+        return self.get(table, dict.fromkeys(uuid for key in keys for uuid in uuids[key]))
 
     def transact(self, operations: Sequence[Operation], deadline: Deadline) -> bool:
         """Send one transaction. Returns True if it committed, False if a ``wait`` in it failed.
@@ -224,13 +246,21 @@ class Replica:
 
         Conditions and rows are in OVSDB's JSON notation.
         """
-        selects = [{"op": "select", "table": table, "where": x, "columns": columns} for x in wheres]
+        answers = self.select_each([Select(table, x, columns) for x in wheres], deadline)
+        return [row for rows in answers for row in rows]
+
+    def select_each(
+        self, selects: Sequence[Select], deadline: Deadline
+    ) -> list[list[dict[str, Any]]]:
+        """Return the rows for each select, from one request to the server."""
+        about = next((each.table for each in selects), "nothing")
+        operations = [{"op": "select", **each._asdict()} for each in selects]
         results = self._answer(
-            lambda session, done: session.ask("transact", selects, done), table, deadline
+            lambda session, done: session.ask("transact", operations, done), about, deadline
         )
         if not all(result and "rows" in result for result in results):
-            raise Outage(f"the {self.title} database did not answer a question about {table}")
-        return [row for result in results for row in result["rows"]]
+            raise Outage(f"the {self.title} database did not answer a question about {about}")
+        return [result["rows"] for result in results]
 
     def _answer(
         self, ask: Callable[[Session, Callable[[Any], None]], None], about: str, deadline: Deadline

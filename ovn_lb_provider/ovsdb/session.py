@@ -152,7 +152,7 @@ class Session(internals.Idl):
         self._other_schema = None if served == self.schema else served
 
     def _watch_for_silence(self) -> bool:
-        """Reconnect if a greeting or transaction is overdue. Returns whether one is being timed.
+        """Reconnect if a greeting or an answer is overdue. Returns whether one is being timed.
 
         Nothing is timed if there is no other server to turn to. The dump is never timed, since it
         can be large.
@@ -163,6 +163,8 @@ class Session(internals.Idl):
                 awaited, patience = self.link.get_seqno(), _GREETING
             elif self.up_to_date and self.oldest_unanswered is not None:
                 awaited, patience = self.oldest_unanswered, _TRANSACTION
+            elif self.up_to_date and self.oldest_question is not None:
+                awaited, patience = self.oldest_question, _TRANSACTION
         if (awaited, patience) != self._awaited:
             self._awaited, self._give_up_at = (awaited, patience), time.monotonic() + patience
         elif patience and time.monotonic() >= self._give_up_at:

@@ -1,7 +1,7 @@
-"""The Northbound columns that a process copies, and the functions that give rows' index keys.
+"""The Northbound columns that a process reads, and the functions that give rows' index keys.
 
-* agent: our process in ``octavia-driver-agent``. It copies and indexes more than an API worker
-  does.
+* agent: our process in ``octavia-driver-agent``. It copies and indexes more than a command does. An
+  API worker copies next to nothing, and asks the server for these columns.
 * probe port: the Neutron port whose address, the *source*, OVN's health probes come from.
 * interface: a ``Logical_Router_Port``. A *gateway* is an interface on an external network.
 * auxiliary row: one that serves no client, and lists parked, draining or probed backends.
@@ -30,6 +30,9 @@ GLOBAL = "NB_Global"
 OWNER = "neutron:device_owner"
 PORT_NAME = "neutron:port_name"
 SWITCH_NAME = "neutron:network_name"
+SUBNET_IDS = "neutron:subnet_ids"
+FLOATING_PORT = "neutron:fip_port_id"
+_GATEWAY_MARK = "neutron:is_ext_gw"
 
 _LOCALNET = ["type", "==", "localnet"]
 
@@ -44,6 +47,13 @@ def on_switch(name: str) -> list[Any]:
     return ["external_ids", "includes", ["map", [[SWITCH_NAME, name]]]]
 
 
+def not_marked_gateway(mark: str) -> list[Any]:
+    """The condition for the interfaces whose gateway mark is not this one, "True" or "False"."""
+    return ["external_ids", "excludes", ["map", [[_GATEWAY_MARK, mark]]]]
+
+
+# All that an API worker copies: OVN's options, and which ports mark provider networks.
+WORKER = {GLOBAL: Table(["options"]), PORTS: Table(["type"], where=[_LOCALNET])}
 # The conditions for the switch ports that the agent always copies.
 WATCHED_PORTS = [_LOCALNET, *map(owned_by, (neutron_ports.PROBE_OWNER, *neutron_ports.VIP_OWNERS))]
 
@@ -125,7 +135,7 @@ def is_gateway(interface: Any) -> bool:
     Neutron's mark decides, since a gateway may have no chassis yet. An older Neutron sets no mark,
     and then an interface with gateway chassis counts.
     """
-    mark = interface.external_ids.get("neutron:is_ext_gw")
+    mark = interface.external_ids.get(_GATEWAY_MARK)
     return is_pinned(interface) if mark is None else bool(mark.lower() == "true")
 
 
@@ -134,7 +144,7 @@ def switch_of(interface: Any) -> str:
 
 
 def subnets_of(interface: Any) -> list[str]:
-    return str(interface.external_ids.get("neutron:subnet_ids", "")).split()
+    return str(interface.external_ids.get(SUBNET_IDS, "")).split()
 
 
 def _name(row: Any) -> list[str]:
@@ -184,7 +194,7 @@ def _outer_switch(interface: Any) -> list[str]:
 
 def floating_port(nat: Any) -> list[str]:
     """Return the id of the Neutron port behind a floating IP, in a list that may be empty."""
-    return keys.split(nat.external_ids.get("neutron:fip_port_id"))
+    return keys.split(nat.external_ids.get(FLOATING_PORT))
 
 
 def _probed_ports(row: Any) -> Iterator[str]:

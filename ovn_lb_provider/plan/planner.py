@@ -91,7 +91,7 @@ class Plan:
         facts = self.facts
         waits = [each.seconds_left for each in (facts.probe_restarts or {}).values()]
         if after := self.after:
-            ends = draining.ending_at(after, facts.environment.drain_timeout)
+            ends = draining.ending_at(after.drains, facts.environment.drain_timeout)
             times = (*ends, *starting.overdue_at(after))
             waits += [at - facts.now for at in times if at > facts.now]
         return min(waits, default=None)

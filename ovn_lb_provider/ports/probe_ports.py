@@ -9,7 +9,7 @@ checks that the port is still there, and whoever deletes the port then checks th
 started to use it.
 """
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 from ovn_lb_provider.clients import rest
@@ -18,9 +18,11 @@ from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Unknown
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.decode import decode
+from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network import neutron_ports
 from ovn_lb_provider.network.neutron_ports import Port
-from ovn_lb_provider.ovsdb.northbound import Northbound
+from ovn_lb_provider.network.topology import Place
+from ovn_lb_provider.ovsdb import subnet_users
 from ovn_lb_provider.ports.lookup import PortLookup
 
 
@@ -91,15 +93,14 @@ def release(
     ``remap`` is called with the id of each load balancer that started to use the port during the
     deletion, and so needs another.
     """
-    nb = lookup.nb
-    nb.catch_up(deadline)
-    if users(nb, port):
+    lookup.nb.catch_up(deadline)
+    if users(lookup, port, deadline):
         return False
     try:
         lookup.delete(port.id, deadline)
     finally:  # the port may be gone even if the request failed
-        nb.catch_up(deadline.renewed())
-        for id in users(nb, port):
+        lookup.nb.catch_up(again := deadline.renewed())
+        for id in users(lookup, port, again):
             remap(id)
     return True
 
@@ -107,36 +108,45 @@ def release(
 def unused(lookup: PortLookup, subnet_ids: Collection[str], deadline: Deadline) -> list[Port]:
     """Return the probe ports on these subnets, of any project, that no load balancer uses.
 
-    It reads the rows once for all ports, since a shared subnet has a port for each of many
+    It reads the rows once for all ports of a subnet, since a shared one has a port for each of many
     projects.
     """
     if not (found := lookup.probing(subnet_ids, deadline)):
         return []
-    nb = lookup.nb
-    nb.catch_up(deadline)
-    used = {
-        (subnet_id, source)
-        for subnet_id in subnet_ids
-        for id in nb.mentioning(subnet_id)
-        for source in _sources(nb, id, subnet_id)
-    }
-    return [port for port in found if used.isdisjoint((port.probes, x) for x in port.addresses)]
+    lookup.nb.catch_up(deadline)
+    idle = []
+    for subnet_id in {port.probes for port in found}:
+        ports = [port for port in found if port.probes == subnet_id]
+        for _, sources in _uses(lookup, ports, deadline):
+            if not (ports := [port for port in ports if sources.isdisjoint(port.addresses)]):
+                break
+        idle += ports
+    return idle
 
 
-def users(nb: Northbound, port: Port) -> list[str]:
+def users(lookup: PortLookup, port: Port, deadline: Deadline) -> list[str]:
     """Return the ids of the load balancers that use the probe port."""
-    subnet_id = port.probes or ""
-    ids = nb.mentioning(subnet_id)
-    return [id for id in ids if _sources(nb, id, subnet_id) & port.addresses.keys()]
+    return [id for id, sources in _uses(lookup, [port], deadline) if sources & set(port.addresses)]
 
 
-def _sources(nb: Northbound, id: str, subnet_id: str) -> set[str]:
+def _uses(
+    lookup: PortLookup, ports: list[Port], deadline: Deadline
+) -> Iterator[tuple[str, set[str]]]:
+    """Yield each load balancer that may use one of a subnet's probe ports, with its sources."""
+    place = Place(ports[0].probes or "", keys.NEUTRON_PREFIX + ports[0].network_id)
+    subnet = lookup.subnets.by_id([place.subnet_id], deadline) if lookup.nb.on_demand else {}
+    shared = {port.project_id for port in ports} != {x.project_id for x in subnet.values()}
+    addresses = {address for port in ports for address in port.addresses}
+    for id in subnet_users.probing_from(lookup.nb, place, addresses, deadline, shared=shared):
+        yield id, _sources(id, lookup.nb.read(id, deadline), place.subnet_id)
+
+
+def _sources(id: str, rows: Rows, subnet_id: str) -> set[str]:
     """Return the sources that load balancer ``id`` uses on the subnet.
 
     If its rows are damaged, the sources on all subnets are returned, so that no port in use is
     deleted.
     """
-    rows = nb.read(id)
     decoded = decode(id, rows)
     if decoded.balancer and not decoded.damage:
         members = decoded.balancer.members()

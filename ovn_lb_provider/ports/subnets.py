@@ -49,6 +49,11 @@ class SubnetCache:
         self._subnets.keep(dict.fromkeys(new) | answer)
         return {id: subnet for id, subnet in (found | answer).items() if subnet}
 
+    def switches(self, ids: Collection[str]) -> dict[str, str | None]:
+        """Return the name of each subnet's switch, by subnet id, or None if it is not cached."""
+        found = self._subnets.recall(ids)
+        return {id: subnet.switch if (subnet := found.get(id)) else None for id in ids}
+
     def on_networks(self, network_ids: Collection[str], deadline: Deadline) -> dict[str, Subnet]:
         """Return all subnets of these networks, by id. Neutron is asked about uncached networks."""
         self.renew(set(network_ids) - self._networks.recall(network_ids).keys(), deadline)
@@ -83,16 +88,17 @@ class SubnetCache:
         if not ids:
             return
         asked = set(sorted(ids)[:_SAMPLE])
-        references = routers.routed_subnets(self._nb, _SAMPLE).keys() - ids
+        routed = routers.routed_subnets(self._nb.view(deadline), _SAMPLE)
+        references = routed.keys() - ids
         shown = self._neutron.subnets(asked | references, deadline)
-        unproven = not references and routers.subnets_beside(self._nb, ids)
+        unproven = routed and not references
         if shown.keys() & ids or unproven or not _shows_most(shown, references):
             raise Unknown(f"Neutron did not show subnet {min(ids)}, which may still exist")
 
     def _require_none_on(self, network_ids: set[str], deadline: Deadline) -> None:
         """Raise ``Unknown`` unless a second answer confirms that these networks have no subnets."""
         asked = set(sorted(network_ids)[:_SAMPLE])
-        references = routers.routed_subnets(self._nb, _SAMPLE)
+        references = routers.routed_subnets(self._nb.view(deadline), _SAMPLE)
         shown = self._neutron.subnets(asked.union(references.values()), deadline, by="network_id")
         if network_ids & {x.network_id for x in shown.values()} or not _shows_most(
             shown, references

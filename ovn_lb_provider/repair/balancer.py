@@ -198,7 +198,7 @@ class Repair:
 
         def read() -> Rows:
             self._engine.nb.catch_up(self._deadline)
-            return self._engine.nb.read(self._id)
+            return self._engine.nb.read(self._id, self._deadline)
 
         return self._retry(read)
 

@@ -12,24 +12,25 @@ from functools import partial
 
 from ovn_lb_provider.engine import Engine, modes
 from ovn_lb_provider.engine.reconcile import reconcile
-from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.logger import Logger
-from ovn_lb_provider.model import status
+from ovn_lb_provider.model import draining, status
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.nbformat import drains, keys
+from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.ovsdb.northbound import LOCK
 
 
-def schedule(engine: Engine, id: str) -> None:
-    """Queue another look at the load balancer, if one of its members is starting or draining."""
-    try:
-        rows = engine.nb.read(id, stale=True)
-    except Outage:
-        return
+def schedule(engine: Engine, id: str, rows: Rows | None) -> None:
+    """Queue another look at the load balancer, if one of its members is starting or draining.
+
+    ``rows`` are its rows, or None if they are not known, which earns a look too.
+    """
     now, poll = time.time(), engine.timing.poll
-    ends = (each.since + engine.drain_timeout for own in drains.read(rows).values() for each in own)
+    ends = draining.ending_at(drains.read(rows or ()), engine.drain_timeout)
     waits = [max(0, at - now) + poll for at in ends]  # the agent gets some time to come first
-    waits += [poll * 2 for row in rows if keys.STARTING in row.external_ids]
+    if rows is None or any(keys.STARTING in row.external_ids for row in rows):
+        waits.append(poll * 2)
     if waits:
         engine.queue.submit(id, partial(_look, engine, id), delay=min(waits), tag="follow-up")
 
@@ -39,11 +40,18 @@ def _look(engine: Engine, id: str) -> None:
 
     The next look is queued for as long as any are left, also after a failure.
     """
-    deadline = engine.request_deadline()
+    deadline, rows = engine.request_deadline(), None
     with contextlib.suppress(ProviderError):
-        if not engine.nb.is_locked(LOCK, deadline):
+        rows = engine.nb.read(id, deadline)
+        if _is_waiting(rows) and not engine.nb.is_locked(LOCK, deadline):
             done = reconcile(engine, id, Change(), modes.FOLLOW_UP, deadline)
             if done.writes and done.before:
                 shown = {r: status.Status(None, x) for r, x in status.measured(done.before).items()}
                 engine.sender.correct(id, shown, Logger(id))
-    schedule(engine, id)
+            rows = done.rows
+    schedule(engine, id, rows)
+
+
+def _is_waiting(rows: Rows) -> bool:
+    """Whether a member is starting or draining."""
+    return any(row.external_ids.keys() & {keys.STARTING, keys.DRAINS} for row in rows)

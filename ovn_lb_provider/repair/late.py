@@ -27,7 +27,7 @@ def undo(engine: Engine, id: str, change: Change, logger: Logger) -> None:
         retry(partial(engine.nb.catch_up, deadline), deadline, logger)
         if retry(partial(engine.sockets.balancer, id), deadline, logger):
             Repair(engine, id, REPAIR.after(change)).run().log()
-        elif retry(partial(engine.nb.read, id), deadline, logger):
+        elif retry(partial(engine.nb.read, id, deadline), deadline, logger):
             reconcile(engine, id, Remove(ref=Ref(Kind.BALANCER, id)), modes.REPAIR, deadline)
     except ProviderError as error:
         logger.warning("could not check the effect of a late operation; run a sync: %s", error)

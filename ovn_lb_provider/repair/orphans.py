@@ -130,7 +130,7 @@ def _find(
     ] + [
         Orphan(OrphanKind.PROBE_PORT, port.id, None, port)
         for port in found
-        if port.probes and set(probe_ports.users(engine.nb, port)) <= gone
+        if port.probes and set(probe_ports.users(engine.ports, port, deadline)) <= gone
     ]
 
 

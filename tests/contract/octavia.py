@@ -145,7 +145,6 @@ class TestSockets:
         assert [each["default_pool_id"] for each in graph["listeners"]] == [lb.pool]
         assert (graph["vip_subnet_id"], graph["project_id"]) == (site.subnet.id, site.project_id)
         assert not {"provisioning_status", "operating_status", "provider"} & graph.keys()
-        assert sockets.owner(lb.spare_pool) == lb.id
 
     def test_an_unknown_or_deleted_load_balancer_has_no_graph(self, site, sockets):
         lb = site.balancer()

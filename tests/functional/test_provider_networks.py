@@ -2,7 +2,6 @@
 
 import pytest
 
-from ovn_lb_provider.ovsdb import routers
 from ovn_lb_provider.ovsdb.northbound import Northbound
 
 from .harness import ovsdb, wait
@@ -50,7 +49,8 @@ def test_segments_are_followed_and_no_other_port_is_copied(cloud, ovn, front):
     with opened(Northbound, ovn.nb.remote) as nb:
 
         def providers():
-            return routers.topology(nb, (), {}, (), {front.id: front.nb_name}).provider_switches
+            with nb.reading():
+                return nb.providers(nb.find("Logical_Switch", "name", front.nb_name))
 
         assert providers() == set()
         ovn.nb.transact(*_segment(front.nb_name, 0))

@@ -97,7 +97,8 @@ def test_name_is_resolved_again_and_readers_do_not_wait(api, ovn, front, monkeyp
                 each.clear()
 
         wait.until(asked.is_set)
-        assert len(nb.read(lb.id, stale=True)) == 1
+        with nb.reading(stale=True):
+            assert len(nb.find("Load_Balancer", "name", lb.id)) == 1
         answer.set()
         wait.until(lambda: f"tcp:localhost:{port}: cannot resolve the name" in trouble())
 

@@ -10,11 +10,17 @@ from sqlalchemy import orm
 # Each connection is a new, empty database.
 _ENGINE = sqlalchemy.create_engine("sqlite://", poolclass=sqlalchemy.pool.NullPool)
 pecan.Pecan(object())  # makes pecan.core.state, which holds each thread's request
-_COLUMNS = {"listener": ("id", "default_pool_id"), "member": ("id", "pool_id", "weight", "backup")}
+_COLUMNS = {
+    "listener": ("id", "default_pool_id"),
+    "pool": ("id", "load_balancer_id"),
+    "member": ("id", "pool_id", "weight", "backup"),
+}
 
 
 def tables_of(records, lb_id):
-    ours = [record for record in records.values() if record["lb"] == lb_id]
+    ours = [
+        record | {"load_balancer_id": lb_id} for record in records.values() if record["lb"] == lb_id
+    ]
     return {
         table: [tuple(map(each.get, columns)) for each in ours if each["kind"] == f"{table}s"]
         for table, columns in _COLUMNS.items()
