@@ -12,12 +12,13 @@ from oslo_config import cfg
 from oslo_log import log
 
 from ovn_lb_provider import settings
+from ovn_lb_provider.agent.catch_up import CatchUp
 from ovn_lb_provider.agent.host_monitor import HostMonitor
 from ovn_lb_provider.agent.lock_guard import LockGuard
 from ovn_lb_provider.agent.maintenance import Maintenance
-from ovn_lb_provider.agent.records import Records
 from ovn_lb_provider.agent.reporter import Reporter
 from ovn_lb_provider.agent.restores import Restores
+from ovn_lb_provider.agent.shown import Shown
 from ovn_lb_provider.agent.tasks import Tasks
 from ovn_lb_provider.agent.watcher import Watcher
 from ovn_lb_provider.engine import Engine
@@ -27,6 +28,7 @@ from ovn_lb_provider.errors import ConfigError
 from ovn_lb_provider.ovsdb.northbound import LOCK, SHARED_LOCK, Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.repair.audit import Audit
+from ovn_lb_provider.repair.records import Records
 from ovn_lb_provider.repair.recovery import Recovery
 
 LOG = log.getLogger(__name__)
@@ -63,11 +65,13 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     engine = Engine(conf, watching=True)
     assert engine.sb
     sb, meter, timing = engine.sb, Meter(), engine.timing
-    recovery, audit = Recovery(engine, meter), Audit(engine, meter)
-    records = Records(engine.sockets)
-    reporter = Reporter(engine, records, recovery.is_timing)
+    recovery, records = Recovery(engine, meter), Records(engine)
+    audit, shown = Audit(engine, meter, records), Shown(engine, records)
+    reporter = Reporter(engine, records, shown, recovery.is_timing)
+    audit.on_wrong_health = reporter.postpone
     watcher = Watcher(engine, sb, reporter, records, meter)
     restores = Restores(engine, audit, records)
+    catch_up = CatchUp(engine, sb, watcher, shown, records, restores)
 
     def on_northbound_state() -> None:
         """React when the Northbound connection or the lock has been gained or lost.
@@ -79,6 +83,7 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
             database.steal_lock(SHARED_LOCK if engine.nb.has_lock else None)
         recovery.start_over()
         watcher.start_over()
+        catch_up.start_over()
 
     engine.nb.on_state = on_northbound_state
     engine.nb.want_lock(LOCK)
@@ -92,17 +97,15 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
         slowly = timing.poll * 6
         tasks.every(slowly, "the recovery of listeners and pools", recovery.poll_children)
         tasks.every(slowly, "the recovery of members and monitors", recovery.poll_members)
-    tasks.every(timing.poll, "the search for a restored database", restores.poll, standby=True)
+    tasks.every(timing.poll, "the search for a restored database", restores.poll)
     tasks.every(timing.poll * 6, "the check of shared networks' routes", watcher.networks.poll)
     if audit.enabled:
         tasks.every(audit.interval, "the audit", audit.run)
     Maintenance(engine.ports, timing.poll * 2, engine.deadline).schedule(tasks)
     with contextlib.ExitStack() as stack:
         _serve_metrics(stack, conf, engine.nb, sb, engine.queue, meter)
-        stack.callback(reporter.close)
         stack.enter_context(tasks.running())  # stops after engine.close has ended their deadlines
         stack.callback(engine.close)
-        reporter.start()
         engine.start()
         yield
 

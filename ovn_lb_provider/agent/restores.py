@@ -13,16 +13,15 @@ the agent's start                                               those only in OV
 """
 
 import threading
+from collections.abc import Set
 
 from oslo_log import log
 
-from ovn_lb_provider.agent.records import Records
-from ovn_lb_provider.clients.rest import LISTING
 from ovn_lb_provider.engine import Engine
-from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.ovsdb import affected
 from ovn_lb_provider.ovsdb.replica import Event
 from ovn_lb_provider.repair.audit import Audit
+from ovn_lb_provider.repair.records import Records
 
 LOG = log.getLogger(__name__)
 
@@ -37,7 +36,6 @@ class Restores:
         self._records = records
         self._lock = threading.Lock()
         self._suspects: set[str] = set()
-        self._lists_compared = not audit.enabled
         # The length of ``nb.origins`` at the last full comparison. Each restore adds an origin.
         self._databases_seen = 1
         engine.nb.on_missed = self._on_missed
@@ -55,14 +53,9 @@ class Restores:
     def poll(self) -> None:
         """Compare the suspects with Octavia, or all load balancers if the database was replaced.
 
-        A load balancer that could not be compared stays a suspect for the next poll. An agent
-        without the lock only collects suspects.
+        A load balancer that could not be compared stays a suspect for the next poll.
         """
         nb = self._engine.nb
-        if not self._lists_compared and nb.connected:
-            self._compare_lists()
-        if not nb.has_lock:
-            return
         with self._lock:
             suspects, self._suspects = self._suspects, set()
         unfinished = suspects
@@ -78,20 +71,14 @@ class Restores:
             with self._lock:
                 self._suspects |= unfinished
 
-    def _compare_lists(self) -> None:
-        """Mark as suspects the load balancers that only OVN lists, or only Octavia.
+    def compare_lists(self, listed: Set[str]) -> None:
+        """Mark as suspects the load balancers that only OVN has, or only Octavia's first list.
 
-        This finds a restore that happened before the agent started. It runs once, and is repeated
-        only after an outage.
+        This finds a restore that happened before the agent started.
         """
-        engine, self._lists_compared = self._engine, True
-        try:
-            in_ovn = set(engine.nb.balancer_ids())
-            listed = engine.octavia.balancers(engine.deadline(LISTING)).keys()
-        except Outage:
-            self._lists_compared = False
-            raise
-        self._records.confirm(in_ovn & listed)
+        if not self._audit.enabled:
+            return
+        in_ovn = set(self._engine.nb.balancer_ids())
         with self._lock:
             for ids in in_ovn - listed, listed - in_ovn:
                 self._suspects.update(sorted(ids)[:_AT_START])

@@ -8,12 +8,13 @@
 * full reconcile: one that also asks Neutron.
 * probe port: the Neutron port whose address OVN's health probes come from.
 
-An event only says which load balancer needs a cached reconcile. Whenever events may have been
-missed, all load balancers get one.
+An event only says which load balancer needs a cached reconcile. One that follows a change of health
+does not wait for the others. Whenever events may have been missed, ``catch_up`` gives all load
+balancers one.
 
 A full reconcile follows if the load balancer is not *settled*: something is unknown, a member has
 no port or fails its probes, or a VIP has no port. It is repeated at growing intervals until the
-load balancer is settled.
+load balancer is settled, or is found to be gone from Octavia.
 """
 
 import math
@@ -25,24 +26,23 @@ from oslo_log import log
 
 from ovn_lb_provider.agent.memory import Memory
 from ovn_lb_provider.agent.networks import Networks
-from ovn_lb_provider.agent.records import Records
 from ovn_lb_provider.agent.reporter import Reporter
 from ovn_lb_provider.backoff import Backoff
-from ovn_lb_provider.engine import Engine, gather, modes
+from ovn_lb_provider.engine import Engine, modes
 from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.engine.reconcile import Damaged, reconcile, releaser
-from ovn_lb_provider.errors import Outage, ProviderError
+from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import health
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.nbformat import keys
-from ovn_lb_provider.nbformat.decode import decode
-from ovn_lb_provider.ovsdb import affected, routers
+from ovn_lb_provider.ovsdb import affected
 from ovn_lb_provider.ovsdb.replica import Event
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.plan import probing
 from ovn_lb_provider.plan.planner import Plan
 from ovn_lb_provider.repair.balancer import REPAIR, Repair
+from ovn_lb_provider.repair.records import Records
 
 LOG = log.getLogger(__name__)
 
@@ -52,8 +52,6 @@ _FLOATING_IP_UPDATE = 1.5  # Neutron updates a floating IP by deleting its row a
 _WHILE_REFUSED = 20  # after Neutron has refused a probe port; no event says that a quota has room
 _WHILE_UNSETTLED = Backoff(0.5, 600, factor=4)
 _DURING_OUTAGE = Backoff(0.5, 6)
-
-_PREFETCH = 80  # load balancers about which Neutron is asked at once
 
 
 class Watcher:
@@ -70,33 +68,18 @@ class Watcher:
         self._follow_lock = threading.Lock()
         self._failure_logged: set[str] = set()  # load balancers, until a reconcile succeeds
         self._had_lock = False
-        self._sb_connected = False
         engine.nb.on_events = self._on_northbound
-        engine.subnets.on_change = lambda ids: self._reconcile_cached(
+        engine.subnets.on_change = lambda ids: self.reconcile_cached(
             self._memory.routed_through(ids)
         )
         sb.on_events = self._on_southbound
-        sb.on_state = self._on_southbound_state
 
     def start_over(self) -> None:
-        """Drop what was reported and counted, and reconcile everything if this agent has the lock.
-
-        Called when the Northbound connection or the lock is gained or lost: events may have been
-        missed, and another agent may have worked meanwhile.
-        """
+        """Drop what was counted. Called when the connection or the lock comes or goes."""
         before, self._had_lock = self._had_lock, self._engine.nb.has_lock
         if self._had_lock != before:
             LOG.info("This agent %s the lock", "now holds" if self._had_lock else "no longer holds")
-        self._reporter.forget()
         self._meter.forget_gauges()
-        if self._had_lock:
-            self._reconcile_all_after(0)
-
-    def _on_southbound_state(self) -> None:
-        """Reconcile everything after a Southbound reconnection: probe results may have changed."""
-        was, self._sb_connected = self._sb_connected, self._sb.connected
-        if self._sb_connected and not was and self._engine.nb.has_lock:
-            self._reconcile_all_after(0)
 
     def _on_northbound(self, events: list[Event]) -> None:
         """Queue a reconcile of each load balancer that these Northbound events may affect.
@@ -112,11 +95,11 @@ class Watcher:
         self._memory.note_unplugged(found.unplugged)
         self._reporter.postpone(found.written)  # whoever wrote the rows reports on them first
         # No row names a VIP's provider network, so memory tells whom its routers' changes concern.
-        self._reconcile_cached(found.changed | self._memory.with_vip_on(found.rewired))
+        self.reconcile_cached(found.changed | self._memory.with_vip_on(found.rewired))
         # Where a VIP has lost its port, a new port may have taken the address.
-        self._reconcile_cached(self._memory.with_unusual_vip_on(found.readdressed))
+        self.reconcile_cached(self._memory.with_unusual_vip_on(found.readdressed))
         self.networks.note(found.switches)  # their subnets and routes may have changed too
-        self._reconcile_cached(found.lost_floating_ip, _FLOATING_IP_UPDATE)
+        self.reconcile_cached(found.lost_floating_ip, _FLOATING_IP_UPDATE)
         for id in self._memory.awaiting_port_on(found.switches):
             self._reconcile_fully(id, _WHILE_UNSETTLED.first)
 
@@ -134,7 +117,7 @@ class Watcher:
             Northbound replica. It tries again after an outage.
             """
             try:
-                self._reconcile_cached(self._balancers_probing(port_ids))
+                self.reconcile_health(self._balancers_probing(port_ids))
             except Outage:
                 self._engine.queue.submit("southbound", dispatch, delay=_DURING_OUTAGE.first)
 
@@ -149,48 +132,16 @@ class Watcher:
         """Return the ids of the load balancers that probe these ports. Empty without the lock."""
         return self._engine.nb.probing(port_ids) if self._engine.nb.has_lock else []
 
-    def _reconcile_all_after(self, delay: float) -> None:
-        self._engine.queue.submit("everything", self._reconcile_all, delay=delay, tag="look")
+    def reconcile_health(self, ids: Iterable[str]) -> None:
+        """Queue a cached reconcile of each load balancer, apart from those for other events."""
+        self.reconcile_cached(ids, tag="health")
 
-    def _reconcile_all(self) -> None:
-        """Queue a cached reconcile of every load balancer in the Northbound database.
-
-        The caches are filled first, in batches, so that one request to Neutron covers many load
-        balancers. If Neutron fails, the reconciles are queued all the same.
-        """
-        engine = self._engine
-        try:
-            ids = engine.nb.balancer_ids()
-        except Outage:
-            if engine.nb.has_lock:  # otherwise ``start_over`` does this when the lock is back
-                self._reconcile_all_after(_DURING_OUTAGE.first)
-            return
-        prefetching = True
-        for start in range(0, len(ids), _PREFETCH):
-            batch = ids[start : start + _PREFETCH]
-            try:
-                if prefetching:
-                    self._prefetch(batch)
-            except ProviderError:
-                prefetching = False  # each load balancer's full reconcile asks instead
-            self._reconcile_cached(batch, 0)
-
-    def _prefetch(self, ids: list[str]) -> None:
-        """Fetch these load balancers' VIP ports and subnets from Neutron into the caches."""
-        engine, deadline = self._engine, self._engine.request_deadline()
-        found = [each for id in ids if (each := decode(id, engine.nb.read(id)).balancer)]
-        places = engine.places.of([vip for each in found for vip in each.vips], deadline)
-        subnet_ids = gather.subnet_ids(m for each in found for m in each.members_and_draining())
-        subnet_ids.update(place.subnet_id for place in places.values() if place)
-        subnet_ids |= routers.inner_subnets(
-            routers.nearby(engine.nb, (), dict.fromkeys(subnet_ids))
-        )
-        engine.subnets.by_id(subnet_ids, deadline)
-
-    def _reconcile_cached(self, ids: Iterable[str], delay: float = _BURST) -> None:
+    def reconcile_cached(
+        self, ids: Iterable[str], delay: float = _BURST, tag: str = "cached"
+    ) -> None:
         for id in ids:
             job = partial(self._run, id, modes.CACHED, delay)
-            self._engine.queue.submit(id, job, delay=delay, tag="cached")
+            self._engine.queue.submit(id, job, delay=delay, tag=tag)
 
     def _reconcile_fully(self, id: str, delay: float) -> None:
         job = partial(self._run, id, modes.FULL, delay)
@@ -212,7 +163,9 @@ class Watcher:
                 plan = self._reconcile(id, mode)
                 work.outcome = "done"
             self._failure_logged.discard(id)
-            if self._is_settled(plan):
+            if full and plan.after and not plan.facts.environment.topology:
+                self._records.note_portless(id)
+            if self._is_settled(plan) or id in self._records.gone:
                 return
             if plan.facts.refusals and plan.facts.environment.topology:
                 later = min(later, _WHILE_REFUSED)
@@ -223,7 +176,7 @@ class Watcher:
             later = min(later, _DURING_OUTAGE.longest)
             self._log_failure_once(id, error)
             if not full:
-                self._reconcile_cached([id], _DURING_OUTAGE.after(waited))
+                self.reconcile_cached([id], _DURING_OUTAGE.after(waited))
         except Exception as error:
             self._log_failure_once(id, error)
         self._reconcile_fully(id, later)
@@ -236,6 +189,10 @@ class Watcher:
         """
         engine, change = self._engine, Change(unplugged=self._memory.unplugged(id))
         plan = reconcile(engine, id, change, mode, engine.deadline(engine.timing.agent_work))
+        if not plan.after:
+            engine.queue.projects.pop(id, None)
+        elif plan.facts.project_id:
+            engine.queue.projects[id] = plan.facts.project_id
         self._reporter.offer(id, plan.stored.balancer, plan.after)
         self._meter.count_members(id, plan.after)
         if plan.writes:
@@ -249,7 +206,7 @@ class Watcher:
         with self._follow_lock:
             engine.nb.follow_switches(self._memory.unusual_vip_switches())
         if (due_in := plan.due_in) is not None:  # no event tells that time has passed
-            job = partial(self._reconcile_cached, [id], 0)
+            job = partial(self.reconcile_cached, [id], 0)
             engine.queue.submit(id, job, delay=due_in + _BURST, tag="due")
         return plan
 

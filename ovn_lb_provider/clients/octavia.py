@@ -18,8 +18,10 @@ from ovn_lb_provider.clients import auth, rest
 from ovn_lb_provider.clients.sockets import Sockets
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Unknown
-from ovn_lb_provider.model.balancer import Kind, Operating, Ref
+from ovn_lb_provider.model.balancer import Kind, Operating, Ref, Vip
 from ovn_lb_provider.model.status import Provisioning, Report, Status
+from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.network.topology import Place
 
 PROVIDER = "ovn"
 
@@ -40,6 +42,16 @@ class Revision(NamedTuple):
             return math.inf
         written = datetime.fromisoformat(self.updated_at).replace(tzinfo=timezone.utc)
         return (datetime.now(timezone.utc) - written).total_seconds()
+
+
+class Listed(NamedTuple):
+    """What Octavia's list says of a load balancer."""
+
+    revision: Revision
+    operating: Operating | None
+    project_id: str
+    vip: Vip  # the main one
+    place: Place
 
 
 @dataclass(frozen=True)
@@ -94,6 +106,29 @@ class Octavia:
         """The revisions of this provider's load balancers that match the filters, by id."""
         filters |= {"provider": PROVIDER}
         return {lb["id"]: _revision(lb) for lb in self._list("/loadbalancers", deadline, filters)}
+
+    def listed(self, deadline: Deadline) -> dict[str, Listed]:
+        """All of this provider's load balancers, by id."""
+        return {
+            lb["id"]: Listed(
+                _revision(lb),
+                _status(lb).operating,
+                lb["project_id"],
+                Vip(lb["vip_address"], lb["vip_port_id"]),
+                Place(lb["vip_subnet_id"], f"{keys.NEUTRON_PREFIX}{lb['vip_network_id']}"),
+            )
+            for lb in self._list("/loadbalancers", deadline, {"provider": PROVIDER})
+        }
+
+    def not_online(self, deadline: Deadline) -> dict[Ref, Operating]:
+        """The operating status of each listener and pool that is not ONLINE, of any provider."""
+        return {
+            Ref(kind, item["id"]): status
+            for kind, path in ((Kind.LISTENER, "/listeners"), (Kind.POOL, "/pools"))
+            for status in Operating
+            if status is not Operating.ONLINE
+            for item in self._list(path, deadline, {"operating_status": status})
+        }
 
     def pending(self, deadline: Deadline) -> dict[str, Revision]:
         """The revisions of this provider's load balancers in a ``PENDING_*`` status, by id."""

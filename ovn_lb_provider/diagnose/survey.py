@@ -47,7 +47,7 @@ def run(conf: cfg.ConfigOpts, on_progress: Callable[[int, int], None]) -> tuple[
         sync.require_services(engine)
         if not engine.octavia.sees_all_projects(engine.request_deadline()):
             raise ProviderError(sync.NARROW_CREDENTIALS)
-        ids, found = sync.every_id(engine), []
+        ids, found = sync.with_unlisted(engine, sync.listed_ids(engine, {})), []
         with inspection.southbound(conf) as sb, futures.ThreadPoolExecutor(_AT_ONCE) as pool:
 
             def examine(id: str) -> Entry:

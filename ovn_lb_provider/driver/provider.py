@@ -28,9 +28,9 @@ from ovn_lb_provider.clients import convert
 from ovn_lb_provider.clients.convert import Fields, children, fields
 from ovn_lb_provider.driver import (
     dispatch,
-    foreign_ports,
     limits,
     no_effect,
+    probed_ports,
     refusals,
     startup,
     transaction,
@@ -41,7 +41,7 @@ from ovn_lb_provider.driver.vip_creation import VipCreation
 from ovn_lb_provider.engine import modes
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import changes
-from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
+from ovn_lb_provider.model.balancer import Kind, Ref
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.features import HELP
@@ -108,7 +108,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             limits.balancer(call_context, lb)
             no_effect.balancer(call_context, lb)
             balancer = call_context.admit()
-            _check_probes(None, balancer)
+            probed_ports.check(engine.current(), None, balancer)
         except Exception:
             count = 1 + len(children(lb, "additional_vips"))
             _vip_creation(id, count).discard()
@@ -399,27 +399,13 @@ def _put_monitor(given: Fields, call: Call) -> None:
 
 
 def _check_probes_and_submit(call_context: Context, change: Change) -> None:
-    """Queue a change that may start probes, unless it would probe another project's port."""
+    """Queue a change that may start probes, unless it would probe a port that it must not."""
     before = call_context.balancer
     if not change.applies_to(before):  # the pool's creation may have failed
         before = call_context.committed
     if change.applies_to(before) and (after := change.apply(before)):
-        _check_probes(before, after)
+        probed_ports.check(engine.current(), before, after)
     _submit(call_context.balancer_id, change)
-
-
-def _check_probes(before: Balancer | None, after: Balancer) -> None:
-    """Refuse if ``after`` newly probes another project's port, unless the operator allows that."""
-    current_engine = engine.current()
-    if not current_engine.probes_other_projects:
-        foreign_ports.refuse_probing(
-            current_engine.ports,
-            current_engine.places,
-            current_engine.graphs,
-            current_engine.timing.request,
-            before,
-            after,
-        )
 
 
 def _submit(id: str, change: Change) -> None:

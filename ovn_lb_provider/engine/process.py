@@ -27,10 +27,11 @@ from ovn_lb_provider.ports.lookup import PortLookup
 from ovn_lb_provider.ports.places import VipPlaces
 from ovn_lb_provider.ports.subnets import SubnetCache
 
-# By tag, how many of the queue's jobs may run at once. The agent may have every load balancer to
-# reconcile, and jobs that wait for a slow Neutron must not hold up the "cached" ones, which report
-# health. Driver calls have no limit: Octavia paces them, and each has a deadline.
-_AT_ONCE = {"cached": 8, "recovery": 12} | dict.fromkeys(
+# By tag, how many of the queue's jobs may run at once. Each tag has places of its own, so a change
+# of "health" waits neither for Neutron nor for the "cached" reconciles that follow other events.
+# Those get few places, since they compete with it for the interpreter. Driver calls have no limit:
+# Octavia paces them, and each has a deadline.
+_AT_ONCE = {"health": 6, "report": 8, "cached": 3, "routine": 2, "recovery": 12} | dict.fromkeys(
     ["full", "repair", "settle", "release", "remap", "statuses", "network"], 4
 )
 

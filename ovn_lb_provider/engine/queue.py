@@ -2,6 +2,9 @@
 
 * key: what a job is about, usually a load balancer's id.
 * tag: a job's kind, if it has one. Tags limit how many jobs run at once, and collapse repeats.
+* project: the one that a job's load balancer belongs to, if that is known.
+
+Projects take turns at each tag's places, and one project never gets them all.
 
 Each key with work has a thread, so a job that waits holds up no other key. No library's executor
 orders by key, collapses repeated requests, or goes on working while the process exits.
@@ -12,7 +15,7 @@ import itertools
 import threading
 import time
 import weakref
-from collections import Counter, deque
+from collections import Counter, OrderedDict, deque
 from collections.abc import Callable, Hashable, Mapping
 from concurrent.futures import Future
 from dataclasses import dataclass
@@ -33,6 +36,7 @@ class _Job:
     run: Callable[[], object]
     tag: str | None
     due: float
+    project: str | None
     superseded: bool = False  # a job with the same key and tag is due earlier, and runs instead
 
 
@@ -42,17 +46,18 @@ class Queue:
 
         A job that waits because of its tag's limit does not block other jobs with its key.
         """
+        self.projects: dict[Hashable, str] = {}  # by load balancer id; the agent keeps it filled
         self._limits = limits
         self._lock = threading.RLock()
         self._job_ended = threading.Condition(self._lock)
         self._timeline_changed = threading.Condition(self._lock)
-        # A delayed job is in ``_timeline`` until it is due, and then in ``_ready`` under its tag.
-        # While another job with its key runs, it waits in ``_behind``.
+        # A delayed job is in ``_timeline`` until it is due, and then in ``_ready`` under its tag
+        # and its project. While another job with its key runs, it waits in ``_behind``.
         self._timeline: list[tuple[float, int, _Job]] = []
         self._sequence = itertools.count()
-        self._ready: dict[str | None, deque[_Job]] = {}
+        self._ready: dict[str | None, OrderedDict[str | None, deque[_Job]]] = {}
         self._behind: dict[Hashable, list[_Job]] = {}  # has every key with a running job
-        self._running: Counter[str | None] = Counter()
+        self._running: dict[str | None, Counter[str | None]] = {}  # by tag, and then project
         self._unstarted: dict[tuple[Hashable, str | None], _Job] = {}
         self._futures: weakref.WeakSet[Future[Any]] = weakref.WeakSet()
         self._exiting = self._closed = self._short_of_threads = False
@@ -62,15 +67,21 @@ class Queue:
         self._timer.start()
 
     def submit(
-        self, key: Hashable, run: Callable[[], object], *, delay: float = 0, tag: str | None = None
+        self,
+        key: Hashable,
+        run: Callable[[], object],
+        *,
+        delay: float = 0,
+        tag: str | None = None,
+        about: str | None = None,
     ) -> None:
         """Queue ``run``, to start in ``delay`` seconds at the earliest.
 
         Of the unstarted jobs with the same key and tag, only the one that is due first runs. Jobs
-        without a tag all run.
+        without a tag all run. ``about`` is the load balancer's id, if that is not the key.
         """
         with self._lock:
-            job = _Job(key, run, tag, time.monotonic() + delay)
+            job = _Job(key, run, tag, time.monotonic() + delay, self.projects.get(about or key))
             if tag:
                 if rival := self._unstarted.get((key, tag)):
                     if rival.due <= job.due:
@@ -81,7 +92,7 @@ class Queue:
                 heapq.heappush(self._timeline, (job.due, next(self._sequence), job))
                 self._timeline_changed.notify()
             else:
-                self._ready.setdefault(tag, deque()).append(job)
+                self._line_of(job).append(job)
                 self._start_threads()
 
     def future(self, key: Hashable, run: Callable[[], T]) -> "Future[T]":
@@ -109,7 +120,8 @@ class Queue:
     def depth(self) -> int:
         """The number of jobs that are running or due."""
         with self._lock:
-            waiting = (*self._ready.values(), *self._behind.values())
+            lines = (line for projects in self._ready.values() for line in projects.values())
+            waiting = (*lines, *self._behind.values())
             return len(self._behind) + sum(not job.superseded for jobs in waiting for job in jobs)
 
     def drain(self, timeout: float) -> None:
@@ -136,7 +148,7 @@ class Queue:
                 now = time.monotonic()
                 while self._timeline and self._timeline[0][0] <= now:
                     job = heapq.heappop(self._timeline)[2]
-                    self._ready.setdefault(job.tag, deque()).append(job)
+                    self._line_of(job).append(job)
                 self._start_threads()
                 pause = self._timeline[0][0] - now if self._timeline else None
                 self._timeline_changed.wait(_NEXT_TRY if self._short_of_threads else pause)
@@ -155,16 +167,20 @@ class Queue:
                 if not was_short:
                     LOG.warning("Work must wait: %s", error)
                 self._free(job)
-                self._ready[job.tag].appendleft(job)
+                self._line_of(job).appendleft(job)
                 self._short_of_threads = True
                 self._timeline_changed.notify()
                 return
 
+    def _line_of(self, job: _Job) -> deque[_Job]:
+        """Return the ready jobs that have this job's tag and project."""
+        return self._ready.setdefault(job.tag, OrderedDict()).setdefault(job.project, deque())
+
     def _free(self, job: _Job) -> None:
         """Give up a job's key and its place under the tag's limit. Jobs behind it become ready."""
-        self._running[job.tag] -= 1
+        self._running[job.tag] -= Counter([job.project])
         for waiting in reversed(self._behind.pop(job.key)):
-            self._ready[waiting.tag].appendleft(waiting)
+            self._line_of(waiting).appendleft(waiting)
 
     def _take(self) -> _Job | None:
         """Return the next job that may run, marked as running, or None if there is none.
@@ -172,17 +188,36 @@ class Queue:
         On the way, superseded jobs are dropped, and jobs whose key is busy are moved to
         ``_behind``.
         """
-        for tag, jobs in self._ready.items():
-            while jobs and not self._closed and self._running[tag] != self._limits.get(tag or ""):
-                job = jobs.popleft()
+        for tag in self._ready:
+            while not self._closed and (job := self._next_in_turn(tag)):
                 if job.superseded:
                     continue
                 if job.key in self._behind:
                     self._behind[job.key].append(job)
                     continue
                 self._behind[job.key] = []
-                self._running[tag] += 1
+                self._running[tag][job.project] += 1
                 self._unstarted.pop((job.key, tag), None)
+                return job
+        return None
+
+    def _next_in_turn(self, tag: str | None) -> _Job | None:
+        """Remove and return the first ready job of the project whose turn it is, if there is room.
+
+        That project then goes to the back. A quarter of the tag's places is kept for the others.
+        """
+        lines, running = self._ready[tag], self._running.setdefault(tag, Counter())
+        limit = self._limits.get(tag or "")
+        if running.total() == limit:
+            return None
+        share = limit and max(1, limit * 3 // 4)
+        for project, line in lines.items():
+            if project is None or running[project] != share:
+                job = line.popleft()
+                if line:
+                    lines.move_to_end(project)
+                else:
+                    del lines[project]
                 return job
         return None
 

@@ -245,6 +245,11 @@ def mentions(external_ids: Mapping[str, str]) -> set[str]:
     return found
 
 
+def member_addresses(external_ids: Mapping[str, str]) -> list[str]:
+    """Return the addresses of the row's members, and of former ones that are still draining."""
+    return [each["address"] for each in _members(external_ids)]
+
+
 def has_member(external_ids: Mapping[str, str], subnet_id: str, address: str) -> bool:
     """Whether the row has a member at this address, or a former one that is still draining."""
     return any((x["subnet"], x["address"]) == (subnet_id, address) for x in _members(external_ids))

@@ -8,13 +8,19 @@ some addresses.
 
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from ipaddress import ip_address, ip_network
 from typing import Any, cast
+from uuid import UUID
 
+from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.ovsdb import tables
 from ovn_lb_provider.ovsdb.northbound import Northbound, owners
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Event
-from ovn_lb_provider.ovsdb.tables import INTERFACES, NATS, PORTS
+from ovn_lb_provider.ovsdb.routers import is_prefix
+from ovn_lb_provider.ovsdb.tables import INTERFACES, NATS, PORTS, ROUTES
+
+_ANYWHERE = ("0.0.0.0/0", "::/0")
 
 
 @dataclass
@@ -48,6 +54,7 @@ def by_events(nb: Northbound, events: list[Event]) -> Affected:
         if event.table == ROUTERS
         for port in event.keys["ports"][0]
     }
+    found.changed |= _rerouted(nb, events)
     for event in events:
         # By index: the keys that the row lost, that it lost or gained, and that it had or has.
         gone = {name: old - new for name, (old, new) in event.keys.items()}
@@ -63,7 +70,7 @@ def by_events(nb: Northbound, events: list[Event]) -> Affected:
             found.switches.update(map(str, either["name"]))
         elif event.table == ROUTERS:
             found.changed |= _owning(nb, (either if moved["ports"] else moved)["balancers"])
-            if moved["ports"] or moved["routes"]:
+            if moved["ports"]:
                 found.changed |= _near_router(nb, event.uuid)
         elif event.table == PORTS:
             lost = cast("set[tuple[str, str]]", gone["source"])
@@ -110,6 +117,53 @@ def rewritten(nb: Northbound, events: list[Event]) -> set[str]:
             settings = cast("set[tuple[str, int]]", event.keys["settings"][1])
             ids |= _mentioning(nb, (pool_id for pool_id, _ in settings))
     return ids
+
+
+def _rerouted(nb: Northbound, events: list[Event]) -> set[str]:
+    """Return the ids of the load balancers that the changes of static routes may affect.
+
+    They are near the router, and have an address in a changed route's prefix. A router's first
+    route also makes it one of its neighbours' nearby routers, whatever its prefix.
+    """
+    prefixes = {
+        event.uuid: {str(key[0]) for key in cast("set[tuple[str, str]]", old ^ new)}
+        for event in events
+        if event.table == ROUTES
+        for old, new in [event.keys["route"]]
+    }
+    changed: dict[UUID, set[Hashable]] = {}  # the routes, by router
+    for event in events:
+        if event.table == ROUTERS and (moved := set.symmetric_difference(*event.keys["routes"])):
+            changed.setdefault(event.uuid, set()).update(moved)
+        elif event.table == ROUTES:
+            for router in nb.find(ROUTERS, "routes", event.uuid):
+                changed.setdefault(router.uuid, set()).add(event.uuid)
+    ids: set[str] = set()
+    for uuid, routes in changed.items():
+        near = _near_router(nb, uuid)
+        for router in nb.get(ROUTERS, [uuid]):
+            kept = nb.get(ROUTES, set(router.static_routes) - routes)
+            if all(map(tables.is_default_route, kept)):
+                ids |= near - _owning(nb, router.load_balancer)
+        networks = _networks(x for id in routes for x in prefixes.get(cast("UUID", id), _ANYWHERE))
+        ids.update(id for id in near - ids if _has_address_in(nb, id, networks))
+    return ids
+
+
+def _networks(prefixes: Iterable[str]) -> list[Any]:
+    return [ip_network(each, strict=False) for each in set(prefixes) if is_prefix(each)]
+
+
+def _has_address_in(nb: Northbound, id: str, networks: list[Any]) -> bool:
+    """Whether a VIP, a floating IP or a member of the load balancer is in one of the networks."""
+    stored = [row.external_ids for row in nb.find(BALANCERS, "name", id)]
+    addresses = {
+        ip for ids in stored for ip in keys.vip_addresses(ids) + keys.member_addresses(ids)
+    }
+    ports = (port_id for ids in stored for port_id in keys.vip_port_ids(ids))
+    addresses.update(nat.external_ip for nat in nb.find(NATS, "port", *ports))
+    parsed = map(ip_address, filter(keys.is_address, addresses))
+    return any(ip in network for ip in parsed for network in networks)
 
 
 def _owning(nb: Northbound, uuids: Iterable[Any]) -> set[str]:

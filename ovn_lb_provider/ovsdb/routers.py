@@ -124,7 +124,7 @@ def interfaces_of(view: View, router: Any) -> list[Interface]:
             router=name,
             switch=switch,
             subnet_ids=frozenset(tables.subnets_of(port)),
-            networks=tuple(filter(_is_prefix, port.networks)),
+            networks=tuple(filter(is_prefix, port.networks)),
             gateway=tables.is_gateway(port),
             pinned=tables.is_pinned(port),
         )
@@ -154,13 +154,13 @@ def _valid(rows: list[Any]) -> Iterator[Route]:
     A next hop that is no IP address becomes None. ``external`` marks a gateway's default route.
     """
     for row in rows:
-        if _is_prefix(row.ip_prefix):
+        if is_prefix(row.ip_prefix):
             nexthop = canonical(row.nexthop) if keys.is_address(row.nexthop) else None
-            yield Route(row.ip_prefix, nexthop, external="neutron:is_ext_gw" in row.external_ids)
+            yield Route(row.ip_prefix, nexthop, external=tables.is_default_route(row))
 
 
 @functools.lru_cache(4096)
-def _is_prefix(text: str) -> bool:
+def is_prefix(text: str) -> bool:
     try:
         ipaddress.ip_network(text, strict=False)
     except ValueError:

@@ -122,6 +122,12 @@ class Southbound(Replica):
         with self.reading():
             return bool(self.rows(_MONITORS))
 
+    def failing_ports(self) -> set[str]:
+        """Return the ids of the ports that fail a probe."""
+        with self.reading():
+            rows = self.every(_MONITORS)
+            return {row.logical_port for row in rows if self._result_of(row) is Operating.ERROR}
+
     def take_for_dead(self, chassis: frozenset[str]) -> None:
         """Set the UUIDs of the dead chassis. Their port bindings are then copied, as events."""
         if chassis != self.dead:

@@ -106,7 +106,7 @@ def northbound(*, watching: bool) -> dict[str, Table]:
                 "routes": lambda row: row.static_routes,
             },
         ),
-        ROUTES: Table(["ip_prefix", "nexthop", "external_ids"]),
+        ROUTES: Table(["ip_prefix", "nexthop", "external_ids"], {"route": _route}),
         INTERFACES: Table(
             ["networks", "external_ids", "gateway_chassis", "ha_chassis_group"],
             {"subnets": _inner_subnets, "switch": _inner_switch, "outside": _outer_switch},
@@ -137,6 +137,11 @@ def is_gateway(interface: Any) -> bool:
     """
     mark = interface.external_ids.get(_GATEWAY_MARK)
     return is_pinned(interface) if mark is None else bool(mark.lower() == "true")
+
+
+def is_default_route(route: Any) -> bool:
+    """Whether Neutron has made the static route for a router's gateway."""
+    return _GATEWAY_MARK in route.external_ids
 
 
 def switch_of(interface: Any) -> str:
@@ -190,6 +195,11 @@ def _inner_switch(interface: Any) -> list[str]:
 def _outer_switch(interface: Any) -> list[str]:
     """Index key: the name of a gateway's switch. Other interfaces have none."""
     return [switch_of(interface)] if is_gateway(interface) else []
+
+
+def _route(row: Any) -> list[tuple[str, str]]:
+    """Index key: a static route's prefix and next hop."""
+    return [(row.ip_prefix, row.nexthop)]
 
 
 def floating_port(nat: Any) -> list[str]:

@@ -5,7 +5,7 @@ repairs them. It logs *orphans* too: rows and ports of ours that no load balance
 """
 
 from collections import Counter
-from collections.abc import Collection, Iterator, Set
+from collections.abc import Callable, Collection, Iterator, Set
 from concurrent.futures import CancelledError
 from functools import partial
 
@@ -17,12 +17,17 @@ from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.repair import balancer, findings, orphans, sync
 from ovn_lb_provider.repair.findings import Finding, Result
+from ovn_lb_provider.repair.records import Records
+from ovn_lb_provider.retry import until_known
 
 LOG = log.getLogger(__name__)
 
 
 class Audit:
-    def __init__(self, engine: Engine, meter: Meter) -> None:
+    def __init__(self, engine: Engine, meter: Meter, records: Records) -> None:
+        # Called with the ids of load balancers for which Octavia shows a wrong operating status.
+        self.on_wrong_health: Callable[[list[str]], None] = lambda ids: None
+        self._records = records
         self._meter = meter
         self._engine = engine
         setting = settings.value(engine.conf, "audit")
@@ -38,7 +43,8 @@ class Audit:
         complete run updates the metric and looks for orphans.
         """
         engine = self._engine
-        ids = sync.every_id(engine)
+        listed = list(until_known(self._records.listed, engine.deadline()))
+        ids = sync.with_unlisted(engine, listed, self._records.gone)
         pause = min(longest_pause, self.interval / max(1, len(ids)) / 2)
         found = list(self._findings(ids, pause))
         if len(found) == len(ids):
@@ -57,15 +63,16 @@ class Audit:
         Octavia need not have them: the remains of a load balancer that it lacks are logged as
         orphans.
         """
-        found = list(self._findings(sorted(ids), 0))
+        asked = ids - self._records.gone
+        found = list(self._findings(sorted(asked), 0))
         owned = {each.id for each in found if each.result is not Result.SKIPPED}
         try:
             self._log_orphans(owned, ids)
         except ProviderError as error:
             LOG.warning("Cannot look for orphans: %s", error)
             if isinstance(error, Outage):
-                return _unfinished(ids, found) | (ids - owned)
-        return _unfinished(ids, found)
+                return _unfinished(asked, found) | (ids - owned)
+        return _unfinished(asked, found)
 
     def _findings(self, ids: Collection[str], pause: float) -> Iterator[Finding]:
         """Audit the load balancers one at a time, and log and yield each finding.
@@ -81,6 +88,8 @@ class Audit:
             except CancelledError:
                 return
             finding.log()
+            if finding.wrong_health:
+                self.on_wrong_health([id])
             yield finding
             engine.closed.wait(pause)
 
@@ -97,7 +106,7 @@ class Audit:
 
     def _log_orphans(self, owned: Set[str], only: Set[str] | None) -> None:
         """Log each orphan. ``owned`` ids are known to exist, and ``only`` limits the search."""
-        for orphan in orphans.find(self._engine, owned, only, None):
+        for orphan in orphans.find(self._engine, owned, only, None, self._records.gone):
             LOG.warning("Nothing owns %s", orphan)
 
 

@@ -96,6 +96,18 @@ class _Comparison:
     differences: tuple[str, ...]
 
 
+def _shown_wrongly(seen: _Comparison) -> Report:
+    """Return the right operating status of each ACTIVE object for which Octavia shows another."""
+    shown, after = seen.tree.statuses, seen.plan.after
+    return {
+        ref: Status(None, each)
+        for ref, each in (status.measured(after) if after else {}).items()
+        if ref in shown
+        and shown[ref].operating != each
+        and shown[ref].provisioning is Provisioning.ACTIVE
+    }
+
+
 class _Skip(Exception):
     """The repair must stop. ``leaving``: the load balancer is deleted, or is being deleted."""
 
@@ -154,6 +166,7 @@ class Repair:
                 map(str, sorted(set(graph.refs()) - set(self._last.change.graph.refs())))
             ),
             moves_traffic=bool(finding.differences) and self._first.plan.moves_traffic,
+            wrong_health=bool(_shown_wrongly(self._last)),
             awaiting_sync=tuple(plan.awaiting_sync()),
             held_back=tuple(text for _, text in held_back),
             cannot_go_back=tuple(
@@ -289,17 +302,8 @@ class Repair:
 
         A dry run sends nothing.
         """
-        if self._policy.mode.write and seen.plan.after:
-            shown = seen.tree.statuses
-            self._deliver(
-                {
-                    ref: Status(None, each)
-                    for ref, each in status.measured(seen.plan.after).items()
-                    if ref in shown
-                    and shown[ref].operating != each
-                    and shown[ref].provisioning is Provisioning.ACTIVE
-                }
-            )
+        if self._policy.mode.write:
+            self._deliver(_shown_wrongly(seen))
 
     def _deliver(self, report: Report, is_due: Callable[[], bool] = lambda: True) -> None:
         """Send the statuses, if any, and then correct those that have changed meanwhile.

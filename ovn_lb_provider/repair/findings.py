@@ -35,6 +35,7 @@ class Finding:
     awaiting_sync: tuple[str, ...] = ()  # the inherited settings that only a sync would apply
     held_back: tuple[str, ...] = ()  # the inherited settings that not even a sync applies
     cannot_go_back: tuple[str, ...] = ()  # what ovn-octavia-provider will not keep up
+    wrong_health: bool = False  # Octavia showed another operating status than the rows give
     outage: bool = False  # the repair failed because a service gave no answer
 
     def log(self) -> None:

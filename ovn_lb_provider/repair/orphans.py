@@ -55,19 +55,27 @@ class Orphan:
 
 
 def find(
-    engine: Engine, owned: Set[str], only: Set[str] | None, project_id: str | None
+    engine: Engine,
+    owned: Set[str],
+    only: Set[str] | None,
+    project_id: str | None,
+    gone: Set[str] = frozenset(),
 ) -> list[Orphan]:
     """Return the orphans: first rows, then VIP ports, then probe ports.
 
     ``owned`` has the ids of load balancers that are known to exist. ``only``, unless None, limits
     the search to the rows and VIP ports of those load balancers. ``project_id`` limits it to one
-    project.
+    project. The get socket is not asked about the load balancers that are known to be ``gone``.
     """
-    return until_known(partial(_find, engine, owned, only, project_id), engine.deadline())
+    return until_known(partial(_find, engine, owned, only, project_id, gone), engine.deadline())
 
 
 def _find(
-    engine: Engine, owned: Set[str], only: Set[str] | None, project_id: str | None
+    engine: Engine,
+    owned: Set[str],
+    only: Set[str] | None,
+    project_id: str | None,
+    known_gone: Set[str],
 ) -> list[Orphan]:
     """Search once, and return the orphans. The arguments are those of ``find``.
 
@@ -121,7 +129,7 @@ def _find(
     gone = {
         id
         for id in {each.balancer_id for each in candidates}
-        if id and not engine.sockets.balancer(id)
+        if id and (id in known_gone or not engine.sockets.balancer(id))
     }
     return [
         x

@@ -14,7 +14,7 @@ It serves ``octavia-ovn-db-sync-util``, Neutron's plugin and the driver's ``do_s
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence, Set
 from concurrent import futures
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -141,8 +141,9 @@ class Sync:
             return list(dict.fromkeys(scope.ids))
         if not sees_all and "project_id" not in scope.filters:
             self.summary.errors.append(NARROW_CREDENTIALS)
-        whole_cloud = sees_all and not scope.filters
-        listed = every_id(self._engine) if whole_cloud else _listed(self._engine, scope.filters)
+        listed = listed_ids(self._engine, scope.filters)
+        if sees_all and not scope.filters:
+            listed = with_unlisted(self._engine, listed)
         return [id for id in listed if not scope.ids or id in scope.ids]
 
     def _repair(self, ids: list[str]) -> Iterator[Finding]:
@@ -223,20 +224,19 @@ def _ask(timing: Timing, service: str, question: Callable[[Deadline], T]) -> T:
     return until_known(partial(deadline.enforce, service, question), deadline)
 
 
-def every_id(engine: Engine) -> list[str]:
-    """Return the ids of all of this provider's load balancers in Octavia.
+def with_unlisted(engine: Engine, listed: list[str], gone: Set[str] = frozenset()) -> list[str]:
+    """Return the ids of all of this provider's load balancers in Octavia, given those it lists.
 
     Octavia's list can be incomplete. So each load balancer that is in OVN but not in the list is
-    looked up by id, and added if Octavia has it.
+    looked up by id, unless it is known to be ``gone``, and added if Octavia has it.
     """
-    listed = _listed(engine, {})
-    unlisted = set(until_known(engine.nb.balancer_ids, engine.deadline())).difference(listed)
+    unlisted = set(until_known(engine.nb.balancer_ids, engine.deadline())).difference(listed, gone)
     return listed + [
         id for id in sorted(unlisted) if _is_ours(engine.octavia, id, engine.deadline())
     ]
 
 
-def _listed(engine: Engine, filters: Mapping[str, Any]) -> list[str]:
+def listed_ids(engine: Engine, filters: Mapping[str, Any]) -> list[str]:
     """Return the ids of this provider's load balancers that Octavia lists under the filters.
 
     An empty list may be wrong, so it is asked for a second time: nothing else would reveal a load

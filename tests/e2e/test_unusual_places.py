@@ -1,11 +1,10 @@
 """Routers and members that OVN treats specially: ``show`` blames them only if traffic stops."""
 
-import time
 
 import pytest
 
 from tests.e2e.world import reaches, status
-from tools.lib.client import Vm, specs, who_answers
+from tools.lib.client import ApiError, Vm, specs
 from tools.lib.sandbox import vms
 from tools.lib.sandbox.settings import CHASSIS
 from tools.lib.sandbox.shell import sh
@@ -39,7 +38,7 @@ def test_a_router_with_two_gateway_ports_is_not_blamed(admin):
 
 
 @pytest.mark.parametrize("version", [4, 6])
-def test_a_monitored_bare_metal_member_serves_or_is_explained(admin, version):
+def test_a_bare_metal_member_serves_and_is_refused_a_monitor(admin, version):
     front = admin.network("metal-front", "10.0.43.0/24", "fd00:43::/64")
     router = admin.router("metal", *front.subnets, gateway=True)
     client = admin.vm("metalclient", front)
@@ -54,13 +53,10 @@ def test_a_monitored_bare_metal_member_serves_or_is_explained(admin, version):
         reaches(lb.vip, server, source=client)
         assert "no traffic" not in status("show", lb.id).stdout
 
-        lb.add_monitor("web", specs.monitor())
-        time.sleep(8)  # for a result, if OVN comes to one
+        with pytest.raises(ApiError, match=r": 501 .*bare-metal port"):
+            lb.add_monitor("web", specs.monitor())
 
-        served = who_answers(lb.vip, 80, source=client) == {server.name}
-        shown = status("show", lb.id).stdout
-        print(f"served: {served}", shown)
-        assert served or "bare-metal" in shown
+        reaches(lb.vip, server, source=client)
     finally:
         for vm in server, client:
             vm.unplug()

@@ -74,6 +74,23 @@ def test_a_call_that_would_probe_a_neighbour_is_refused(
     assert (ovn.rows(), cloud.provider_ports()) == before
 
 
+@pytest.mark.parametrize("trusting", [False, True])
+@pytest.mark.parametrize("kind", CALLS)
+def test_a_call_that_would_probe_bare_metal_is_refused(
+    cloud, api, ovn, neutron, front, kind, trusting
+):
+    cloud.configure(probe_other_projects=trusting)
+    metal = neutron.server(front, **{"binding:vnic_type": "baremetal"})
+    call = CALLS[kind](api, front, metal)
+    before = ovn.rows(), cloud.provider_ports()
+
+    with pytest.raises(UnsupportedOptionError) as refusal:
+        call()
+
+    assert f"{metal.address}, which is a bare-metal port" in refusal.value.user_fault_string
+    assert (ovn.rows(), cloud.provider_ports()) == before
+
+
 def test_a_member_that_neutron_was_too_slow_to_name_fails_instead(
     cloud, api, ovn, octavia, shared, theirs
 ):

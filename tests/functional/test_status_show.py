@@ -321,7 +321,8 @@ def test_bare_metal_is_blamed_only_under_a_monitor(cloud, api, ovn, neutron, fro
     lb = api.create_lb(front, service(server))
     assert reasons(cloud, lb) == [[]]
 
-    api.create_monitor(lb.pools[0])
+    with cloud.neutron_api.fault("fail", path="/ports", times=1):  # or the call would be refused
+        api.create_monitor(lb.pools[0])
     ovn.set_health("offline", server)
 
     wait.until(lambda: "is a bare-metal one" in "".join(reasons(cloud, lb)[0]))

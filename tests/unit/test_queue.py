@@ -8,7 +8,7 @@ from ovn_lb_provider.engine.queue import Queue
 
 @pytest.fixture
 def queue():
-    queue = Queue({"scarce": 1})
+    queue = Queue({"scarce": 1, "plenty": 4})
     queue.start()
     yield queue
     queue.close()
@@ -72,6 +72,30 @@ def test_a_job_that_waits_for_its_limit_holds_no_key(queue, gate):
     queue.drain(30)
 
     assert log == ["free", "limited"]
+
+
+def test_projects_take_turns(queue, gate):
+    log = []
+    queue.projects |= dict.fromkeys("abcd", "busy") | dict.fromkeys("xy", "calm")
+    queue.submit("first", gate.wait, tag="scarce")
+    for key in "abcdxy":
+        queue.submit(key, note(log, key), tag="scarce")
+
+    gate.set()
+    queue.drain(30)
+
+    assert "".join(log) == "axbycd"
+
+
+def test_a_project_whose_jobs_hang_leaves_a_place_for_others(queue, gate):
+    queue.projects |= dict.fromkeys(range(1, 11), "busy") | {"mine": "calm"}
+    for id in range(1, 11):
+        queue.submit(("report", id), gate.wait, tag="plenty", about=id)
+    done = threading.Event()
+
+    queue.submit("mine", done.set, tag="plenty")
+
+    assert done.wait(30)
 
 
 def test_a_delayed_job_runs_when_it_is_due(queue, gate):

@@ -26,6 +26,12 @@ def _messages(sock):
                     yield message
 
 
+def _is_step(operations):
+    """A worker's many selects of the topology fail alike, so those of NAT rows stand for all."""
+    selected = {each["table"] for each in operations if each["op"] == "select"}
+    return selected <= {"Load_Balancer", "NAT", "Logical_Switch_Port"}
+
+
 class _Session(socketserver.BaseRequestHandler):
     def handle(self):
         proxy, self._lost, self._sending = self.server, set(), threading.Lock()
@@ -44,7 +50,7 @@ class _Session(socketserver.BaseRequestHandler):
     def _lets_through(self, message):
         if self.server.before_write and _WRITES & {each["op"] for each in message["params"][1:]}:
             self.server.before_write()
-        fault = self.server.steps.next()
+        fault = _is_step(message["params"][1:]) and self.server.steps.next()
         kind = fault and fault.kind
         if kind == "fail":
             result = [{"error": "resources exhausted", "details": "The server is out of order."}]
@@ -59,6 +65,7 @@ class _Session(socketserver.BaseRequestHandler):
         for message in _messages(database):
             if "result" in message and message["id"] in self._lost:
                 break
+            self.server.received += len(json.dumps(message))
             self._send(self.request, message)
         with contextlib.suppress(OSError):
             self.request.shutdown(socket.SHUT_RDWR)
@@ -70,7 +77,7 @@ class _Session(socketserver.BaseRequestHandler):
 
 
 class NbProxy(socketserver.ThreadingUnixStreamServer):
-    """``clients`` are the ids of the processes that have connected."""
+    """``clients`` are the ids of the processes that connected, and ``received`` their bytes."""
 
     daemon_threads = True
 
@@ -80,6 +87,7 @@ class NbProxy(socketserver.ThreadingUnixStreamServer):
         self.remote = f"unix:{path}"
         self.target = cloud.ovn.nb.remote.removeprefix("unix:")
         self.clients = set()
+        self.received = 0
         self.steps = Steps()
         self.before_write = None
 

@@ -108,7 +108,7 @@ class OctaviaRest(keystone.CatalogService):
             later = order[order.index(marker) + 1 :]
             # The marker is compared by the sort keys, so without any it selects nothing away.
             found = [r for r in found if r["id"] in later or not self.allow_sorting]
-        filters = ("id", "provider", "provisioning_status", "vip_address")
+        filters = ("id", "provider", "provisioning_status", "operating_status", "vip_address")
         for key in filters if self.allow_filtering else ():
             found = [record for record in found if key not in query or record[key] == query[key]]
         found = [r for r in found if r["provisioning_status"] != "DELETED"]

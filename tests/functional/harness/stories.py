@@ -24,6 +24,7 @@ from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.repair import sync
 from ovn_lb_provider.repair.audit import Audit
+from ovn_lb_provider.repair.records import Records
 from ovn_lb_provider.repair.recovery import Recovery
 
 from . import activity, traffic, wait
@@ -284,7 +285,7 @@ def _audit(cloud, s, setting):
     cfg.CONF.set_override("audit", setting, "ovn")
     with _engine_with_the_lock() as engine:
         meter = Meter()
-        run = _periodic(partial(Audit(engine, meter).run, longest_pause=0))
+        run = _periodic(partial(Audit(engine, meter, Records(engine)).run, longest_pause=0))
         served = [s.lone] if setting == "repair" else []
         yield Act(run, lambda: bool(meter.audit_differences) and _serves(cloud, s.other, *served))
 

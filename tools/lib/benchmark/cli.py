@@ -4,24 +4,30 @@ import argparse
 from pathlib import Path
 
 from tools.lib.arguments import positive
-from tools.lib.sandbox import providers
+from tools.lib.sandbox import providers, venvs
 from tools.lib.sandbox.octavia_hosts import REQUIREMENTS
-from tools.lib.sandbox.shell import run_main
+from tools.lib.sandbox.settings import CHECKOUT, DEV_VENV
+from tools.lib.sandbox.shell import run_main, sh
 
 EPILOG = """\
 parts (default: all, in this order):
-  limits   another project's failover, with packets, beside the largest load balancers that the
-           default limits admit; this checkout only
-  usual    everyday work in an empty cloud
-  large    2,000 members in one pool, beside 200; without the reference
-  crowded  starting and working beside 5,000 other load balancers
-  huge     the same beside 50,000; this checkout only
-  busy     a rename beside twelve cascade deletes of 250 members; without the reference
+  plans       one plan of a load balancer, at ten times the size along each axis; this checkout only
+  limits      another project's failover, with packets, beside the largest load balancers that the
+              default limits admit; this checkout only
+  usual       everyday work in an empty cloud
+  large       2,000 members in one pool, beside 200; without the reference
+  busy        a rename beside twelve cascade deletes of 250 members; without the reference
+  small       starting and working beside 500 other load balancers; one run
+  crowded     the same beside 5,000, with the everyday work
+  neighbours  a member's failure beside 5,000 and a busy project; then all rows are orphaned
+  huge        as small, beside 50,000; without the reference
 
-The target is a time within 1.2 times the floor's, or 0.15 s of it; for `busy`, within twice.
-For `limits`, it is a delay of under 5 s.
+Each figure that has a target is marked. A time should be within 1.2 times the floor's, or 0.15 s of
+it. For a worker's first operation that is 1.5 times, and for `busy` twice. A worker's memory should
+be within 25 MB of the floor's, and the agent's start within 30 CPU seconds beside 5,000. For
+`neighbours`, the target is twice the calm time or 1 s, and for `limits` a delay of under 5 s.
 """
-PARTS = ("limits", "usual", "large", "crowded", "huge", "busy")
+PARTS = ("plans", "limits", "usual", "large", "busy", "small", "crowded", "neighbours", "huge")
 PROVIDERS = {"floor": str(Path(__file__).with_name("floor")), **REQUIREMENTS}
 
 
@@ -40,6 +46,13 @@ def main() -> int:
         type=int,
         help="fewer runs, or 0, of the cascade delete and the sync, which take a minute each",
     )
+    add(
+        "--reference-runs",
+        type=positive,
+        default=1,
+        help="of the reference's everyday work, which takes five minutes (default: %(default)s)",
+    )
+    add("--chart", metavar="FILE", help="draw small, crowded and huge into this SVG file")
     add("--against", metavar="PATH", help='also measure this other checkout, as "other"')
     add("--provider", action="append", choices=PROVIDERS, help="measure only these (repeatable)")
     add("--shape", action="append", default=[], help="of `limits`, only these (repeatable)")
@@ -55,6 +68,14 @@ def main() -> int:
             parser.error(f"--against: {flags.against} is not a checkout")
         chosen["other"] = str(Path(flags.against).resolve())
     parts = [part for part in PARTS if part in (flags.parts or PARTS)]
+    if flags.chart and not {"small", "crowded", "huge"} & set(parts):
+        parser.error("--chart needs one of the parts small, crowded and huge")
+    if "plans" in parts:  # needs no sandbox
+        parts.remove("plans")
+        venvs.install_dev()
+        module = DEV_VENV / "bin/python", "-B", "-m", "tools.lib.benchmark.plans"
+        if (code := sh(*module, check=False, cwd=CHECKOUT).returncode) or not parts:
+            return code
     if "limits" in parts:  # in a sandbox of its own: the other parts stop the data plane
         parts.remove("limits")
         with providers.sandbox({}):
@@ -62,9 +83,9 @@ def main() -> int:
         if code or not parts:
             return code
     with providers.sandbox(chosen):
-        return providers.inside(
-            "tools.lib.benchmark.run", flags.runs, slow_runs, ",".join(chosen), *parts
-        )
+        runs = flags.runs, slow_runs, flags.reference_runs
+        chart = Path(flags.chart).resolve() if flags.chart else ""
+        return providers.inside("tools.lib.benchmark.run", *runs, ",".join(chosen), chart, *parts)
 
 
 if __name__ == "__main__":

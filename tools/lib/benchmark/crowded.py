@@ -2,62 +2,90 @@
 
 import time
 
-from tools.lib.benchmark import crowd, meters
-from tools.lib.benchmark.stage import COUNTING_AGENT, Stage
+from tools.lib.benchmark import crowd, crowd_records, meters, usual
+from tools.lib.benchmark.crowd_records import Records
+from tools.lib.benchmark.stage import Stage
 from tools.lib.sandbox import services
-from tools.lib.sandbox.octavia_hosts import FIRST
+from tools.lib.sandbox.octavia_hosts import FIRST, REFERENCE
+from tools.lib.sandbox.settings import LOGS
 
-_IDLE = 30  # seconds
-_ADDITIONS = 30
-
-
-def measure(stage: Stage, balancers: int, runs: int) -> None:
-    """The crowd must be running, and the provider too, on the empty database."""
-    _add_members(stage, "add a member, empty NB")
-    services.stop(FIRST.api, FIRST.agent)
-    FIRST.define(stage.provider, launcher=COUNTING_AGENT, nb=crowd.REMOTE)
-    size = f"{balancers:,} in NB"
-
-    writes, began = meters.Tail(crowd.FILE), time.monotonic()
-    services.start(FIRST.agent)
-    meters.rest(FIRST.agent, "neutron-api", crowd.SERVICE, seconds=4, share=0.05)
-    agent, seconds = meters.usage(FIRST.agent), time.monotonic() - began - 4
-    time.sleep(_IDLE)
-    stage.runs(f"agent start, {size}").append(
-        {
-            "seconds": seconds,
-            "CPU seconds": agent.cpu,
-            "MB": agent.memory,
-            "NB transactions": meters.provider_transactions(writes),
-            "% of a core when idle": (meters.usage(FIRST.agent).cpu - agent.cpu) * 100 / _IDLE,
-        }
-    )
-
-    for _ in range(runs):
-        _start_api(stage, size)
-    _add_members(stage, f"add a member, {size}")
-    stage.runs(f"API worker, {size}").append({"MB": meters.usage(FIRST.api).memory})
+AGENT_START, FIRST_OPERATION, WORKER, MEMBER = (
+    "agent start",
+    "first operation",
+    "API worker after its calls",
+    "add a member, mean of 10",
+)
+_ADDITIONS = 10
+_QUIET = 4  # seconds
 
 
-def _start_api(stage: Stage, size: str) -> None:
-    services.stop(FIRST.api)
+def fill(stage: Stage, provider: str, balancers: int) -> Records:
+    """Start the crowd's databases with this many load balancers, and move the stage there."""
+    stage.crowded = False
+    stage.clear()
+    crowd_records.forget_balancers(stage)
+    stage.switch_to(provider)
+    records = Records(stage)
+    stage.clear()
+    networks = [crowd.Network(n) for n in range(balancers // crowd.PER_NETWORK)]
+    for database in crowd.nb, crowd.sb:
+        database.start()
+    crowd.add(networks)
+    records.add(networks)
+    for database in crowd.nb, crowd.sb:
+        database.compact()
+    stage.crowded = True
+    return records
+
+
+def measure(stage: Stage, provider: str, *, everyday: bool, slow: bool) -> None:
+    """One run: the agent's start, a worker's start, and then calls."""
+    start_agent(stage, provider, AGENT_START)
+    services.stop(FIRST.api)  # whose memory has served the agent's lists
     began = time.monotonic()
     services.start(FIRST.api)
-    seconds, cpu = time.monotonic() - began, meters.usage(FIRST.api).cpu
-    stage.runs(f"API start, {size}").append({"seconds": seconds, "CPU seconds": cpu})
-    stage.create()
-    first = time.monotonic() - began - seconds
-    stage.runs(f"first operation, {size}").append({"seconds": first})
-
-
-def _add_members(stage: Stage, work: str) -> None:
+    started = time.monotonic()
+    stage.runs("API start").append({"seconds": started - began})
     lb = stage.create(1)
+    stage.runs(FIRST_OPERATION).append({"seconds": time.monotonic() - started})
+
     stage.add_member(lb, 1)
-    meters.rest(FIRST.api, seconds=1)
-    cpu, began = meters.usage(FIRST.api).cpu, time.monotonic()
+    meters.rest(FIRST.api, FIRST.agent, seconds=1)
+    leader, began = meters.usage(crowd.nb.service).cpu, time.monotonic()
     for number in range(2, 2 + _ADDITIONS):
         stage.add_member(lb, number)
     seconds = time.monotonic() - began
-    meters.rest(FIRST.api, seconds=1)
-    cpu = meters.usage(FIRST.api).cpu - cpu
-    stage.runs(work).append({"seconds": seconds / _ADDITIONS, "CPU seconds": cpu / _ADDITIONS})
+    meters.rest(FIRST.api, FIRST.agent, seconds=1)
+    leader = meters.usage(crowd.nb.service).cpu - leader
+    stage.runs(MEMBER).append(
+        {"seconds": seconds / _ADDITIONS, "CPU seconds of NB's server": leader / _ADDITIONS}
+    )
+    stage.delete(stage.create(2, monitored=True))
+    stage.runs(WORKER).append({"MB": meters.usage(FIRST.api).memory})
+    if everyday and provider != REFERENCE:
+        usual.measure(stage, slow=slow)
+
+
+def start_agent(stage: Stage, provider: str, work: str, **options: object) -> None:
+    """Start the provider, and measure its agent until all is quiet."""
+    stage.clear()
+    stage.define(provider, **options)
+    services.start(FIRST.api)
+    logs = [meters.Tail(LOGS / f"{name}.log") for name in (FIRST.api, "neutron-api")]
+    writes, sockets = meters.Tail(crowd.nb.file), meters.Tail(meters.SOCKET_CALLS)
+    began = time.monotonic()
+    services.start(FIRST.agent)
+    busy = FIRST.agent, FIRST.api, "neutron-api", "mariadb", crowd.nb.service, crowd.sb.service
+    meters.rest(*busy, seconds=_QUIET, share=0.2)
+    agent = meters.usage(FIRST.agent)
+    stage.runs(work).append(
+        {
+            "seconds until quiet": time.monotonic() - began - _QUIET,
+            "CPU seconds": agent.cpu,
+            "MB": agent.memory,
+            "Octavia requests": meters.requests(logs[0]),
+            "Neutron requests": meters.requests(logs[1]),
+            "socket calls": len(sockets.lines()),
+            "NB transactions": meters.provider_transactions(writes),
+        }
+    )

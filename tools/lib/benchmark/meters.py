@@ -57,6 +57,11 @@ class Tail:
             return opened.read().decode().splitlines()
 
 
+def requests(log: Tail) -> int:
+    """How many requests uWSGI has logged."""
+    return sum(line.startswith("[pid:") for line in log.lines())
+
+
 def provider_transactions(log: Tail) -> int:
     """Neutron and ovn-northd write to the same database, but not to these tables."""
     records = (json.loads(line) for line in log.lines() if line.startswith("{"))
@@ -64,12 +69,12 @@ def provider_transactions(log: Tail) -> int:
 
 
 @contextlib.contextmanager
-def measuring(into: list[Figures], *busy: str) -> Iterator[None]:
+def measuring(into: list[Figures], nb_file: Path, *busy: str) -> Iterator[None]:
     """Time the block. The counts include what the ``busy`` services go on to do after it."""
     # A log that is compacted in the middle would lose transactions.
     sh("ovs-appctl", "-t", "/run/ovn/ovnnb_db.ctl", "ovsdb-server/compact", capture_output=True)
     rest(*busy, "ovn-northd", "neutron-api")
-    nb, neutron, sockets = map(Tail, (NB_FILE, LOGS / "neutron-api.log", SOCKET_CALLS))
+    nb, neutron, sockets = map(Tail, (nb_file, LOGS / "neutron-api.log", SOCKET_CALLS))
     began = time.monotonic()
     yield
     seconds = time.monotonic() - began
@@ -79,7 +84,7 @@ def measuring(into: list[Figures], *busy: str) -> Iterator[None]:
         {
             "seconds": seconds,
             "NB transactions": provider_transactions(nb),
-            "Neutron requests": sum(line.startswith("[pid:") for line in neutron.lines()),
+            "Neutron requests": requests(neutron),
             "socket calls": len(calls),
             "status records": sum(records for records, _ in calls),
             "longest message": max((seconds for _, seconds in calls), default=0),

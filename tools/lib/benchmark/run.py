@@ -1,96 +1,106 @@
-"""The measurements and their table. Runs inside the sandbox, on OpenStack's interpreter.
+"""The order of the measurements. Runs inside the sandbox, on OpenStack's interpreter.
 
-run.py RUNS SLOW_RUNS PROVIDER[,PROVIDER...] PART...
+run.py RUNS SLOW_RUNS REFERENCE_RUNS PROVIDER[,PROVIDER...] CHART PART...
 """
 
 import itertools
-import statistics
 import sys
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
 
-from tools.lib.benchmark import busy, crowd, crowded, usual
-from tools.lib.benchmark.stage import FLOOR, OTHER, Stage
-from tools.lib.sandbox.octavia_hosts import OURS, REFERENCE
+from tools.lib.benchmark import busy, chart, crowded, neighbours, table, usual
+from tools.lib.benchmark.stage import FLOOR, Stage
+from tools.lib.sandbox.octavia_hosts import REFERENCE
 from tools.lib.sandbox.shell import run_main, say
 
-_CROWDS = {"crowded": 5000, "huge": 50_000}
-# The reference would take hours. The floor does not see the crowd, and has no sync.
-_LEFT_OUT = {
-    "usual": (FLOOR,),
-    "large": (REFERENCE,),
-    "huge": (REFERENCE, FLOOR),
-    "busy": (REFERENCE,),
+_CROWDS = {"small": 500, "crowded": 5000, "huge": 50_000}
+_CHARTED = {
+    "API worker's memory, MB": (crowded.WORKER, "MB"),
+    "Worker's first operation, s": (crowded.FIRST_OPERATION, "seconds"),
+    "Adding a member, s": (crowded.MEMBER, "seconds"),
+    "Agent's start, CPU s": (crowded.AGENT_START, "CPU seconds"),
 }
-# How near the floor's time ours should be: within this ratio, or within these seconds.
-_TARGETS = {"usual": (1.2, 0.15), "busy": (2, 0)}
 
 
-def measure(stage: Stage, part: str, providers: list[str], runs: int, slow_runs: int) -> None:
-    if part in _CROWDS:
-        say(f"{part}: filling a Northbound database")
-        crowd.start(stage, _CROWDS[part])
-    # In turns, because a machine's speed drifts by more than the providers differ.
-    for run, provider in itertools.product(range(runs if part == "usual" else 0), providers):
-        say(f"{part}: measuring {provider}, run {run + 1} of {runs}")
-        stage.switch_to(provider)
-        usual.measure(stage, slow=run < slow_runs)
-    for provider in providers:
-        if provider in _LEFT_OUT.get(part, ()) or (part == "usual" and not slow_runs):
-            continue
-        say(f"{part}: measuring {provider}")
-        stage.switch_to(provider)
-        if part == "usual":
-            usual.measure_sync(stage, slow_runs)
-        elif part == "busy":
-            busy.measure(stage, runs)
-        elif part == "large":
-            usual.measure_large(stage)
-        else:
-            crowded.measure(stage, _CROWDS[part], min(runs, 2) if part == "crowded" else 1)
+@dataclass
+class Benchmark:
+    stage: Stage
+    providers: list[str]
+    runs: int
+    slow_runs: int
+    reference_runs: int  # of the everyday work, for which it needs minutes
 
+    def usual(self) -> None:
+        for run, provider in self._turns("usual", self.runs):
+            if provider != REFERENCE or run < self.reference_runs:
+                self.stage.switch_to(provider)
+                usual.measure(self.stage, slow=run < self.slow_runs)
+        for _, provider in self._turns("sync", min(1, self.slow_runs), without=FLOOR):
+            self.stage.switch_to(provider)
+            runs = self.reference_runs if provider == REFERENCE else self.slow_runs
+            usual.measure_sync(self.stage, runs)
 
-def print_table(stage: Stage, part: str, providers: list[str]) -> None:
-    pairs = [(REFERENCE, OURS), (OURS, OTHER), (OURS, FLOOR)]
-    pairs = [pair for pair in pairs if set(pair) <= set(providers)]
-    titles = [*providers, *map("/".join, pairs), *["ours-floor"] * ((OURS, FLOOR) in pairs)]
-    print(f"\n{'medians':32}", *(f"{title:>14}" for title in titles))
-    for work, by_provider in stage.results.items():
-        print(f"{work} (of {min(map(len, by_provider.values()))})")
-        for name in next(iter(by_provider.values()))[0]:
-            median = {
-                p: statistics.median(r[name] for r in runs) for p, runs in by_provider.items()
-            }
-            cells = [median.get(provider) for provider in providers]
-            cells += [
-                median[a] / median[b] if a in median and median.get(b) else None for a, b in pairs
-            ]
-            verdict = ""
-            if {OURS, FLOOR} <= median.keys():
-                cells.append(median[OURS] - median[FLOOR])
-                if name == "seconds" and part in _TARGETS:
-                    verdict = _verdict(median[OURS], median[FLOOR], *_TARGETS[part])
-            shown = (f"{'-' if x is None else f'{x:.4g}':>14}" for x in cells)
-            print(f"  {name:30}", *shown, verdict)
-            if name == "seconds":
-                print(f"  {'  least..most':30}", *(_range(by_provider.get(p)) for p in providers))
-    stage.results.clear()
-    sys.stdout.flush()
+    def large(self) -> None:
+        for _, provider in self._turns("large", 1, without=REFERENCE):
+            self.stage.switch_to(provider)
+            usual.measure_large(self.stage)
 
+    def busy(self) -> None:
+        for _, provider in self._turns("busy", 1, without=REFERENCE):
+            self.stage.switch_to(provider)
+            busy.measure(self.stage, self.runs)
 
-def _verdict(ours: float, floor: float, ratio: float, seconds: float) -> str:
-    return "on target" if ours <= max(floor * ratio, floor + seconds) else "ABOVE TARGET"
+    def crowd(self, part: str) -> None:
+        say(f"{part}: filling the databases")
+        crowded.fill(self.stage, self.providers[0], _CROWDS[part])
+        full = part == "crowded"
+        without = REFERENCE if part == "huge" else ""
+        for run, provider in self._turns(part, self.runs if full else 1, without):
+            crowded.measure(self.stage, provider, everyday=full, slow=run < self.slow_runs)
 
+    def neighbours(self) -> None:
+        say("neighbours: filling the databases")
+        records = crowded.fill(self.stage, self.providers[0], _CROWDS["crowded"])
+        neighbours.prepare(records)
+        for _, provider in self._turns("neighbours", 1, without=FLOOR):
+            neighbours.measure(self.stage, provider, self.runs)
+        self.stage.clear()
+        routers = neighbours.share_a_subnet(records)
+        for _, provider in self._turns("routes", 1, without=FLOOR):
+            neighbours.measure_routes(self.stage, provider, routers, self.runs)
+        self.stage.clear()
+        neighbours.make_orphans(self.stage)
+        for run, provider in self._turns("orphans", self.runs, without=FLOOR):
+            if provider != REFERENCE or run < self.reference_runs:
+                neighbours.measure_orphans(self.stage, provider)
 
-def _range(runs: list[dict[str, float]] | None) -> str:
-    times = [run["seconds"] for run in runs or ()]
-    return (f"{min(times):.3g}..{max(times):.3g}" if times else "-").rjust(14)
+    def _turns(self, part: str, runs: int, without: str = "") -> Iterator[tuple[int, str]]:
+        """The providers take turns, because a machine's speed drifts by more than they differ."""
+        for run, provider in itertools.product(range(runs), self.providers):
+            if provider != without:
+                say(f"{part}: measuring {provider}, run {run + 1} of {runs}")
+                yield run, provider
 
 
 def main() -> None:
-    runs, slow_runs, names, *parts = sys.argv[1:]
+    runs, slow_runs, reference_runs, names, chart_file, *parts = sys.argv[1:]
     stage, providers = Stage(), names.split(",")
+    benchmark = Benchmark(stage, providers, int(runs), int(slow_runs), int(reference_runs))
+    series: dict[str, dict[str, dict[int, float]]] = {x: defaultdict(dict) for x in _CHARTED}
     for part in parts:
-        measure(stage, part, providers, int(runs), int(slow_runs))
-        print_table(stage, part, providers)
+        if part in _CROWDS:
+            benchmark.crowd(part)
+            for title, (work, name) in _CHARTED.items():
+                for provider, median in table.medians(stage.results[work], name).items():
+                    series[title][provider][_CROWDS[part]] = median
+        else:
+            getattr(benchmark, part)()
+        table.show(part, stage.results, providers)
+        stage.results.clear()
+    if chart_file:
+        chart.draw(series, Path(chart_file))
 
 
 if __name__ == "__main__":

@@ -10,8 +10,9 @@ from typing import Any
 import pymysql
 
 from ovn_lb_provider.model.cost import Limits
-from tools.lib.benchmark import meters
+from tools.lib.benchmark import crowd, meters
 from tools.lib.client import Cloud, Json, ovsdb, specs
+from tools.lib.ovsdb import delete
 from tools.lib.polling import Poller
 from tools.lib.sandbox import services
 from tools.lib.sandbox.octavia_hosts import FIRST
@@ -20,15 +21,16 @@ from tools.lib.sandbox.shell import SandboxError
 
 FLOOR = "floor"
 OTHER = "other"  # another checkout or release of this provider
+CROWD = "crowd"  # the name of all the crowd's objects in Octavia
 COUNTING_AGENT = Path(__file__).with_name("counting_agent.py")
 
 _SERVERS = 50
 _POLLER = Poller(900, pause=0.02, error=SandboxError)
-_TABLES = ("load_balancer", "listener", "pool", "member", "health_monitor")
+TABLES = ("load_balancer", "listener", "pool", "member", "health_monitor")
 _UNSETTLED = " UNION ALL ".join(
     f"SELECT provisioning_status FROM octavia.{table} "
-    "WHERE provisioning_status NOT IN ('ACTIVE', 'DELETED')"
-    for table in _TABLES
+    "WHERE provisioning_status IN ('PENDING_CREATE', 'PENDING_UPDATE', 'PENDING_DELETE', 'ERROR')"
+    for table in TABLES
 )
 
 
@@ -38,6 +40,7 @@ class Stage:
         services.kill("ovn-controller", "ovs-vswitchd", "neutron-maintenance")
         _raise_limits()
         self.provider = ""
+        self.crowded = False  # the providers use the crowd's OVN databases
         # By work and then provider: the figures of each run.
         self.results: dict[str, dict[str, list[meters.Figures]]] = defaultdict(dict)
         self.cloud = cloud = Cloud()
@@ -54,13 +57,36 @@ class Stage:
         )
 
     def switch_to(self, provider: str) -> None:
-        """Empty the cloud without the last provider's help, and start the next."""
+        self.clear()
+        self.define(provider)
+        services.start(FIRST.agent, FIRST.api)
+
+    def define(self, provider: str, **options: object) -> None:
+        """Choose the provider that the services will start with. Keywords are its options."""
         self.provider = provider
-        services.stop(FIRST.api, FIRST.agent)
+        if self.crowded:
+            options |= {"ovn_nb_connection": crowd.nb.remote, "ovn_sb_connection": crowd.sb.remote}
+        FIRST.define(provider, launcher=COUNTING_AGENT, **options)
+
+    def clear(self) -> None:
+        """Stop the provider, and delete all load balancers but the crowd's."""
+        services.kill(FIRST.api, FIRST.agent)
+        self.forget_own()
+
+    def forget_own(self) -> None:
+        """Delete all load balancers but the crowd's, without the provider's help."""
+        own = f"NOT name <=> '{CROWD}'"
+        ids = [id for (id,) in self.query(f"SELECT id FROM octavia.load_balancer WHERE {own}")]
         self.query("SET FOREIGN_KEY_CHECKS = 0")
-        for table in *_TABLES, "vip", "quotas":
-            self.query(f"DELETE FROM octavia.{table}")
-        ovsdb.nb.transact({"op": "delete", "table": "Load_Balancer", "where": []})
+        for table in TABLES:
+            self.query(f"DELETE FROM octavia.{table} WHERE {own}")
+        self.query("DELETE FROM octavia.vip WHERE load_balancer_id IN %s", [["", *ids]])
+        self.query("DELETE FROM octavia.quotas")
+        ovsdb.nb.transact(delete("Load_Balancer"))
+        if self.crowded:
+            names = [prefix + id for id in ids for prefix in ("", "ovn-lb-parked-")]
+            crowd.nb.transact(*(delete("Load_Balancer", name=name) for name in names))
+            crowd.sb.transact(delete("Service_Monitor", src_mac=""))
         admin = Cloud("admin").neutron
         left = "SELECT id FROM neutron.ports WHERE name LIKE 'ovn-lb-%%' AND network_id IN %s"
         for (id,) in self.query(left, [[self.front.id, self.back.id]]):
@@ -69,13 +95,13 @@ class Stage:
         self.query(
             "UPDATE neutron.ports SET status = 'ACTIVE' WHERE network_id = %s", [self.back.id]
         )
-        FIRST.run(provider, launcher=COUNTING_AGENT)
 
     def runs(self, work: str) -> list[meters.Figures]:
         return self.results[work].setdefault(self.provider, [])
 
     def measuring(self, work: str) -> contextlib.AbstractContextManager[None]:
-        return meters.measuring(self.runs(work), FIRST.api, FIRST.agent)
+        nb = crowd.nb.file if self.crowded else meters.NB_FILE
+        return meters.measuring(self.runs(work), nb, FIRST.api, FIRST.agent)
 
     def query(self, statement: str, values: Any = None) -> list[Any]:
         with self._sql.cursor() as cursor:
@@ -83,6 +109,8 @@ class Stage:
             return list(cursor.fetchall())
 
     def insert(self, table: str, rows: list[Json]) -> None:
+        if not rows:
+            return
         names, places = ", ".join(f"`{name}`" for name in rows[0]), ", ".join(["%s"] * len(rows[0]))
         with self._sql.cursor() as cursor:
             statement = f"INSERT INTO {table} ({names}) VALUES ({places})"

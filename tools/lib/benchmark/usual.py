@@ -1,8 +1,8 @@
-"""Everyday work in an empty cloud, and the same at ten times the size."""
+"""Everyday work, and the same at ten times the size."""
 
 from octavia_lib.api.drivers import driver_lib
 
-from tools.lib.benchmark import meters
+from tools.lib.benchmark import crowd, meters
 from tools.lib.benchmark.stage import FLOOR, Stage
 from tools.lib.client import Json, ovsdb
 from tools.lib.sandbox import octavia_hosts
@@ -69,7 +69,9 @@ def _fail(stage: Stage, lb: Json) -> None:
         own = stage.record("octavia.load_balancer", "id", lb["id"])["operating_status"]
         return (statuses, own) == ({"ERROR"}, "DEGRADED")
 
-    if stage.provider != FLOOR:
+    if stage.crowded:
+        crowd.imitate_northd(lb["id"])
+    elif stage.provider != FLOOR:
         stage.wait(lambda: len(ovsdb.sb.rows("Service_Monitor")) == 250)
     ids = [id for (id,) in stage.query(f"SELECT id {mine}", values)]
     with stage.measuring("10 of its members fail at once"):
@@ -81,7 +83,7 @@ def _fail(stage: Stage, lb: Json) -> None:
                 }
             )
         else:
-            ovsdb.sb.transact(*map(_offline, addresses))
+            (crowd.sb if stage.crowded else ovsdb.sb).transact(*map(_offline, addresses))
         stage.wait(reported)
 
 

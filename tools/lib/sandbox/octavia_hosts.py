@@ -56,10 +56,9 @@ class Host:
         *,
         workers: int = 1,
         launcher: Path | None = None,
-        nb: str = "",
         **options: object,
     ) -> None:
-        """``launcher`` is a script that runs the driver agent, and ``nb`` another database.
+        """``launcher`` is a script that runs the driver agent.
 
         Further keywords are ``[ovn]`` options.
         """
@@ -70,7 +69,6 @@ class Host:
             for name in ("status", "stats", "get")
             if self.suffix
         )
-        env += f" OS_OVN__OVN_NB_CONNECTION={nb}" if nb else ""
         env += "".join(f" OS_OVN__{name.upper()}={value}" for name, value in options.items())
         agent = f"python -I {launcher}" if launcher else "octavia-driver-agent"
         services.define(

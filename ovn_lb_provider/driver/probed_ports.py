@@ -1,10 +1,10 @@
-"""Refuses a call that would start to probe a *foreign* port: a Neutron port of another project.
+"""Refuses a call that would start to probe a Neutron port that must not be probed.
 
-* graph: the load balancer and all its children, as Octavia holds them.
+* A *foreign* port belongs to another project. OVN's probes pass every security group, so a member's
+  status would reveal what that project hides.
+* A bare-metal port gets no probe from OVN, so its member would stop serving.
 
-OVN's probes pass every security group, so a member's status would reveal what the other project
-hides. A *mapping* is the entry in OVN's ``ip_port_mappings`` that says at which port an address is
-probed.
+A *mapping* is the entry in OVN's ``ip_port_mappings`` that says at which port an address is probed.
 """
 
 from collections.abc import Mapping
@@ -12,31 +12,24 @@ from functools import partial
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.driver import refusals
-from ovn_lb_provider.engine import gather
+from ovn_lb_provider.engine import Engine, gather
 from ovn_lb_provider.engine.graphs import Graphs
 from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.model.balancer import Balancer, Member, Pool, Protocol
-from ovn_lb_provider.ports.lookup import PortLookup
+from ovn_lb_provider.network.neutron_ports import Port
 from ovn_lb_provider.ports.places import VipPlaces
 
 _PATIENCE = 2  # seconds
 
 
-def refuse_probing(
-    lookup: PortLookup,
-    places: VipPlaces,
-    graphs: Graphs,
-    timeout: float,
-    before: Balancer | None,
-    after: Balancer,
-) -> None:
-    """Refuse the call if it newly probes a member whose port is foreign.
+def check(engine: Engine, before: Balancer | None, after: Balancer) -> None:
+    """Refuse the call if it newly probes a member whose port is bare metal, or foreign.
 
     ``before`` and ``after`` are the load balancer without and with the call. Neutron is asked only
-    about members that are probed in a new way.
+    about members that are probed in a new way. The operator may allow foreign ports.
 
-    If Neutron does not answer, the call goes on, and the planner later puts such a member in ERROR.
-    The exception is an address that already has a mapping: OVN would probe any port number there
+    If Neutron does not answer, the call goes on, and such a member ends in ERROR. The exception is
+    an address that already has a mapping and may be foreign: OVN would probe any port number there
     whatever the planner does, so the outage is raised.
     """
     old = (
@@ -52,11 +45,21 @@ def refuse_probing(
     # A mapping is by address alone, whatever the subnet, so a new member can inherit its port.
     probes = {m.ip: m.probe for m in before.members() if m.probe} if before else {}
     mapped = {member.ip: probes[member.ip].port_id for member in new if member.ip in probes}
-    deadline = Deadline(timeout if mapped else min(timeout, _PATIENCE))
+    if engine.probes_other_projects:
+        mapped = {}
+    deadline = Deadline(engine.timing.request if mapped else min(engine.timing.request, _PATIENCE))
     try:
-        foreign = deadline.enforce(
-            "Neutron", partial(_foreign, lookup, places, graphs, after, new, mapped)
-        )
+        ports = deadline.enforce("Neutron", partial(gather.member_ports, engine.ports, new))
+        for member in new:
+            if (port := ports.get((member.subnet_id, member.ip))) and port.bare_metal:
+                refusals.refuse(
+                    f"OVN provider cannot probe {member.address}, which is a bare-metal port. Use "
+                    "a pool without a health monitor."
+                )
+        if engine.probes_other_projects:
+            return
+        ask = partial(_foreign, engine.places, engine.graphs, after, new, ports, mapped)
+        foreign = deadline.enforce("Neutron", ask)
     except Outage:
         if mapped:
             raise
@@ -75,20 +78,19 @@ def _probe_key(pool: Pool, member: Member) -> tuple[str, str, tuple[str, int], P
 
 
 def _foreign(
-    lookup: PortLookup,
     places: VipPlaces,
     graphs: Graphs,
     balancer: Balancer,
     members: list[Member],
+    ports: Mapping[tuple[str, str], Port],
     mapped: Mapping[str, str],
     deadline: Deadline,
 ) -> list[Member]:
     """Return the members whose own port is foreign, or whose address is mapped to a foreign port.
 
-    ``mapped`` has port ids by address. A port that Neutron itself uses, such as a router's, does
-    not count as a member's own.
+    ``ports`` has the members' ports, and ``mapped`` port ids by address. A port that Neutron itself
+    uses, such as a router's, does not count as a member's own.
     """
-    ports = gather.member_ports(lookup, members, deadline)
     owners = places.port_projects(set(mapped.values()), deadline)
     allowed = {None, graphs.project(balancer, deadline)}
 
