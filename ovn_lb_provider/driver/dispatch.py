@@ -52,13 +52,18 @@ def submit(
 
 
 def _committed(graphs: Graphs, id: str, timeout: float) -> Balancer | None:
-    """Return the load balancer as it was before the open call, or None if Octavia does not tell."""
+    """Return what OVN should hold before the open call, or None if Octavia does not tell.
+
+    That is the load balancer without its objects in ERROR, which may never have reached OVN.
+    """
     try:
-        return Deadline(timeout).enforce(
+        graph = Deadline(timeout).enforce(
             "the driver agent", lambda _: graphs.fetch(id, find_subnets=False)
         )
     except Outage:
         return None
+    failed = transaction.failed_ids()
+    return graph and graph.without({ref for ref in graph.refs() if ref.id in failed})
 
 
 def _run(

@@ -86,6 +86,20 @@ def weightings(pool_id: str) -> dict[str, Weighting]:
     }
 
 
+def failed_ids() -> frozenset[str]:
+    """Return the ids of the listeners, pools, members and monitors that were in ERROR before.
+
+    Another connection reads them, because the open transaction has already marked some as pending.
+    """
+    id, status = (sqlalchemy.column(x, sqlalchemy.String) for x in ("id", "provisioning_status"))
+    selects = (
+        sqlalchemy.select(id).select_from(sqlalchemy.table(name)).where(status == "ERROR")
+        for name in ("listener", "pool", "member", "health_monitor")
+    )
+    with open_session().get_bind().engine.connect() as connection:
+        return frozenset(connection.scalars(sqlalchemy.union_all(*selects)))
+
+
 def _select(table: str, columns: Sequence[str], key: str, value: str) -> Sequence[Any]:
     """Return these columns of the rows whose ``key`` is ``value``, in the request's transaction.
 

@@ -57,7 +57,7 @@ class Change:
     restates: bool = False
     # Router interfaces that the agent saw go, as (router, switch).
     unplugged: frozenset[tuple[str, str]] = frozenset()
-    # What Octavia had committed before the call. Fetched only while OVN is out of reach.
+    # What OVN should hold before the call, as Octavia tells it. Set only if OVN is out of reach.
     previous: Balancer | None = None
     # Objects whose pending deletion is given up. They stay as they are, and end in ERROR.
     abandoned: frozenset[Ref] = frozenset()

@@ -1,6 +1,5 @@
 """Routers and members that OVN treats specially: ``show`` blames them only if traffic stops."""
 
-
 import pytest
 
 from tests.e2e.world import reaches, status

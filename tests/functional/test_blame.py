@@ -63,7 +63,7 @@ def test_an_update_ends_in_error_only_if_it_changes_something(cloud, api, octavi
 
 
 @pytest.mark.own_ovn
-def test_rows_from_before_the_outage_are_not_believed_against_octavia(cloud, api, octavia, lb):
+def test_octavia_tells_what_an_update_changes_during_an_outage(cloud, api, octavia, lb):
     cloud.lose_northbound()
     octavia.write(lb.members[0].id, admin_state_up=False)  # by a worker that still reaches OVN
 

@@ -155,7 +155,7 @@ def test_a_call_that_began_before_the_last_one_ended_does_not_undo_it(
 ):
     """Its transaction reads from a snapshot that is older than its lock."""
     lb = api.create_lb(front, service(*servers[:2]))
-    snapshot = octavia_session.tables_of(octavia.view(), lb.id)
+    snapshot = octavia_session.tables_of(octavia.view(), {}, lb.id)
     api.update(lb.members[0], weight=0)
     api.create_member(lb.pools[0], servers[2])
     monkeypatch.setattr(octavia_session, "tables_of", lambda *_: snapshot)

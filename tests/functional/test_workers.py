@@ -11,7 +11,7 @@ from octavia_lib.api.drivers import data_models
 from ovn_lb_provider import engine
 from ovn_lb_provider.driver import OvnProviderDriver
 
-from .harness import processes, wait
+from .harness import octavia_session, processes, wait
 from .harness.last_call import LastCall
 from .harness.layout import at, backends
 from .harness.neutron import new_id
@@ -36,6 +36,7 @@ def test_two_processes_changing_one_row_lose_no_update(cloud, api, ovn, front, b
     lb = api.create_lb(front, service())
     workers = cloud.start_worker(), cloud.start_worker()
     addresses = [str(back.block[10 + n]) for n in range(60)]
+    tables = octavia_session.tables_of(cloud.octavia.view(), {}, lb.id)
 
     def add_members(index):
         # Straight to the driver: Octavia's lock would let only one call in at a time.
@@ -48,7 +49,7 @@ def test_two_processes_changing_one_row_lose_no_update(cloud, api, ovn, front, b
                 subnet_id=back.id,
                 admin_state_up=True,
             )
-            workers[index].driver().member_create(new)
+            octavia_session.call_and_commit(workers[index].driver().member_create, [new], tables)
         workers[index].run(engine.shutdown)
 
     _at_once(add_members, 0, 1)

@@ -35,7 +35,8 @@ class Remote:
         return call
 
     def _send(self, method, *arguments):
-        self._connection.send((method, arguments))
+        tables = (request := octavia_session.current()) and request.tables
+        self._connection.send((method, arguments, tables["pool"] if tables else []))
         return self._connection.recv()
 
 

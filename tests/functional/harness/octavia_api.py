@@ -65,8 +65,8 @@ class OctaviaApi:
 
     def _call(self, transaction, kind, action, *arguments):
         lb_id = next(iter(transaction.writes))
-        if kind in ("pools", "members", "healthmonitors"):
-            octavia_session.current().fill(octavia_session.tables_of(transaction.view(), lb_id))
+        tables = octavia_session.tables_of(transaction.view(), self._store.view(), lb_id)
+        octavia_session.current().fill(tables)
         getattr(self.driver(), f"{_METHOD_PREFIXES[kind]}_{action}")(*arguments)
 
     @staticmethod

@@ -14,17 +14,28 @@ _COLUMNS = {
     "listener": ("id", "default_pool_id"),
     "pool": ("id", "load_balancer_id"),
     "member": ("id", "pool_id", "weight", "backup"),
+    "health_monitor": ("id",),
 }
 
 
-def tables_of(records, lb_id):
-    ours = [
-        record | {"load_balancer_id": lb_id} for record in records.values() if record["lb"] == lb_id
-    ]
-    return {
+def tables_of(records, committed, lb_id):
+    """What the request's own connection sees, and under "failed" what any other sees in ERROR."""
+    ours = [x | {"load_balancer_id": lb_id} for x in records.values() if x["lb"] == lb_id]
+    failed = [(id,) for id, x in committed.items() if x["provisioning_status"] == "ERROR"]
+    return {"failed": failed} | {
         table: [tuple(map(each.get, columns)) for each in ours if each["kind"] == f"{table}s"]
         for table, columns in _COLUMNS.items()
     }
+
+
+@sqlalchemy.event.listens_for(_ENGINE, "connect")
+def _create_tables(connection, _record):
+    for table, columns in _COLUMNS.items():
+        connection.execute(f"CREATE TABLE {table} ({', '.join(columns)}, provisioning_status)")
+    if (opened := current()) and opened.tables:
+        insert = "INSERT INTO member (id, provisioning_status) VALUES (?, 'ERROR')"
+        connection.executemany(insert, opened.tables["failed"])
+        connection.commit()
 
 
 class Request(context.RequestContext):
@@ -40,13 +51,12 @@ class Request(context.RequestContext):
             self.session.begin()
 
     def fill(self, tables):
-        self.tables = tables
         if hasattr(self, "session"):
             run = self.session.connection().exec_driver_sql
             for table, columns in _COLUMNS.items():
-                run(f"CREATE TABLE IF NOT EXISTS {table} ({', '.join(columns)})")
                 if rows := (tables or {}).get(table):
-                    run(f"INSERT INTO {table} VALUES ({', '.join('?' * len(columns))})", rows)
+                    run(f"INSERT INTO {table} VALUES ({'?, ' * len(columns)} NULL)", rows)
+        self.tables = tables
 
     def end(self, committed):
         self.is_open = False
