@@ -11,11 +11,11 @@ until it has no path left to the VIP or any member.
 """
 
 import json
-from collections import Counter
-from collections.abc import Iterable, Mapping, Set
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
-from ovn_lb_provider.model.balancer import Balancer, Member, family
+from ovn_lb_provider.model.balancer import Balancer, family
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.rows import Row
 from ovn_lb_provider.network.reach import Reach
@@ -29,59 +29,70 @@ class _Needs:
     routers: frozenset[str]
 
 
-def attach(
-    row: Row,
-    before: Balancer | None,
-    after: Balancer,
-    topology: Topology,
-    unplugged: Set[tuple[str, str]],
-) -> Row:
-    """Return the row with the switches and routers that it belongs on.
+class Attachments:
+    """Where the rows of one load balancer belong after a change.
 
     ``before`` and ``after`` are the load balancer around the change. ``unplugged`` has the router
     interfaces that were seen to go, as (router, switch).
     """
-    reach = Reach(topology)
-    was, now = (_needs(each, topology, reach.peers()) for each in (before, after))
-    stored_counts = keys.json_object(row.external_ids.get(keys.SWITCH_REFS))
-    stored_refs = keys.split(row.external_ids.get(keys.ROUTER_REFS))
 
-    # Keep the stored ``ls_refs`` count unless this change alters that switch's members.
-    counts = {s: n for s, n in stored_counts.items() if s in topology.switches}
-    for switch in [*was.counts, *now.counts]:
-        if switch not in now.counts:
-            counts.pop(switch, None)
-        elif switch not in counts or was.counts.get(switch) != now.counts[switch]:
-            counts[switch] = now.counts[switch]
+    def __init__(
+        self,
+        before: Balancer | None,
+        after: Balancer,
+        topology: Topology,
+        unplugged: Set[tuple[str, str]],
+    ) -> None:
+        reach = Reach(topology)
+        peers = reach.peers()
+        self._now = _needs(after, topology, peers)
+        self._was = self._now if before is after else _needs(before, topology, peers)
+        self._excluded = reach.excluded(list(after.members_and_draining()))
+        self._families = {family(vip.address) for vip in after.vips}
+        self._topology = topology
+        self._unplugged = unplugged
 
-    homes = now.homes | counts.keys()
-    lapsed = was.routers | {router for router, switch in unplugged if switch in homes}
-    candidates = ({*row.routers, *stored_refs} & topology.routers) - lapsed | now.routers
-    justified = _with_a_path(candidates, homes, counts.keys(), topology)
-    excluded = reach.excluded(list(after.members_and_draining()))
-    justified -= excluded
-    routers = (now.routers - excluded) | (row.routers & justified)
-    refs = [r for r in stored_refs if r in justified | routers] + sorted(routers - row.routers)
+    def attached(self, row: Row) -> Row:
+        """Return the row with the switches and routers that it belongs on."""
+        was, now, excluded, topology = self._was, self._now, self._excluded, self._topology
+        stored_counts = keys.json_object(row.external_ids.get(keys.SWITCH_REFS))
+        stored_refs = keys.split(row.external_ids.get(keys.ROUTER_REFS))
 
-    inside = [i for i in topology.interfaces if i.router in routers and not i.gateway]
-    families = {family(vip.address) for vip in after.vips}
-    switches = {i.switch for i in inside if families & {*map(family, i.networks)} and not i.pinned}
-    kept = {*counts, *(i.switch for i in inside if i.switch not in was.counts)}
-    switches |= now.counts.keys() | (row.switches & kept)
+        # Keep the stored ``ls_refs`` count unless this change alters that switch's members.
+        counts = {s: n for s, n in stored_counts.items() if s in topology.switches}
+        for switch in [*was.counts, *now.counts]:
+            if switch not in now.counts:
+                counts.pop(switch, None)
+            elif switch not in counts or was.counts.get(switch) != now.counts[switch]:
+                counts[switch] = now.counts[switch]
 
-    ids = dict(row.external_ids)
-    if counts != stored_counts:
-        ids[keys.SWITCH_REFS] = json.dumps(counts)
-    if set(refs) | routers != set(stored_refs):
-        ids[keys.ROUTER_REFS] = ",".join(dict.fromkeys(refs + sorted(routers)))
-    if not keys.split(ids.get(keys.ROUTER_REFS)):
-        ids.pop(keys.ROUTER_REFS, None)
-    return replace(
-        row,
-        external_ids=ids,
-        switches=frozenset(switches & topology.switches - excluded) | _unmanaged(row.switches),
-        routers=routers | _unmanaged(row.routers),
-    )
+        homes = now.homes | counts.keys()
+        lapsed = was.routers | {router for router, switch in self._unplugged if switch in homes}
+        candidates = ({*row.routers, *stored_refs} & topology.routers) - lapsed | now.routers
+        justified = _with_a_path(candidates, homes, counts.keys(), topology) - excluded
+        routers = (now.routers - excluded) | (row.routers & justified)
+        refs = [r for r in stored_refs if r in justified or r in routers]
+        refs += sorted(routers - row.routers)
+
+        inside = [i for i in topology.interfaces if i.router in routers and not i.gateway]
+        usable = (i for i in inside if not self._families.isdisjoint(map(family, i.networks)))
+        switches = {i.switch for i in usable if not i.pinned}
+        kept = {*counts, *(i.switch for i in inside if i.switch not in was.counts)}
+        switches |= now.counts.keys() | (row.switches & kept)
+
+        ids = dict(row.external_ids)
+        if counts != stored_counts:
+            ids[keys.SWITCH_REFS] = json.dumps(counts)
+        if set(refs) | routers != set(stored_refs):
+            ids[keys.ROUTER_REFS] = ",".join(dict.fromkeys(refs + sorted(routers)))
+        if not keys.split(ids.get(keys.ROUTER_REFS)):
+            ids.pop(keys.ROUTER_REFS, None)
+        return replace(
+            row,
+            external_ids=ids,
+            switches=frozenset(switches & topology.switches - excluded) | _unmanaged(row.switches),
+            routers=routers | _unmanaged(row.routers),
+        )
 
 
 def _needs(part: Balancer | None, topology: Topology, peers: Set[str]) -> _Needs:
@@ -90,14 +101,13 @@ def _needs(part: Balancer | None, topology: Topology, peers: Set[str]) -> _Needs
     ``peers`` are the routers with a static route to a VIP. A draining member keeps its routers, but
     ``ls_refs`` no longer counts it.
     """
-
-    def places(members: Iterable[Member]) -> list[Place]:
-        vips = (topology.vips.get(vip.address) for vip in (part.vips if part else ()))
-        found = (Place(m.subnet_id, topology.subnets.get(m.subnet_id, "")) for m in members)
-        return [place for place in (*vips, *found) if place and place.switch]
-
-    counted = Counter(place.switch for place in places(part.members() if part else ()))
-    used = places(part.members_and_draining() if part else ())
+    if not part:
+        return _Needs(frozenset(), {}, frozenset())
+    vips = [at for vip in part.vips if (at := topology.vips.get(vip.address)) and at.switch]
+    counted = Counter(place.switch for place in vips)
+    counted.update(filter(None, (topology.subnets.get(m.subnet_id) for m in part.members())))
+    named = {member.subnet_id for member in part.members_and_draining()}
+    used = {*vips, *(Place(id, switch) for id in named if (switch := topology.subnets.get(id)))}
     subnet_ids = {place.subnet_id for place in used}
     tenants = topology.switches - topology.provider_switches
     return _Needs(
@@ -105,7 +115,7 @@ def _needs(part: Balancer | None, topology: Topology, peers: Set[str]) -> _Needs
         counts={switch: count for switch, count in counted.items() if switch in tenants},
         routers=frozenset(
             i.router for i in topology.interfaces if not i.gateway and i.subnet_ids & subnet_ids
-        ).union(peers if part else ()),
+        ).union(peers),
     )
 
 
@@ -123,12 +133,16 @@ def _with_a_path(
     # shows that the way in was an interface, and has been unplugged.
     if counted <= {i.switch for i in inside}:
         found = {i.router for i in interfaces if i.gateway and i.switch in homes}
-    while True:
-        reached = {*homes, *(i.switch for i in inside if i.router in found)}
-        more = {i.router for i in inside if i.switch in reached} - found
-        if not more:
-            return found
-        found |= more
+    routers_on, switches_of = defaultdict(list), defaultdict(list)
+    for each in inside:
+        routers_on[each.switch].append(each.router)
+        switches_of[each.router].append(each.switch)
+    waiting = [*homes, *(switch for router in found for switch in switches_of.pop(router, ()))]
+    while waiting:
+        for router in routers_on.pop(waiting.pop(), ()):
+            found.add(router)
+            waiting += switches_of.pop(router, ())
+    return found
 
 
 def _unmanaged(names: frozenset[str]) -> frozenset[str]:

@@ -5,11 +5,12 @@ address. So it is kept off a *foreign* switch or router, one of another project,
 address elsewhere. The row would *capture* that traffic.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Set
 
 from ovn_lb_provider.model.balancer import Member, family
-from ovn_lb_provider.network.routes import RouteEnd, Routes, best
-from ovn_lb_provider.network.topology import Place, Route, Topology
+from ovn_lb_provider.network.prefixes import best
+from ovn_lb_provider.network.routes import RouteEnd, Routes
+from ovn_lb_provider.network.topology import Interface, Place, Route, Topology
 
 
 class Reach(Routes):
@@ -17,6 +18,8 @@ class Reach(Routes):
         super().__init__(topology)
         inside = (each for each in topology.interfaces if not each.gateway)
         self._foreign_routers = {i.router for i in inside if i.subnet_ids & topology.foreign}
+        self._foreign_switches = topology.foreign_switches
+        self._fronts = {**topology.vips, **topology.floating_ips}.items()
 
     def home_of(self, member: Member) -> Place | None:
         """Return the subnet and the switch that the member is on.
@@ -35,8 +38,9 @@ class Reach(Routes):
         return {
             router
             for router, routes in self._topology.static_routes.items()
+            if not all(route.external for route in routes)
             for address, place in self._topology.vips.items()
-            if any(not route.external for route in best(routes, address))
+            if any(not route.external for route in self._tables(router).static.best(address))
             and self.from_router(router, address, place) is RouteEnd.ARRIVES
         }
 
@@ -45,11 +49,13 @@ class Reach(Routes):
 
         On those it would capture another project's traffic, or take packets that it cannot serve.
         """
-        topology = self._topology
-        fronts = {**topology.vips, **topology.floating_ips}.items()
-        capturing = {name for name, end in self._ends_of(fronts) if end is RouteEnd.ELSEWHERE}
-        capturing -= {name for name in capturing & self._foreign_routers if self._is_guest(name)}
-        not_leading = set(topology.foreign_switches.values()) - self._leading(topology.vips.items())
+        if not self._topology.foreign:
+            return self._rivals(members)
+        capturing = self._capturing()
+        capturing -= self._guests(capturing & self._foreign_routers)
+        not_leading = set(self._foreign_switches.values()) - self._leading(
+            self._topology.vips.items()
+        )
         switches = not_leading | self._partly_leading() | self._misled_by_floating_ips()
         return capturing | switches | self._dead_ends(members) | self._rivals(members)
 
@@ -57,18 +63,15 @@ class Reach(Routes):
         """Return the foreign switches that lead to a VIP, but are excluded for another of their
         routes.
         """
-        topology = self._topology
-        fronts = {**topology.vips, **topology.floating_ips}.items()
-        capturing = {name for name, end in self._ends_of(fronts) if end is RouteEnd.ELSEWHERE}
-        leading = self._leading(topology.vips.items()) & set(topology.foreign_switches.values())
-        return leading & (capturing | self._partly_leading())
+        leading = self._leading(self._topology.vips.items()) & set(self._foreign_switches.values())
+        return leading & (self._capturing() | self._partly_leading())
 
     def _partly_leading(self) -> set[str]:
         """Return the foreign switches where only some subnets' routes lead to a VIP."""
         excluded = set()
         for address, place in self._topology.vips.items():
             arriving, others = set[str](), set[str]()
-            for id, switch in self._topology.foreign_switches.items():
+            for id, switch in self._foreign_switches.items():
                 if self.of_hosts(id, address):
                     arrives = self.from_subnet(id, address, place) is RouteEnd.ARRIVES
                     (arriving if arrives else others).add(switch)
@@ -80,40 +83,50 @@ class Reach(Routes):
 
         A tenant can take a floating IP from an external network of its own, with any address.
         """
-        topology = self._topology
+        topology, own = self._topology, self._topology.vip_switches
         return {
             switch
             for address, place in topology.floating_ips.items()
             if not topology.is_public(place)
             for id in topology.foreign
-            if (switch := topology.subnets.get(id, "")) in topology.vip_switches
+            if (switch := topology.subnets.get(id, "")) in own
             and self.from_subnet(id, address, place) is RouteEnd.ELSEWHERE
         }
 
-    def _is_guest(self, router: str) -> bool:
-        """Whether the router has an interface on a foreign subnet, but none of its hosts depend on
-        it.
+    def _guests(self, routers: Set[str]) -> set[str]:
+        """Return those of these foreign routers on which no foreign subnet's hosts depend.
 
-        The row then captures none of the other project's traffic there, and may be attached.
+        The row captures none of the other project's traffic there, and may be attached.
         """
-        topology = self._topology
-        places = {**topology.vips, **topology.floating_ips}.items()
-        astray = [
-            x for x, place in places if self.from_router(router, x, place) is RouteEnd.ELSEWHERE
-        ]
-        inside = [i for i in topology.interfaces if i.router == router and not i.gateway]
-        legs = [each for each in inside if each.subnet_ids & topology.foreign]
-        hops = {
-            r.nexthop for i in legs for id in i.subnet_ids for r in topology.host_routes.get(id, ())
-        }
-        networks = [Route(network) for each in legs for network in each.networks]
+        guests = set(filter(self._is_bystander, routers))
+        for address, place in self._fronts:
+            ends = ((router, self.from_router(router, address, place)) for router in guests)
+            if astray := {router for router, end in ends if end is RouteEnd.ELSEWHERE}:
+                guests -= astray & self._passed_from(self._topology.foreign, address)
+                guests -= {router for router in astray if self._has_foreign_link(router, address)}
+        return guests
+
+    def _is_bystander(self, router: str) -> bool:
+        """Whether the router also has a subnet that is not foreign, and is known to be no next hop
+        of its foreign subnets' hosts.
+        """
+        host_routes, legs = self._topology.host_routes, self._foreign_legs(router)
+        hops = {r.nexthop for i in legs for id in i.subnet_ids for r in host_routes.get(id, ())}
         return (
-            len(legs) < len(inside)
-            and all(each.subnet_ids <= topology.host_routes.keys() for each in legs)
+            len(legs) < sum(not each.gateway for each in self._interfaces[router])
+            and all(each.subnet_ids <= host_routes.keys() for each in legs)
             and not any(hops.intersection(each.addresses) for each in legs)
-            and not any(best(networks, address) for address in astray)
-            and not any(router in self.passes(id, x) for id in topology.foreign for x in astray)
         )
+
+    def _has_foreign_link(self, router: str, address: str) -> bool:
+        """Whether the address is in the range of one of the router's foreign interfaces."""
+        legs = self._foreign_legs(router)
+        return bool(best((Route(network) for each in legs for network in each.networks), address))
+
+    def _foreign_legs(self, router: str) -> list[Interface]:
+        """Return the router's interfaces on foreign subnets. Its gateway does not count."""
+        foreign = self._topology.foreign
+        return [i for i in self._interfaces[router] if not i.gateway and i.subnet_ids & foreign]
 
     def _rivals(self, members: Collection[Member]) -> set[str]:
         """Return the routers that would answer for a VIP on their gateway's network, but see no
@@ -125,14 +138,14 @@ class Reach(Routes):
         topology = self._topology
         public = topology.vip_switches & topology.provider_switches
         answering = {i.router for i in topology.interfaces if i.gateway and i.switch in public}
-        examples = {m.subnet_id: m for m in members}.values() if len(answering) > 1 else ()
-        ways = [
-            self.passes(member.subnet_id, vip) & answering
-            for member in examples
-            for vip in topology.vips
-            if family(vip) == family(member.ip)
-        ]
-        return answering.difference(*ways) if any(ways) else set()
+        if len(answering) < 2:
+            return set()
+        versions = {member.subnet_id: family(member.address) for member in members}
+        passed: set[str] = set()
+        for vip in topology.vips:
+            subnet_ids = (id for id, version in versions.items() if version == family(vip))
+            passed |= self._passed_from(subnet_ids, vip)
+        return answering - passed if answering & passed else set()
 
     def _dead_ends(self, members: Collection[Member]) -> set[str]:
         """Return the foreign routers and switches that have no route to any member.
@@ -140,25 +153,31 @@ class Reach(Routes):
         Without the row on them, their packets for the VIP may still come to a router that can
         deliver them. The set is empty if some member's place is not known.
         """
+        foreign = {*self._foreign_routers, *self._foreign_switches.values()}
+        if not foreign:
+            return set()
         homes = {m.ip: self.home_of(m) for m in {m.subnet_id: m for m in members}.values()}
         targets = [(ip, home) for ip, home in homes.items() if home]
         if not targets or len(targets) < len(homes):
             return set()
-        foreign = {*self._foreign_routers, *self._topology.foreign_switches.values()}
         return foreign - self._leading(targets)
 
     def _leading(self, targets: Collection[tuple[str, Place]]) -> set[str]:
         """Return the foreign routers and switches whose packets arrive at one of the targets."""
-        return {name for name, end in self._ends_of(targets) if end is RouteEnd.ARRIVES}
+        return self._ending(RouteEnd.ARRIVES, targets)
 
-    def _ends_of(self, targets: Collection[tuple[str, Place]]) -> set[tuple[str, RouteEnd]]:
-        """Return each foreign router and switch, with where its packet for each target ends."""
-        switches = self._topology.foreign_switches.items()
+    def _capturing(self) -> set[str]:
+        """Return the foreign routers and switches that send a VIP or its floating IP elsewhere."""
+        return self._ending(RouteEnd.ELSEWHERE, self._fronts)
+
+    def _ending(self, end: RouteEnd, targets: Collection[tuple[str, Place]]) -> set[str]:
+        """Return the foreign routers and switches whose packet for some target has this end."""
         return {
-            *(
-                (name, self.from_router(name, *x))
-                for name in self._foreign_routers
-                for x in targets
-            ),
-            *((name, self.from_subnet(id, *x)) for id, name in switches for x in targets),
+            router
+            for router in self._foreign_routers
+            if any(self.from_router(router, *each) is end for each in targets)
+        } | {
+            switch
+            for id, switch in self._foreign_switches.items()
+            if any(self.from_subnet(id, *each) is end for each in targets)
         }

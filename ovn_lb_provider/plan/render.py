@@ -6,7 +6,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import Balancer, family
+from ovn_lb_provider.model.balancer import Balancer, Protocol, family
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.cost import MOST_FLOATING_IPS
 from ovn_lb_provider.nbformat import (
@@ -17,7 +17,7 @@ from ovn_lb_provider.nbformat import (
     parts,
 )
 from ovn_lb_provider.nbformat.rows import Rows
-from ovn_lb_provider.network import attachments
+from ovn_lb_provider.network.attachments import Attachments
 from ovn_lb_provider.plan.facts import Environment
 
 
@@ -40,6 +40,8 @@ def render(
     repeats = backends.repeats_per_key(after)
     flush = change.call.adopts or bool(change.concerns())  # taking over writes nothing
     main = tuple(row for row in rows if not row.auxiliary)
+    # A protocol's rows are attached alike, so that no client is lost by a split.
+    attachments: dict[tuple[Protocol | None, bool, Protocol | None], Attachments] = {}
     for old, protocol, part, further in parts.parts(main, after, ipv6=ipv6):
         ids = {key: value for key, value in old.external_ids.items() if key != keys.SPLIT}
         ids |= {keys.SPLIT: "True"} if further else {}
@@ -52,12 +54,13 @@ def render(
             flush=flush,
             ipv6=ipv6,
         )
-        if environment.topology:
-            # A protocol's rows are attached alike, so that no client is lost by a split.
-            was = before.part(old.protocol) if before and old.external_ids else None
-            row = attachments.attach(
-                row, was, after.part(protocol), environment.topology, change.unplugged
-            )
+        if topology := environment.topology:
+            if (key := (protocol, bool(old.external_ids), old.protocol)) not in attachments:
+                was = before.part(old.protocol) if before and old.external_ids else None
+                attachments[key] = Attachments(
+                    was, after.part(protocol), topology, change.unplugged
+                )
+            row = attachments[key].attached(row)
         rendered.append((row, part))
     return (*(row for row, _ in rendered), *auxiliary_rows.render(after, rendered, rows))
 

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ovn_lb_provider.model.balancer import Member
+from ovn_lb_provider.network.prefixes import best
 from ovn_lb_provider.network.reach import Reach
 from ovn_lb_provider.network.routes import RouteEnd
 from ovn_lb_provider.network.topology import Interface, Place, Route, Topology
@@ -99,6 +100,39 @@ def test_every_one_of_equal_routes_is_followed(other, fate):
         reach = Reach(town(OURS | {"A": "shared", "B": f"shared {other}"}, {"shared": "A"}, routes))
         assert reach.from_router("A", VIP, FRONT) is fate
         assert reach.passes("shared", VIP) == {"A", "B", "ours"}
+
+
+@pytest.mark.parametrize(
+    ("way_out", "fate"), [("ours", RouteEnd.ARRIVES), ("a firewall", RouteEnd.ELSEWHERE)]
+)
+def test_every_router_of_a_loop_has_the_loops_way_out(way_out, fate):
+    hops = [("A", "B"), ("B", "C"), ("C", "A"), ("B", way_out)]
+    topology = town(OURS | dict.fromkeys("ABC", "shared"), routes=[(*x, "shared") for x in hops])
+    for routers in itertools.permutations("ABC"):
+        reach = Reach(topology)
+        assert {reach.from_router(router, VIP, FRONT) for router in routers} == {fate}
+
+
+@pytest.mark.parametrize(
+    ("destination", "winners"),
+    [
+        ("10.0.0.100", ["host"]),
+        ("10.0.0.7", ["connected"]),
+        ("10.0.1.7", ["one", "other"]),
+        ("11.0.0.1", []),
+        ("::a00:64", ["IPv6"]),  # the same number as 10.0.0.100
+    ],
+)
+def test_the_longest_prefix_wins_and_then_a_connected_network(destination, winners):
+    routes = {
+        Route("10.0.0.0/16", "10.5.0.3"): "one",
+        Route("10.0.0.0/24", "10.5.0.3"): "static",
+        Route("10.0.0.1/24", switch="Front"): "connected",
+        Route("10.0.0.100", "10.5.0.3"): "host",
+        Route("10.0.0.0/16", "10.5.0.4"): "other",
+        Route("::/0", "fd00::1"): "IPv6",
+    }
+    assert [routes[route] for route in best(routes, destination)] == winners
 
 
 @pytest.mark.parametrize(
