@@ -7,6 +7,7 @@
 * starting member: one that is new to a monitored pool, and waits for its first probe result.
 """
 
+import functools
 import ipaddress
 import math
 from collections import Counter
@@ -79,7 +80,12 @@ def family(address: str) -> int:
 
 def canonical(address: str) -> str:
     """Return the address as OVN and Neutron spell it. Octavia keeps IPv6 as it was typed."""
-    return str(ipaddress.IPv6Address(address)) if ":" in address else address
+    return _canonical_ipv6(address) if ":" in address else address
+
+
+@functools.lru_cache(4096)  # about 1 MB when full
+def _canonical_ipv6(address: str) -> str:
+    return str(ipaddress.IPv6Address(address))
 
 
 @dataclass(frozen=True, slots=True)
@@ -180,7 +186,9 @@ class Member:
 
         Nothing is copied if the address or the subnet has changed, since that is another server.
         """
-        if old is None or (old.ip, old.subnet_id) != (self.ip, self.subnet_after(old)):
+        if old is None or old is self:
+            return self
+        if (old.ip, old.subnet_id) != (self.ip, self.subnet_after(old)):
             return self
         return replace(
             self,
@@ -286,7 +294,10 @@ class Pool:
     @property
     def shares(self) -> dict[str, int]:
         """By member id, the weights reduced to their smallest ratio. Empty if all are then 1."""
-        divisor = math.gcd(*(member.weight for member in self.members.values())) or 1
+        weights = {member.weight for member in self.members.values()}
+        if weights == {1}:
+            return {}
+        divisor = math.gcd(*weights) or 1
         shares = {id: member.weight // divisor for id, member in self.members.items()}
         return shares if any(share != 1 for share in shares.values()) else {}
 
@@ -310,10 +321,10 @@ class Pool:
 
         A main member that is only starting counts as up if no backup is up.
         """
-        eligible = [member for member in self.members.values() if member.eligible]
-        if not (backups := [member for member in eligible if member.backup]):
+        members = self.members.values()
+        if not (backups := [member for member in members if member.backup and member.eligible]):
             return frozenset()
-        mains = [member for member in eligible if not member.backup]
+        mains = [member for member in members if member.eligible and not member.backup]
         starting = {family(member.address) for member in mains if member.starting}
         up = starting - {family(member.address) for member in backups if member.is_up}
         up |= {family(member.address) for member in mains if member.is_up}
@@ -350,7 +361,12 @@ class Pool:
             for id, member in self.members.items()
             if (weighting := weightings.get(id)) and weighting != (member.weight, member.backup)
         }
-        return replace(self, members={**self.members, **weighted})
+        return self.with_versions(weighted)
+
+    def with_versions(self, members: Mapping[str, Member]) -> "Pool":
+        """Return the pool with these new versions of some of its members, by id."""
+        changed = {id: member for id, member in members.items() if member is not self.members[id]}
+        return replace(self, members={**self.members, **changed}) if changed else self
 
     def with_members(self, members: Mapping[str, Member]) -> "Pool":
         """Return the pool with exactly these members.
@@ -358,7 +374,7 @@ class Pool:
         Members that stay keep their health and their place in the order, because OVN's hash picks a
         backend by position.
         """
-        order = [id for id in self.members if id in members] + list(members)
+        order = dict.fromkeys([*(id for id in self.members if id in members), *members])
         return replace(
             self, members={id: members[id].with_ovn_state(self.members.get(id)) for id in order}
         )
@@ -395,6 +411,10 @@ class Balancer:
     for_reference: bool = False
     # By listener id. Known to OVN only.
     drains: Mapping[str, tuple[Drain, ...]] = field(default_factory=dict)
+    # ``listeners`` by the id of their pool. It is filled on first use, and no copy inherits it.
+    _by_pool: dict[str | None, list[Listener]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @property
     def addresses(self) -> list[str]:
@@ -462,7 +482,12 @@ class Balancer:
                 yield from ((pool, member) for member in pool.members.values() if member.eligible)
 
     def listeners_of(self, pool_id: str | None) -> list[Listener]:
-        return [each for each in self.listeners.values() if pool_id and each.pool_id == pool_id]
+        if not self._by_pool:
+            by_pool: dict[str | None, list[Listener]] = {}
+            for each in self.listeners.values():
+                by_pool.setdefault(each.pool_id, []).append(each)
+            self._by_pool.update(by_pool)  # in one step, so that no other thread sees a part of it
+        return list(self._by_pool.get(pool_id, ())) if pool_id else []
 
     def serves(self, pool: Pool) -> bool:
         """Whether traffic can reach the pool. OVN probes no other."""
@@ -473,25 +498,26 @@ class Balancer:
     def part(self, protocol: Protocol | None) -> "Balancer":
         """Return the load balancer with only the listeners and pools of one protocol."""
         listeners = {id: x for id, x in self.listeners.items() if x.protocol == protocol}
-        return replace(
-            self,
-            listeners=listeners,
-            pools={id: x for id, x in self.pools.items() if x.protocol == protocol},
-            drains={id: x for id, x in self.drains.items() if id in listeners},
-        )
+        pools = {id: x for id, x in self.pools.items() if x.protocol == protocol}
+        drains = {id: x for id, x in self.drains.items() if id in listeners}
+        if (listeners, pools, drains) == (self.listeners, self.pools, self.drains):
+            return self
+        return replace(self, listeners=listeners, pools=pools, drains=drains)
 
     def with_listener(self, listener: Listener) -> "Balancer":
         return replace(self, listeners={**self.listeners, listener.id: listener})
 
     def with_pools(self, *pools: Pool) -> "Balancer":
         """Return the load balancer with these pools added or replaced. Other pools stay."""
+        if all(self.pools.get(pool.id) is pool for pool in pools):
+            return self
         return replace(self, pools={**self.pools, **{pool.id: pool for pool in pools}})
 
     def with_each_member(self, change: Callable[[Pool, Member], Member]) -> "Balancer":
         """Return the load balancer with each member replaced by what ``change`` makes of it."""
         return self.with_pools(
             *(
-                replace(pool, members={id: change(pool, m) for id, m in pool.members.items()})
+                pool.with_versions({id: change(pool, m) for id, m in pool.members.items()})
                 for pool in self.pools.values()
             )
         )

@@ -43,9 +43,11 @@ def render(balancer: Balancer, parts: Sequence[tuple[Row, Balancer]], stored: Ro
 
 def _kept_apart(row: Row, part: Balancer) -> Iterator[ParkedBackends]:
     """Yield the backends of a main row's listeners that belong on the auxiliary row."""
-    if parking.is_sticky(part, row.options):
-        yield from parking.parked_backends(part, sticky=True)
-    yield from parking.draining_backends(part)
+    sticky = parking.is_sticky(part, row.options)
+    placement = parking.Placement(part, sticky=sticky)
+    if sticky:
+        yield from placement.parked_backends()
+    yield from placement.draining_backends()
 
 
 def _targets(balancer: Balancer, protocol: Protocol) -> Iterator[ParkedBackends]:
@@ -56,7 +58,7 @@ def _targets(balancer: Balancer, protocol: Protocol) -> Iterator[ParkedBackends]
     pools = [
         pool
         for _, pool in sorted(balancer.pools.items())
-        if (pool.has_custom_probes and pool.probe_protocol is protocol)
+        if (pool.probe_protocol is protocol and pool.has_custom_probes)
         or (pool.tries_tcp and protocol is Protocol.TCP)
     ]
     for number, pool in enumerate(filter(balancer.serves, pools), 1):

@@ -8,7 +8,6 @@ rounded. The bounds are not options: every process must render the same rows fro
 """
 
 import math
-from collections import Counter
 from collections.abc import Iterable, Sequence
 
 from ovn_lb_provider.model import cost
@@ -28,10 +27,10 @@ def repeats_per_key(balancer: Balancer) -> int:
     ``balancer`` must have the pools of all protocols. Keys are counted as in ``model.cost``, so a
     floating IP or an admin state changes no ratio.
     """
-    listeners = Counter(each.pool_id for each in balancer.listeners.values())
     weighted = (id for id, pool in balancer.pools.items() if max([1, *pool.shares.values()]) > 1)
-    count = sum(listeners[id] for id in weighted) * cost.addresses(balancer).total()
-    return REPEATS // (count or 1)
+    if not (listeners := sum(len(balancer.listeners_of(id)) for id in weighted)):
+        return REPEATS
+    return REPEATS // (listeners * cost.addresses(balancer).total() or 1)
 
 
 def of(members: Sequence[Member], most_repeats: int = CROWDED) -> list[str]:
@@ -41,23 +40,35 @@ def of(members: Sequence[Member], most_repeats: int = CROWDED) -> list[str]:
     weights then leaves the first entries where they are.
     """
     endpoints = [keys.endpoint(member.address, member.port) for member in members]
+    if all(member.weight == 1 for member in members):
+        return endpoints
     most = min(CROWDED, len(members) + most_repeats)
     counts = repeats([member.weight for member in members], most)
     again = (each for each, count in zip(endpoints, counts, strict=True) for _ in range(count - 1))
     return [*endpoints, *again]
 
 
+class Listing:
+    """The backends that some rows list, by port: the serving ones, or else the ``parked``."""
+
+    def __init__(self, rows: Iterable[Row], *, parked: bool = False) -> None:
+        self._lists: dict[str, set[str]] = {}
+        is_wanted = keys.is_parking if parked else keys.is_serving
+        for row in rows:
+            for key, text in row.vips.items():
+                _, colon, port = key.rpartition(":")
+                if colon and is_wanted(key):
+                    self._lists.setdefault(port, set()).add(text)
+
+    def of(self, listeners: Iterable[Listener]) -> set[str]:
+        """Return the backends of these listeners."""
+        lists = {text for each in listeners for text in self._lists.get(str(each.port), ())}
+        return set(keys.split(",".join(lists)))
+
+
 def listed(rows: Iterable[Row], listeners: Iterable[Listener], *, parked: bool = False) -> set[str]:
     """Return the backends that the rows list for these listeners: serving, or else ``parked``."""
-    ports = tuple(f":{listener.port}" for listener in listeners)
-    is_wanted = keys.is_parking if parked else keys.is_serving
-    return {
-        each
-        for row in rows
-        for key, text in row.vips.items()
-        if key.endswith(ports) and is_wanted(key)
-        for each in keys.split(text)
-    }
+    return Listing(rows, parked=parked).of(listeners)
 
 
 def repeats(weights: Sequence[int], most: int = CROWDED) -> list[int]:

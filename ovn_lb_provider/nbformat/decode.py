@@ -21,6 +21,7 @@ from ovn_lb_provider.model.balancer import (
     RestartPhase,
     Vip,
     VipLoss,
+    canonical,
     family,
 )
 from ovn_lb_provider.nbformat import backends, drains, health_checks, keys, parking
@@ -57,7 +58,9 @@ def decode(id: str, rows: Rows) -> Decoded:
         damage.append("two rows have the same protocol")
 
     marked = any(keys.FOR_REFERENCE in row.external_ids for row in main)
-    head = replace(heads[0], lost_vips=_lost_vips(heads[0], main), for_reference=marked)
+    head = heads[0]
+    if (lost_vips := _lost_vips(head, main)) or marked:
+        head = replace(head, lost_vips=lost_vips, for_reference=marked)
     listeners: dict[str, Listener] = {}
     pools: dict[str, Pool] = {}
     parts: list[tuple[Balancer, Row]] = []
@@ -77,10 +80,12 @@ def decode(id: str, rows: Rows) -> Decoded:
     balancer = replace(head, listeners=listeners, pools=pools, drains=drains.read(rows))
     ambiguous_members: set[str] = set()
     repeats = backends.repeats_per_key(balancer)
+    parked = {
+        protocol: backends.Listing((x for x in rows if x.protocol == protocol), parked=True)
+        for protocol in {row.protocol for _, row in parts}
+    }
     for part, row in parts:
-        ambiguous_members.update(
-            _ambiguous_members(part, row, [x for x in rows if x.protocol == row.protocol], repeats)
-        )
+        ambiguous_members.update(_ambiguous_members(part, row, parked[row.protocol], repeats))
     return Decoded(id, rows, balancer, tuple(dict.fromkeys(damage)), frozenset(ambiguous_members))
 
 
@@ -102,6 +107,8 @@ def _lost_vips(head: Balancer, rows: list[Row]) -> dict[str, VipLoss]:
     One row is enough, since ovn-octavia-provider adds rows without the mark.
     """
     marks = [keys.json_object(row.external_ids.get(keys.LOST_VIPS)) for row in rows]
+    if not any(marks):
+        return {}
     return {
         vip.address: loss
         for vip in head.vips
@@ -159,62 +166,68 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
     restarts = keys.json_object(row.external_ids.get(keys.PROBE_RESTARTS))
     stored = keys.json_object(row.external_ids.get(keys.STARTING))
     starting = {id: since for id, since in stored.items() if type(since) is int}
-    for id, enabled, value in keys.children(row.external_ids, keys.POOL):
+    for pool_id, enabled, value in keys.children(row.external_ids, keys.POOL):
         members = {}
-        for member in map(keys.parse_member, keys.split(value)):
-            if member is None:
-                damage.append(f"a member of pool {id} is unreadable")
+        for parsed in map(keys.parse_member, keys.split(value)):
+            if parsed is None:
+                damage.append(f"a member of pool {pool_id} is unreadable")
                 continue
-            status = str(statuses.get(member.id))
-            members[member.id] = replace(
-                member,
+            id, address, port, subnet_id = parsed
+            status = str(statuses.get(id))
+            members[id] = Member(
+                id,
+                address,
+                port,
+                subnet_id,
                 enabled=status != Operating.OFFLINE,
-                weight=weights.get(member.id, 1),
-                backup=member.id in backups,
-                monitor_address=addresses.get(member.id),
-                monitor_port=ports.get(member.id),
+                weight=weights.get(id, 1),
+                backup=id in backups,
+                monitor_address=addresses.get(id),
+                monitor_port=ports.get(id),
                 health=_HEALTH.get(status, Operating.NO_MONITOR),
-                probe=probes.get(member.ip),
+                probe=probes.get(canonical(address)),
                 # These two marks lapse when somebody else has given the member another status.
-                awaiting_probe=member.id in awaiting_probe and status == Operating.ERROR,
-                starting_since=starting.get(member.id) if status == Operating.NO_MONITOR else None,
-                owner_probes=member.id in owner_probes,
-                probe_restart=_PHASES.get(str(restarts.get(member.id))),
+                awaiting_probe=id in awaiting_probe and status == Operating.ERROR,
+                starting_since=starting.get(id) if status == Operating.NO_MONITOR else None,
+                owner_probes=id in owner_probes,
+                probe_restart=_PHASES.get(str(restarts.get(id))),
             )
-        yield id, enabled, members
+        yield pool_id, enabled, members
 
 
 def _ambiguous_members(
-    part: Balancer, row: Row, with_auxiliary: list[Row], repeats: int
+    part: Balancer, row: Row, parked: backends.Listing, repeats: int
 ) -> Iterator[str]:
     """Yield the ids of the members about which only Octavia can tell the truth.
 
     ovn-octavia-provider can lose a disabled member's OFFLINE, and give one to an enabled member.
     Either shows as a status that the backends or the mappings contradict. A member without a subnet
     is ambiguous too, and so are all members of a pool whose weights are not in effect.
+
+    ``parked`` has the parked backends of all rows of this protocol, the auxiliary one included.
     """
     mapped = {member.ip for _, member in part.monitored_members()}
-    families = set(map(family, part.addresses))
+    serving = backends.Listing([row])
     for pool in part.pools.values():
-        listeners, served = part.listeners_of(pool.id), part.serves(pool)
-        listed = backends.listed([row], listeners)
-        known = listed | backends.listed(with_auxiliary, listeners, parked=True)
-        carriers = {
-            member.id
-            for listener in listeners[:1]
-            for version in families
-            for member in parking.placed(part, listener, version, sticky=False).serving
-        }
+        listeners = part.listeners_of(pool.id)
+        listed, kept_apart = serving.of(listeners), parked.of(listeners)
         if _has_lost_weightings(part, pool, row, repeats):
             yield from pool.members
+        unlisted = set()
         for member in pool.members.values():
             backend = keys.endpoint(member.address, member.port)
-            if member.enabled:
-                contradicted = served and backend not in known and member.id in carriers
-            else:
-                contradicted = backend in listed or bool(member.probe and member.ip not in mapped)
-            if contradicted or not member.subnet_id:
+            if not member.subnet_id:
                 yield member.id
+            elif not member.enabled:
+                if backend in listed or (member.probe and member.ip not in mapped):
+                    yield member.id
+            elif backend not in listed and backend not in kept_apart:
+                unlisted.add(member.id)
+        if unlisted and part.serves(pool):
+            placement = parking.Placement(part, sticky=False)
+            for version in set(map(family, part.addresses)):
+                carriers = placement.of(listeners[0], version).serving
+                yield from (member.id for member in carriers if member.id in unlisted)
 
 
 def _has_lost_weightings(part: Balancer, pool: Pool, row: Row, repeats: int) -> bool:
@@ -225,13 +238,13 @@ def _has_lost_weightings(part: Balancer, pool: Pool, row: Row, repeats: int) -> 
     """
     if not any(member.weight != 1 or member.backup for member in pool.members.values()):
         return False
-    sticky = parking.is_sticky(part, row.options)
+    placement = parking.Placement(part, sticky=parking.is_sticky(part, row.options))
     listeners = part.listeners_of(pool.id)
     return any(
         sorted(keys.split(row.vips[key])) not in right
         for vip in part.vips
         for first in listeners[:1]
-        for serving in [parking.placed(part, first, family(vip.address), sticky=sticky).serving]
+        for serving in [placement.of(first, family(vip.address)).serving]
         for right in [[sorted(backends.of(serving, most)) for most in (repeats, backends.CROWDED)]]
         for listener in listeners
         if row.vips.get(key := keys.endpoint(vip.address, listener.port))

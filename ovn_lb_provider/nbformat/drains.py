@@ -7,7 +7,7 @@ writes that row, so a call through it ends no drain.
 import json
 from collections.abc import Iterator, Mapping
 
-from ovn_lb_provider.model.balancer import Drain
+from ovn_lb_provider.model.balancer import Drain, Member
 from ovn_lb_provider.model.draining import Drains
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.rows import Rows
@@ -26,8 +26,8 @@ def read(rows: Rows) -> Drains:
 
 def _parsed(entries: Mapping[str, object]) -> Iterator[Drain]:
     for entry, since in entries.items():
-        if type(since) is int and (member := keys.parse_member(entry)):
-            yield Drain(member, since)
+        if type(since) is int and (parsed := keys.parse_member(entry)):
+            yield Drain(Member(*parsed), since)
 
 
 def recorded(external_ids: Mapping[str, str], drains: Drains) -> dict[str, str]:

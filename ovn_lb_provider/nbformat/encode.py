@@ -42,10 +42,11 @@ def row(
     addresses = part.addresses + keys.floating_ips(ids)
     options = spread.options(part, old, own)
     sticky = parking.is_sticky(part, options)
-    parked_backends = [] if sticky else list(parking.parked_backends(part, sticky=False))
+    placement = parking.Placement(part, sticky=sticky)
+    parked_backends = [] if sticky else list(placement.parked_backends())
     # Under a key without backends OVN rejects, if told to, and otherwise drops. Without the key, it
     # would track a UDP flow untranslated, and keep it from the members that come later.
-    vips = _vips(old.vips, part, addresses, repeats, sticky=sticky, keep_empty=bool(own))
+    vips = _vips(old.vips, part, placement, addresses, repeats, keep_empty=bool(own))
     return replace(
         old,
         external_ids=ids,
@@ -94,7 +95,8 @@ def _external_ids(
     kept = [ip for ip in listed if ip in others]
     put(keys.ADDITIONAL_FLOATING_IPS, ",".join(kept + sorted(others - set(kept))))
 
-    statuses = {member.id: member.stored_status for member in part.members()}
+    members = list(part.members())
+    statuses = {member.id: member.stored_status for member in members}
     stored = keys.json_object(old.get(keys.MEMBER_STATUS))
     if dict.fromkeys(statuses, Operating.NO_MONITOR) | stored != statuses or _pools_changed(
         old, ids
@@ -102,27 +104,27 @@ def _external_ids(
         statuses = {id: statuses[id] for id in [*stored, *statuses] if id in statuses}
         put(keys.MEMBER_STATUS, json.dumps(statuses) if statuses else "")
 
-    monitors = [pool.monitor.id for pool in part.pools.values() if pool.monitor]
+    monitors = dict.fromkeys(pool.monitor.id for pool in part.pools.values() if pool.monitor)
     known = keys.json_list(old.get(keys.MONITORS))
     if set(known) != set(monitors):
-        monitors = [id for id in dict.fromkeys(known + monitors) if id in monitors]
-        put(keys.MONITORS, json.dumps(monitors) if monitors else "")
+        in_order = [id for id in dict.fromkeys([*known, *monitors]) if id in monitors]
+        put(keys.MONITORS, json.dumps(in_order) if in_order else "")
 
     weights = {id: share for pool in part.pools.values() for id, share in pool.shares.items()}
     put(keys.WEIGHTS, json.dumps(weights, sort_keys=True) if weights else "")
-    backups = sorted(member.id for member in part.members() if member.backup)
+    backups = sorted(member.id for member in members if member.backup)
     put(keys.BACKUPS, json.dumps(backups) if backups else "")
-    awaiting_probe = sorted(member.id for member in part.members() if member.awaiting_probe)
+    awaiting_probe = sorted(member.id for member in members if member.awaiting_probe)
     put(keys.AWAITING_PROBE, json.dumps(awaiting_probe) if awaiting_probe else "")
-    addresses = {m.id: m.monitor_address for m in part.members() if m.monitor_address}
+    addresses = {m.id: m.monitor_address for m in members if m.monitor_address}
     put(keys.MONITOR_ADDRESSES, json.dumps(addresses, sort_keys=True) if addresses else "")
-    ports = {m.id: m.monitor_port for m in part.members() if m.monitor_port}
+    ports = {m.id: m.monitor_port for m in members if m.monitor_port}
     put(keys.MONITOR_PORTS, json.dumps(ports, sort_keys=True) if ports else "")
-    with_owner_probes = sorted(member.id for member in part.members() if member.owner_probes)
+    with_owner_probes = sorted(member.id for member in members if member.owner_probes)
     put(keys.OWNER_PROBES, json.dumps(with_owner_probes) if with_owner_probes else "")
-    restarts = {m.id: m.probe_restart for m in part.members() if m.probe_restart}
+    restarts = {m.id: m.probe_restart for m in members if m.probe_restart}
     put(keys.PROBE_RESTARTS, json.dumps(restarts, sort_keys=True) if restarts else "")
-    starting = {member.id: member.starting_since for member in part.members() if member.starting}
+    starting = {member.id: member.starting_since for member in members if member.starting}
     put(keys.STARTING, json.dumps(starting, sort_keys=True) if starting else "")
     surges = {id: pool.before_surge for id, pool in part.pools.items() if pool.in_surge}
     put(keys.SURGES, json.dumps(surges, sort_keys=True) if surges else "")
@@ -141,10 +143,10 @@ def _pools_changed(old: Mapping[str, str], new: Mapping[str, str]) -> bool:
 def _vips(
     old: Mapping[str, str],
     part: Balancer,
+    placement: parking.Placement,
     addresses: list[str],
     repeats: int,
     *,
-    sticky: bool,
     keep_empty: bool,
 ) -> dict[str, str]:
     """Return the ``vips`` entries that clients use: one for each enabled listener and address.
@@ -152,15 +154,24 @@ def _vips(
     A stored list with the right backends keeps its order, so that no client moves.
     """
     vips = {}
+    lists: dict[tuple[str | None, int], str] = {}  # by pool id and IP version
     for listener in part.listeners.values():
         if not (listener.enabled and part.enabled):
             continue
         for address in addresses:
-            placed = parking.placed(part, listener, family(address), sticky=sticky)
-            wanted = backends.of(placed.serving, repeats)
+            placed = placement.of(listener, version := family(address))
             # OVN tracks open connections only for a key that is there.
             if any(placed) or keep_empty:
+                if (listener.pool_id, version) not in lists:
+                    lists[listener.pool_id, version] = ",".join(
+                        backends.of(placed.serving, repeats)
+                    )
+                wanted = lists[listener.pool_id, version]
                 key = keys.endpoint(address, listener.port)
-                same = key in old and sorted(keys.split(old[key])) == sorted(wanted)
-                vips[key] = old[key] if same else ",".join(wanted)
+                vips[key] = old[key] if key in old and _same_backends(old[key], wanted) else wanted
     return vips
+
+
+def _same_backends(one: str, other: str) -> bool:
+    """Whether two lists have the same backends equally often, in any order."""
+    return one == other or sorted(keys.split(one)) == sorted(keys.split(other))

@@ -7,8 +7,8 @@ is disabled, has no listener, or probes from another row.
 A *part* is a load balancer with only the listeners and pools of one row.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from ovn_lb_provider.model.balancer import Balancer, Monitor
 from ovn_lb_provider.nbformat import keys
@@ -69,19 +69,21 @@ def render(
     ``parked`` has further keys to probe, each with the id of its pool: their backends get no new
     connections. The checks of ``old`` are reused, so that probing goes on and foreign keys stay.
     """
-    found = [check for check in old.checks if keys.CHECK_MONITOR not in check.external_ids]
+    by_monitor: dict[str | None, list[Check]] = defaultdict(list)
+    for check in old.checks:
+        by_monitor[check.external_ids.get(keys.CHECK_MONITOR)].append(check)
+    parked_by_pool = defaultdict(list)
+    for key, pool_id in parked.items():
+        parked_by_pool[pool_id].append(key)
+    found = by_monitor[None]  # others' checks
     for pool in part.pools.values():
         if pool.monitor:
             here = pool.monitored and not pool.has_custom_probes
             ports = sorted({each.port for each in part.listeners_of(pool.id) if here})
             wanted = [(a, keys.endpoint(a, port)) for a in addresses for port in ports]
-            wanted += [(keys.address_of(key), key) for key, id in parked.items() if id == pool.id]
+            wanted += [(keys.address_of(key), key) for key in parked_by_pool[pool.id]]
             wanted = wanted or [(address, "") for address in addresses or [part.vips[0].address]]
-            mine = [
-                check
-                for check in old.checks
-                if check.external_ids.get(keys.CHECK_MONITOR) == pool.monitor.id
-            ]
+            mine = by_monitor[pool.monitor.id]
             found += [
                 _filled(check, pool.id, pool.monitor, address, vip)
                 for (address, vip), check in zip(wanted, _matched(wanted, mine), strict=True)
@@ -109,7 +111,7 @@ def _matched(wanted: list[tuple[str, str]], existing: list[Check]) -> list[Check
         )
     taken = {exact[each].uuid for each in wanted if each in exact}
     spare = (check for check in existing if check.uuid not in taken)
-    return [exact.get(each) or next(spare, Check()) for each in wanted]
+    return [exact.get(each) or next(spare, None) or Check() for each in wanted]
 
 
 def _filled(check: Check, pool_id: str, monitor: Monitor, address: str, vip: str) -> Check:
@@ -122,4 +124,4 @@ def _filled(check: Check, pool_id: str, monitor: Monitor, address: str, vip: str
     ids = {key: value for key, value in check.external_ids.items() if key not in marks}
     ids |= {keys.CHECK_MONITOR: monitor.id, keys.CHECK_POOL: pool_id, keys.CHECK_ADDRESS: address}
     ids |= {key: "True" for key, holds in marks.items() if holds}
-    return replace(check, vip=vip, options={**check.options, **options(monitor)}, external_ids=ids)
+    return Check(check.uuid, vip, {**check.options, **options(monitor)}, ids)

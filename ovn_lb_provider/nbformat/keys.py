@@ -8,7 +8,6 @@ Neutron reads ``neutron:vip_port_id`` and the ``pool_`` values, and ovn-octavia-
 all of them, so none may change. Parsers take every form that deployed databases hold.
 """
 
-import ipaddress
 import json
 import re
 from collections.abc import Iterator, Mapping
@@ -59,7 +58,10 @@ PARKING = {4: "0.0.0.1", 6: "100::1"}
 PROBING = {4: "0.0.0.2", 6: "100::2"}
 DRAINING = {4: "0.0.0.3", 6: "100::3"}
 
+_UNROUTABLE = frozenset({*PARKING.values(), *PROBING.values(), *DRAINING.values()})
 _DISABLED = ":D"
+_OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
+_IPV4 = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")  # many times quicker than ``ipaddress``
 _MEMBER = re.compile(r"member_(?P<id>[^_]+)_(?P<address>[^_]+):(?P<port>\d+)(_(?P<subnet>[^_]*))?")
 
 
@@ -81,17 +83,17 @@ def is_port_forwarding(external_ids: Mapping[str, str]) -> bool:
 
 def split(value: str | None) -> list[str]:
     """Return the non-empty items of a comma-separated value."""
-    return [item for item in map(str.strip, (value or "").split(",")) if item]
+    return list(filter(None, map(str.strip, value.split(",")))) if value else []
 
 
 def json_object(value: str | None) -> dict[str, Any]:
     """Return the JSON object in ``value``, or an empty one if it holds anything else."""
-    return dict(found) if isinstance(found := _json(value), dict) else {}
+    return found if value and isinstance(found := _json(value), dict) else {}
 
 
 def json_list(value: str | None) -> list[str]:
     """Return the JSON list in ``value`` as strings, or an empty one if it holds anything else."""
-    return list(map(str, found)) if isinstance(found := _json(value), list) else []
+    return list(map(str, found)) if value and isinstance(found := _json(value), list) else []
 
 
 def flavor(given: Mapping[str, Any]) -> dict[str, bool]:
@@ -99,17 +101,19 @@ def flavor(given: Mapping[str, Any]) -> dict[str, bool]:
     return {name: on for name, on in given.items() if isinstance(on, bool)}
 
 
-def _json(value: str | None) -> Any:
+def _json(value: str) -> Any:
     try:
-        return json.loads(value) if value else None
+        return json.loads(value)
     except ValueError:
         return None
 
 
 def is_address(text: str) -> bool:
     """Whether the text is an IP address, without a zone such as ``%eth0``."""
+    if ":" not in text:
+        return bool(_IPV4.fullmatch(text))
     try:
-        ipaddress.ip_address(text)
+        canonical(text)
     except ValueError:
         return False
     return "%" not in text
@@ -148,7 +152,7 @@ def is_draining(key: str) -> bool:
 
 def is_serving(key: str) -> bool:
     """Whether a key of ``vips`` is one that clients use."""
-    return not (is_parking(key) or is_probing(key) or is_draining(key))
+    return address_of(key) not in _UNROUTABLE
 
 
 def child_ids(external_ids: Mapping[str, str], prefix: str) -> list[str]:
@@ -187,15 +191,16 @@ def member_entry(member: Member) -> str:
     return f"member_{member.id}_{member.address}:{member.port}{subnet}"
 
 
-def parse_member(entry: str) -> Member | None:
-    """Return the member in an item of a pool's value, or None if the item is unreadable.
+def parse_member(entry: str) -> tuple[str, str, int, str] | None:
+    """Return the member's id, address, port and subnet id in an item of a pool's value.
 
-    The oldest releases wrote no subnet. The member's is then empty.
+    Returns None if the item is unreadable. The oldest releases wrote no subnet, whose id is then
+    empty.
     """
     match = _MEMBER.fullmatch(entry)
     if not match or not is_address(match["address"]):
         return None
-    return Member(match["id"], match["address"], int(match["port"]), match["subnet"] or "")
+    return match["id"], match["address"], int(match["port"]), match["subnet"] or ""
 
 
 def mapping_entry(ip: str, probe: Probe) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ovn_lb_provider.model.balancer import Balancer, Pool, Protocol
+from ovn_lb_provider.model.balancer import Balancer, Listener, Pool, Protocol
 from ovn_lb_provider.nbformat import keys, spread
 from ovn_lb_provider.nbformat.rows import Row, Rows
 
@@ -26,14 +26,15 @@ def parts(rows: Rows, balancer: Balancer, *, ipv6: bool) -> list[Part]:
 
     Rows that stay keep their order, and new ones follow.
     """
-    if not balancer.protocols:
+    if not (protocols := balancer.protocols):
         return [Part(rows[0] if rows else Row(), None, balancer)]
     blank = (row for row in rows if not row.protocol)
     found: list[Part] = []
-    for protocol in balancer.protocols:
+    for protocol in protocols:
         own = [row for row in rows if row.protocol == protocol]
         firsts = [row for row in own if keys.SPLIT not in row.external_ids]
-        own = firsts[:1] + [row for row in own if row not in firsts] or [next(blank, Row())]
+        further = [row for row in own if keys.SPLIT in row.external_ids]
+        own = firsts[:1] + further or [next(blank, Row())]
         found += _of_protocol(own, protocol, balancer.part(protocol), ipv6=ipv6)
     order = {row.uuid: position for position, row in enumerate(rows)}
     return sorted(found, key=lambda part: order.get(part.old.uuid, len(rows)))
@@ -47,14 +48,13 @@ def _of_protocol(
     A listener goes with its pool. One without a pool is on the first row.
     """
     groups = _groups(rows, list(whole.pools.values()), ipv6=ipv6) or [(rows[0], [])]
+    positions = {pool.id: n for n, (_, pools) in enumerate(groups) for pool in pools}
+    listeners: list[dict[str, Listener]] = [{} for _ in groups]
+    for id, listener in whole.listeners.items():
+        listeners[positions.get(listener.pool_id or "", 0)][id] = listener
     for position, (row, pools) in enumerate(groups):
-        own = {pool.id: pool for pool in pools}
-        listeners = {
-            id: each
-            for id, each in whole.listeners.items()
-            if each.pool_id in own or not (position or each.pool_id in whole.pools)
-        }
-        yield Part(row, protocol, replace(whole, listeners=listeners, pools=own), bool(position))
+        part = replace(whole, listeners=listeners[position], pools={x.id: x for x in pools})
+        yield Part(row, protocol, part, bool(position))
 
 
 def _groups(rows: list[Row], pools: list[Pool], *, ipv6: bool) -> list[tuple[Row, list[Pool]]]:
@@ -63,10 +63,15 @@ def _groups(rows: list[Row], pools: list[Pool], *, ipv6: bool) -> list[tuple[Row
     A pool that states neither keeps those of the row that it is on. A group that no stored row
     suits gets a copy of one, without a UUID.
     """
-    homes = {id: row for row in rows for id in keys.child_ids(row.external_ids, keys.POOL)}
+    positions = {
+        id: n for n, row in enumerate(rows) for id in keys.child_ids(row.external_ids, keys.POOL)
+    }
+    residents: list[list[Pool]] = [[] for _ in rows]
+    for pool in pools:
+        residents[positions.get(pool.id, 0)].append(pool)
 
     def home(pool: Pool) -> Row:
-        return homes.get(pool.id, rows[0])
+        return rows[positions.get(pool.id, 0)]
 
     def needs(pool: Pool | None, row: Row) -> tuple[frozenset[str], int]:
         return spread.fields_for(pool, row, ipv6=ipv6), spread.way(pool, row)[1]
@@ -80,18 +85,17 @@ def _groups(rows: list[Row], pools: list[Pool], *, ipv6: bool) -> list[tuple[Row
     stated = any(pool.algorithm or pool.affinity is not None for pool in pools)
     if not stated and all(needs(pool, home(pool)) == needs(None, home(pool)) for pool in pools):
         # Rows that are alike are joined only by a call on a pool, or a sync.
-        staying = [(row, [pool for pool in pools if home(pool) is row]) for row in rows]
-        return [(row, own) for row, own in staying if own]
+        return [(row, own) for row, own in zip(rows, residents, strict=True) if own]
     ways: dict[tuple[frozenset[str], int], list[Pool]] = {}
     for pool in pools:
         ways.setdefault(needs(pool, home(pool)), []).append(pool)
     # A row keeps the pools that spread as it does; failing that, some that it has.
+    order = {way: n for n, way in enumerate(ways)}
     kept = [ways.pop(needs(None, row), None) for row in rows]
     groups = []
-    for row, own in zip(rows, kept, strict=True):
-        its_ways = (way for way, some in ways.items() if any(home(pool) is row for pool in some))
-        if not own and (way := next(its_ways, None)):
-            own = ways.pop(way)
+    for row, own, its_pools in zip(rows, kept, residents, strict=True):
+        if not own and (its_ways := ways.keys() & {needs(pool, row) for pool in its_pools}):
+            own = ways.pop(min(its_ways, key=order.__getitem__))
         groups += [(row, own)] if own else []
     groups += [(replace(home(own[0]), uuid=None, checks=()), own) for own in ways.values()]
     return [(row, [moved(pool, row) for pool in own]) for row, own in groups]

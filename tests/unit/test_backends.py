@@ -23,7 +23,9 @@ def ports(of, version=4):
 
 def serving(of, version):
     front = listener("l", of.id)
-    return backends.of(parking.placed(balancer(front, of), front, version, sticky=False).serving)
+    return backends.of(
+        parking.Placement(balancer(front, of), sticky=False).of(front, version).serving
+    )
 
 
 @pytest.mark.parametrize(
