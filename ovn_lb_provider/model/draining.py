@@ -24,6 +24,7 @@ from ovn_lb_provider.model import cost
 from ovn_lb_provider.model.balancer import Balancer, Drain, Member, Pool, family
 
 Drains = Mapping[str, tuple[Drain, ...]]  # by listener id
+_Backends = Mapping[tuple[str, int], Member]  # by address and port
 
 
 def updated(
@@ -47,12 +48,10 @@ def updated(
         place = drain.member.subnet_id, drain.member.address
         return may_end and (drain.since + timeout <= now or place in reused)
 
+    if not (stored and timeout):
+        return replace(after, drains={}) if after.drains else after
     versions, drains = set(map(family, after.addresses)), {}
-    for id in after.listeners:
-        if not (stored and timeout and _is_open(after, id)):
-            continue
-        staying = _backends(after, id)
-        leaving = (m for backend, m in _backends(stored, id).items() if backend not in staying)
+    for id, staying, leaving in _moves(stored, after):
         new = (Drain(Member(m.id, m.address, m.port, m.subnet_id), math.ceil(now)) for m in leaving)
         going_on = {
             backend: each
@@ -63,6 +62,8 @@ def updated(
         }
         if going_on:
             drains[id] = tuple(going_on.values())
+    if not (drains or after.drains):
+        return after
     return replace(after, drains=_within(limits, after, drains) if drains else {})
 
 
@@ -80,9 +81,23 @@ def _pool_of(balancer: Balancer, listener_id: str) -> Pool | None:
     return balancer.pools.get(balancer.listeners[listener_id].pool_id or "")
 
 
-def _backends(balancer: Balancer, listener_id: str) -> dict[tuple[str, int], Member]:
-    """Return, by address and port, the members that may have connections through the listener."""
-    pool = _pool_of(balancer, listener_id) if _is_open(balancer, listener_id) else None
+def _moves(stored: Balancer, after: Balancer) -> Iterator[tuple[str, _Backends, list[Member]]]:
+    """Yield the id, the backends and the leaving members of each listener that may have drains."""
+    by_pools: dict[tuple[str | None, str | None], tuple[_Backends, list[Member]]] = {}
+    for id, listener in after.listeners.items():
+        if not _is_open(after, id):
+            continue
+        old, new = _pool_of(stored, id) if _is_open(stored, id) else None, _pool_of(after, id)
+        if old is new and id not in stored.drains:
+            continue
+        if (key := (old.id if old else None, listener.pool_id)) not in by_pools:
+            staying = _backends(new)
+            by_pools[key] = staying, [m for x, m in _backends(old).items() if x not in staying]
+        yield id, *by_pools[key]
+
+
+def _backends(pool: Pool | None) -> _Backends:
+    """Return the members that may have connections through a listener of the pool."""
     members = pool.members.values() if pool and pool.enabled else ()
     return {(member.address, member.port): member for member in members if member.enabled}
 

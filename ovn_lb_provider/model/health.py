@@ -81,9 +81,7 @@ def assess(balancer: Balancer, probe_facts: ProbeFacts) -> Balancer:
             id: _assess(pool, member, probe_facts, probed=probed, custom=custom)
             for id, member in pool.members.items()
         }
-        return replace(
-            pool, members=members | _last_resort(pool, members, probe_facts, custom=custom)
-        )
+        return pool.with_versions(members | _last_resort(pool, members, probe_facts, custom=custom))
 
     return balancer.with_pools(*map(assessed, balancer.pools.values()))
 
@@ -103,6 +101,8 @@ def with_owner_probes(balancer: Balancer, probed_by_owner: frozenset[Target] | N
     changes nothing.
     """
     if probed_by_owner is None:
+        return balancer
+    if not (probed_by_owner or any(member.owner_probes for member in balancer.members())):
         return balancer
     ids = {member.id for target, member in targets(balancer) if target in probed_by_owner}
     return balancer.with_each_member(

@@ -41,6 +41,8 @@ def updated(
     If ``agent_runs`` is None, for "not known", nobody begins to wait.
     """
     new = joining(stored, after) if agent_runs and not after.for_reference else set()
+    if not (new or any(member.starting for member in after.members())):
+        return after
 
     def marked(pool: Pool, member: Member) -> Member:
         if member.id in new:

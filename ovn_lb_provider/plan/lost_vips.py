@@ -26,7 +26,7 @@ def updated(balancer: Balancer, holders: Holders) -> Balancer:
             lost.pop(vip.address, None)
         else:
             lost[vip.address] = VipLoss.TAKEN
-    return replace(balancer, lost_vips=lost)
+    return balancer if lost == balancer.lost_vips else replace(balancer, lost_vips=lost)
 
 
 def describe(balancer: Balancer) -> list[str]:

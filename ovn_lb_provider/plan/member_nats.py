@@ -44,6 +44,8 @@ def to_hand_back(
     before: Balancer | None, after: Balancer | None, environment: Environment
 ) -> list[Nat]:
     """Return the centralised floating IPs of members that have left, and have finished draining."""
+    if not environment.member_nats:
+        return []
     old, new = (each.members_and_draining() if each else () for each in (before, after))
     left = _places(old) - _places(new)
     return [

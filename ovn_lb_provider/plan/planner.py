@@ -313,7 +313,9 @@ def _no_longer_needed(
 
     What is already gone from the rows may have left ports behind, so the graph's members count too.
     """
-    earlier = [view for view in (stored, before, facts.graph) if view]
+    earlier = [view for view in (stored, before, facts.graph) if view and view is not after]
+    if not earlier:
+        return Resources()
     subnets = probing.probed_subnets(stored) - probing.probed_subnets(after)
     monitored = {id for view in earlier for id in probing.monitored_subnets(view)}
     subnets |= monitored - probing.monitored_subnets(after)

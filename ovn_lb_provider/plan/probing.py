@@ -45,6 +45,9 @@ def resolve(balancer: Balancer, facts: Facts) -> Probing:
     A member gets no probe if no port has its address, if that port is a router's or DHCP's, if
     probing it is forbidden, or if its subnet has a refusal.
     """
+    if not facts.looked_up:
+        known = ProbeFacts(probe_results=facts.probe_results, down_hosts=facts.down_hosts)
+        return Probing(known, {}, frozenset())
     monitored = [member for _, member in balancer.monitored_members()]
     members = [m for m in monitored if m.id in facts.looked_up]
     found = {
