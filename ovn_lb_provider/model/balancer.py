@@ -336,24 +336,6 @@ class Pool:
         members = {id: replace(m, weight=shares.get(id, 1)) for id, m in self.members.items()}
         return replace(self, members=members)
 
-    def unchanged_in(self, other: "Pool") -> Iterator[Ref]:
-        """Yield the pool, its monitor and each member, if its settings are alike in ``other``."""
-        if (
-            other.enabled == self.enabled
-            and other.algorithm in (None, self.algorithm)
-            and other.affinity in (None, self.affinity)
-        ):
-            yield Ref(Kind.POOL, self.id)
-        if self.monitor and self.monitor == other.monitor:
-            yield Ref(Kind.MONITOR, self.monitor.id)
-        # Rows hold only the ratio of the weights, which a member that comes or goes would shift.
-        both = self.members.keys() & other.members.keys()
-        old, new = (
-            replace(pool, members={id: pool.members[id] for id in both}).reduced().members
-            for pool in (self, other)
-        )
-        yield from (Ref(Kind.MEMBER, id) for id in both if old[id] == new[id])
-
     def with_weightings(self, weightings: Mapping[str, Weighting]) -> "Pool":
         """Return the pool with these weights and backup flags, for the members that it has."""
         weighted = {
@@ -453,18 +435,6 @@ class Balancer:
             return set(self.refs()) - {ref}
         pool = self.pools.get(ref.id) if ref.kind is Kind.POOL else None
         return set(pool.refs()) - {ref} if pool else set()
-
-    def unchanged_in(self, other: "Balancer") -> set[Ref]:
-        """Return the objects whose own settings are the same in ``other``. Children may differ."""
-        same = {self.ref} if self.enabled == other.enabled else set()
-        same |= {
-            Ref(Kind.LISTENER, id)
-            for id, x in self.listeners.items()
-            if other.listeners.get(id) == x
-        }
-        for id in self.pools.keys() & other.pools.keys():
-            same.update(self.pools[id].unchanged_in(other.pools[id]))
-        return same
 
     def members(self) -> Iterator[Member]:
         for pool in self.pools.values():
@@ -579,27 +549,5 @@ class Balancer:
                 ).with_members(pool.members)
                 for id, pool in self.pools.items()
                 if id in old
-            )
-        )
-
-    def corrected(self, member_ids: Collection[str], graph: "Balancer") -> "Balancer":
-        """Return the load balancer with ``graph``'s admin state and subnet for these members.
-
-        Their pools get ``graph``'s weights and backup flags too. This is for members about which
-        the rows contradict themselves.
-        """
-        truth = {member.id: member for member in graph.members() if member.id in member_ids}
-
-        def correct(member: Member) -> Member:
-            true = truth.get(member.id, member)
-            return replace(member, enabled=true.enabled, subnet_id=true.subnet_after(member))
-
-        return self.with_pools(
-            *(
-                replace(
-                    pool, members={id: correct(m) for id, m in pool.members.items()}
-                ).with_weightings(graph.pools[pool.id].weightings if pool.id in graph.pools else {})
-                for pool in self.pools.values()
-                if not pool.members.keys().isdisjoint(member_ids)
             )
         )

@@ -29,6 +29,7 @@ Change          the agent, when only networks or health have changed
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
+from ovn_lb_provider.model import versions
 from ovn_lb_provider.model.balancer import (
     Balancer,
     Kind,
@@ -91,7 +92,7 @@ class Change:
         """Return the subjects that an update would not alter. Its failure leaves them ACTIVE."""
         if not (balancer and self.call.action is Action.UPDATE and self.fits(balancer)):
             return set()
-        return balancer.unchanged_in(self.apply(balancer) or balancer) & set(self.subjects())
+        return versions.unchanged(balancer, self.apply(balancer) or balancer) & set(self.subjects())
 
     def removes(self) -> frozenset[Ref]:
         """Return the objects that the change deletes, children included.

@@ -17,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from ovn_lb_provider.errors import ProviderError
-from ovn_lb_provider.model import draining, health, inherited, starting, status
+from ovn_lb_provider.model import draining, health, inherited, starting, status, versions
 from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
 from ovn_lb_provider.model.calls import Action, Call
 from ovn_lb_provider.model.changes import Change
@@ -253,7 +253,7 @@ def intent(stored: Decoded, change: Change, facts: Facts) -> Intent:
         raise ProviderError("what the call refers to is gone, or its creation had failed")
     if facts.graph and stored.ambiguous_members and before and not source:
         known = inherited.in_effect(facts.graph, before)
-        before = start = before.corrected(stored.ambiguous_members, known)
+        before = start = versions.corrected(before, stored.ambiguous_members, known)
     if facts.graph:
         change = change.with_graph(facts.graph)
     if after := start and change.apply(start):
