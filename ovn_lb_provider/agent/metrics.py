@@ -14,7 +14,7 @@ from prometheus_client.registry import Collector
 
 from ovn_lb_provider.engine.meter import Meter
 from ovn_lb_provider.engine.queue import Queue
-from ovn_lb_provider.model.balancer import Operating
+from ovn_lb_provider.model.refs import Operating
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.southbound import Southbound
 

@@ -22,7 +22,8 @@ from oslo_log import log
 from ovn_lb_provider.agent.shown import Shown, Statuses, changes_by_itself, health
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.refs import Kind, Ref
 from ovn_lb_provider.model.status import Report, Status
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.repair.records import Records

@@ -23,7 +23,8 @@ from oslo_log import log
 from ovn_lb_provider.clients.octavia import Listed
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.model import status
-from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Ref
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.repair.records import Records
 

@@ -10,19 +10,11 @@ from typing import Any
 from octavia_lib.api.drivers import data_models
 
 from ovn_lb_provider.errors import BadRequest
-from ovn_lb_provider.model.balancer import (
-    Algorithm,
-    Balancer,
-    Kind,
-    Listener,
-    Member,
-    Monitor,
-    Pool,
-    Protocol,
-    Ref,
-    Vip,
-    canonical,
-)
+from ovn_lb_provider.model.addresses import canonical
+from ovn_lb_provider.model.balancer import Balancer, Listener, Vip
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Algorithm, Monitor, Pool, Protocol
+from ovn_lb_provider.model.refs import Kind, Ref
 from ovn_lb_provider.nbformat import keys
 
 Fields = Mapping[str, Any]

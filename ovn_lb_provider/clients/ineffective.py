@@ -10,7 +10,10 @@ from typing import NamedTuple
 
 from ovn_lb_provider.clients import convert
 from ovn_lb_provider.clients.convert import Fields
-from ovn_lb_provider.model.balancer import Algorithm, Kind, Ref, Vip, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Vip
+from ovn_lb_provider.model.pool import Algorithm
+from ovn_lb_provider.model.refs import Kind, Ref
 
 _NO_TLS = "Leave it out, and let clients and members speak TLS to each other."
 _NO_HTTP = "Leave it out: OVN neither reads nor changes what a connection carries."

@@ -13,7 +13,7 @@ from oslo_config import cfg
 from ovn_lb_provider.clients import auth, rest
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Unknown
-from ovn_lb_provider.model.balancer import canonical
+from ovn_lb_provider.model.addresses import canonical
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network.neutron_ports import Group, Port, Rule
 from ovn_lb_provider.network.topology import Route

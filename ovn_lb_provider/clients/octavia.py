@@ -18,7 +18,8 @@ from ovn_lb_provider.clients import auth, rest
 from ovn_lb_provider.clients.sockets import Sockets
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Unknown
-from ovn_lb_provider.model.balancer import Kind, Operating, Ref, Vip
+from ovn_lb_provider.model.balancer import Vip
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 from ovn_lb_provider.model.status import Provisioning, Report, Status
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network.topology import Place

@@ -16,7 +16,7 @@ from oslo_config import cfg
 from ovn_lb_provider import settings
 from ovn_lb_provider.clients import convert
 from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.model.balancer import Kind, Operating, Ref
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 from ovn_lb_provider.model.status import Report, Status
 
 _NOT_CONNECTED = (FileNotFoundError, ConnectionRefusedError, PermissionError, BlockingIOError)

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ovn_lb_provider.model.balancer import Member, Pool
 from ovn_lb_provider.model.health import DownHosts, ProbeResults, Target
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Pool
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network.neutron_ports import Group, Port
 from ovn_lb_provider.network.topology import Topology

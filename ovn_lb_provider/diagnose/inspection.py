@@ -30,7 +30,8 @@ from ovn_lb_provider.engine import Engine, gather, modes
 from ovn_lb_provider.engine.reconcile import reconcile
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.model import inherited
-from ovn_lb_provider.model.balancer import Balancer, canonical
+from ovn_lb_provider.model.addresses import canonical
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
 from ovn_lb_provider.nbformat import keys, spread

@@ -14,8 +14,11 @@ from ovn_lb_provider.cached import cached_property
 from ovn_lb_provider.diagnose import reasons, security_groups
 from ovn_lb_provider.diagnose.evidence import Evidence
 from ovn_lb_provider.model import status
-from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Operating, Pool, Protocol, Ref
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.cost import MOST_FLOATING_IPS
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Pool, Protocol
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network.reach import Reach
 from ovn_lb_provider.plan.planner import Plan

@@ -13,7 +13,11 @@ from collections.abc import Iterator
 
 from ovn_lb_provider.diagnose import security_groups
 from ovn_lb_provider.diagnose.evidence import Evidence
-from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Pool, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Pool
+from ovn_lb_provider.model.refs import Operating
 from ovn_lb_provider.nbformat import backends, keys
 from ovn_lb_provider.network.reach import Reach
 from ovn_lb_provider.network.routes import RouteEnd

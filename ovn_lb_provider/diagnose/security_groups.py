@@ -8,7 +8,9 @@ import ipaddress
 from collections.abc import Collection, Iterator
 
 from ovn_lb_provider.diagnose.evidence import Evidence
-from ovn_lb_provider.model.balancer import Member, Pool, Protocol, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Pool, Protocol
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network.neutron_ports import Group, Rule
 

@@ -22,9 +22,13 @@ from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.driver import refusals, transaction
 from ovn_lb_provider.engine import Engine, gather
 from ovn_lb_provider.errors import Outage, ProviderError
-from ovn_lb_provider.model.balancer import Balancer, Member, Pool, Ref, Vip, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer, Vip
 from ovn_lb_provider.model.cost import Limits
 from ovn_lb_provider.model.features import Features
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Pool
+from ovn_lb_provider.model.refs import Ref
 from ovn_lb_provider.nbformat import spread
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.nbformat.rows import Rows

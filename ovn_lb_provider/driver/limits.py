@@ -18,7 +18,8 @@ from ovn_lb_provider.clients.convert import Fields
 from ovn_lb_provider.driver import refusals
 from ovn_lb_provider.driver.context import Context
 from ovn_lb_provider.model import cost
-from ovn_lb_provider.model.balancer import Balancer, Listener, Monitor, Pool
+from ovn_lb_provider.model.balancer import Balancer, Listener
+from ovn_lb_provider.model.pool import Monitor, Pool
 
 
 def balancer(call: Context, given: Fields) -> None:

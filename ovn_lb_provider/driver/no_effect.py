@@ -12,7 +12,7 @@ from ovn_lb_provider.clients.ineffective import Setting
 from ovn_lb_provider.driver import refusals
 from ovn_lb_provider.driver.context import Context, NewContext
 from ovn_lb_provider.logger import Logger
-from ovn_lb_provider.model.balancer import Ref
+from ovn_lb_provider.model.refs import Ref
 
 
 def balancer(call: NewContext, lb: Fields) -> None:

@@ -15,7 +15,9 @@ from ovn_lb_provider.driver import refusals
 from ovn_lb_provider.engine import Engine, gather
 from ovn_lb_provider.engine.graphs import Graphs
 from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.model.balancer import Balancer, Member, Pool, Protocol
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Pool, Protocol
 from ovn_lb_provider.network.neutron_ports import Port
 from ovn_lb_provider.ports.places import VipPlaces
 

@@ -41,10 +41,10 @@ from ovn_lb_provider.driver.vip_creation import VipCreation
 from ovn_lb_provider.engine import modes
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import changes
-from ovn_lb_provider.model.balancer import Kind, Ref
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.features import HELP
+from ovn_lb_provider.model.refs import Kind, Ref
 from ovn_lb_provider.ports.vip_ports import Request
 from ovn_lb_provider.repair import sync
 

@@ -16,8 +16,11 @@ from octavia_lib.api.drivers import exceptions
 
 from ovn_lb_provider.clients import convert
 from ovn_lb_provider.clients.convert import Fields
-from ovn_lb_provider.model.balancer import Algorithm, Member, Protocol, Vip, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Vip
 from ovn_lb_provider.model.features import HELP, RETIRED, Features
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Algorithm, Protocol
 
 _MONITOR_TYPES = ("UDP-CONNECT", "TCP")
 

@@ -15,7 +15,7 @@ from oslo_log import log
 from sqlalchemy.orm import Session, SessionTransaction
 
 from ovn_lb_provider.errors import ProviderError
-from ovn_lb_provider.model.balancer import Weighting
+from ovn_lb_provider.model.member import Weighting
 
 LOG = log.getLogger(__name__)
 

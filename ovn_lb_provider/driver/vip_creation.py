@@ -12,7 +12,7 @@ from ovn_lb_provider.driver import transaction
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.logger import Logger
-from ovn_lb_provider.model.balancer import Operating
+from ovn_lb_provider.model.refs import Operating
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ports import vip_ports
 from ovn_lb_provider.retry import retry

@@ -25,8 +25,11 @@ from ovn_lb_provider.engine.process import Engine
 from ovn_lb_provider.errors import ConfigError, Outage
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import health, starting
-from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Ref, canonical
+from ovn_lb_provider.model.addresses import canonical
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.refs import Kind, Ref
 from ovn_lb_provider.model.status import Report
 from ovn_lb_provider.nbformat.decode import Decoded
 from ovn_lb_provider.nbformat.rows import Rows

@@ -40,9 +40,10 @@ from ovn_lb_provider.engine.release import SWEEPS, Releaser
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import status
-from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.calls import Action
 from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.model.refs import Kind, Ref
 from ovn_lb_provider.nbformat import spread
 from ovn_lb_provider.nbformat.decode import Decoded, decode
 from ovn_lb_provider.nbformat.rows import Rows

@@ -23,7 +23,7 @@ from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import status
-from ovn_lb_provider.model.balancer import Kind, Operating, Ref
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 from ovn_lb_provider.model.status import Provisioning, Report, Status
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.ovsdb.northbound import Northbound

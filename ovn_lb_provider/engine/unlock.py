@@ -24,8 +24,9 @@ from ovn_lb_provider.engine.status_sender import Abandoned, Delivery
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import status
-from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Ref
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 from ovn_lb_provider.model.status import Provisioning, Report, Status
 from ovn_lb_provider.retry import retry
 

@@ -10,8 +10,8 @@ balancer ``PENDING_*`` for each call to the driver, and the objects that the cal
 import enum
 from dataclasses import dataclass
 
-from ovn_lb_provider.model.balancer import Operating
 from ovn_lb_provider.model.enums import StrEnum
+from ovn_lb_provider.model.refs import Operating
 
 
 class Action(StrEnum):

@@ -30,17 +30,11 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 from ovn_lb_provider.model import versions
-from ovn_lb_provider.model.balancer import (
-    Balancer,
-    Kind,
-    Listener,
-    Member,
-    Monitor,
-    Pool,
-    Ref,
-    Weighting,
-)
+from ovn_lb_provider.model.balancer import Balancer, Listener
 from ovn_lb_provider.model.calls import Action, Call
+from ovn_lb_provider.model.member import Member, Weighting
+from ovn_lb_provider.model.pool import Monitor, Pool
+from ovn_lb_provider.model.refs import Kind, Ref
 
 
 @dataclass(frozen=True, kw_only=True)

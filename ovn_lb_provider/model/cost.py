@@ -15,7 +15,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ovn_lb_provider.model.balancer import Balancer, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer
 
 # Of one VIP. Neutron allows one for each external network, and each multiplies the cost.
 MOST_FLOATING_IPS = 2

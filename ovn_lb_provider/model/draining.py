@@ -21,7 +21,10 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
 from ovn_lb_provider.model import cost
-from ovn_lb_provider.model.balancer import Balancer, Drain, Member, Pool, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.member import Drain, Member
+from ovn_lb_provider.model.pool import Pool
 
 Drains = Mapping[str, tuple[Drain, ...]]  # by listener id
 _Backends = Mapping[tuple[str, int], Member]  # by address and port

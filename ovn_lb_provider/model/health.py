@@ -25,16 +25,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from ovn_lb_provider.model.balancer import (
-    Balancer,
-    Member,
-    Operating,
-    Pool,
-    Probe,
-    Protocol,
-    RestartPhase,
-    family,
-)
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.member import Member, Probe, RestartPhase
+from ovn_lb_provider.model.pool import Pool, Protocol
+from ovn_lb_provider.model.refs import Operating
 
 
 class Target(NamedTuple):

@@ -21,16 +21,11 @@ Even then it is *held back* if it would leave a serving pool without members.
 from collections.abc import Iterator, Set
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import (
-    Balancer,
-    Kind,
-    Member,
-    Operating,
-    Pool,
-    Ref,
-    Weighting,
-    family,
-)
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.member import Member, Weighting
+from ovn_lb_provider.model.pool import Pool
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 
 
 def in_effect(

@@ -16,7 +16,10 @@ That must never make things worse:
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import Balancer, Member, Monitor, Pool, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Monitor, Pool
 
 _GRACE = 30  # seconds for a busy OVN to begin probing, and to pass the result on
 

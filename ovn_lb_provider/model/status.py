@@ -10,10 +10,12 @@ of those objects and of any other whose operating status has moved.
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Pool, Ref
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.calls import Action
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.enums import StrEnum
+from ovn_lb_provider.model.pool import Pool
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 
 
 class Provisioning(StrEnum):

@@ -7,7 +7,10 @@
 from collections.abc import Collection, Iterator
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import Balancer, Kind, Member, Pool, Ref
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Pool
+from ovn_lb_provider.model.refs import Kind, Ref
 
 
 def unchanged(before: Balancer, after: Balancer) -> set[Ref]:

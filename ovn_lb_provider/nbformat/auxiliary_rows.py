@@ -13,7 +13,10 @@ An auxiliary row has none of the keys by which Neutron and other providers know 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import Balancer, Protocol, RestartPhase, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.member import RestartPhase
+from ovn_lb_provider.model.pool import Protocol
 from ovn_lb_provider.nbformat import drains, health_checks, keys, parking
 from ovn_lb_provider.nbformat.parking import ParkedBackends
 from ovn_lb_provider.nbformat.rows import Check, Row, Rows

@@ -11,7 +11,8 @@ import math
 from collections.abc import Iterable, Sequence
 
 from ovn_lb_provider.model import cost
-from ovn_lb_provider.model.balancer import Balancer, Listener, Member
+from ovn_lb_provider.model.balancer import Balancer, Listener
+from ovn_lb_provider.model.member import Member
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.rows import Row
 

@@ -11,19 +11,11 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
-from ovn_lb_provider.model.balancer import (
-    Balancer,
-    Listener,
-    Member,
-    Operating,
-    Pool,
-    Protocol,
-    RestartPhase,
-    Vip,
-    VipLoss,
-    canonical,
-    family,
-)
+from ovn_lb_provider.model.addresses import canonical, family
+from ovn_lb_provider.model.balancer import Balancer, Listener, Vip, VipLoss
+from ovn_lb_provider.model.member import Member, RestartPhase
+from ovn_lb_provider.model.pool import Pool, Protocol
+from ovn_lb_provider.model.refs import Operating
 from ovn_lb_provider.nbformat import backends, drains, health_checks, keys, parking
 from ovn_lb_provider.nbformat.rows import Row, Rows
 

@@ -7,8 +7,8 @@ writes that row, so a call through it ends no drain.
 import json
 from collections.abc import Iterator, Mapping
 
-from ovn_lb_provider.model.balancer import Drain, Member
 from ovn_lb_provider.model.draining import Drains
+from ovn_lb_provider.model.member import Drain, Member
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.rows import Rows
 

@@ -13,7 +13,9 @@ import json
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import Balancer, Operating, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.refs import Operating
 from ovn_lb_provider.nbformat import backends, health_checks, keys, parking, spread
 from ovn_lb_provider.nbformat.rows import Row
 

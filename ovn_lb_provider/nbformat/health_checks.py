@@ -10,7 +10,8 @@ A *part* is a load balancer with only the listeners and pools of one row.
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
-from ovn_lb_provider.model.balancer import Balancer, Monitor
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.pool import Monitor
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.rows import Check, Row
 

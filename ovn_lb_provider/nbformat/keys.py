@@ -13,7 +13,10 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ovn_lb_provider.model.balancer import Listener, Member, Pool, Probe, canonical, family
+from ovn_lb_provider.model.addresses import canonical, family
+from ovn_lb_provider.model.balancer import Listener
+from ovn_lb_provider.model.member import Member, Probe
+from ovn_lb_provider.model.pool import Pool
 
 VIP = "neutron:vip"
 VIP_PORT = "neutron:vip_port_id"

@@ -21,15 +21,11 @@ anything else                                         serving
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from ovn_lb_provider.model.balancer import (
-    Balancer,
-    Listener,
-    Member,
-    Operating,
-    Pool,
-    Protocol,
-    family,
-)
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer, Listener
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Pool, Protocol
+from ovn_lb_provider.model.refs import Operating
 from ovn_lb_provider.nbformat import keys, spread
 
 

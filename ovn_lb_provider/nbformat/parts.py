@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
-from ovn_lb_provider.model.balancer import Balancer, Listener, Pool, Protocol
+from ovn_lb_provider.model.balancer import Balancer, Listener
+from ovn_lb_provider.model.pool import Pool, Protocol
 from ovn_lb_provider.nbformat import keys, spread
 from ovn_lb_provider.nbformat.rows import Row, Rows
 

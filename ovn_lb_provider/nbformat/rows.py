@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ovn_lb_provider.model.balancer import Protocol
+from ovn_lb_provider.model.pool import Protocol
 
 
 @dataclass(frozen=True, slots=True)

@@ -11,7 +11,8 @@ changing either moves clients to other members.
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import Algorithm, Balancer, Pool, Protocol
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.pool import Algorithm, Pool, Protocol
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.rows import Row, Rows
 

@@ -15,7 +15,8 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Set
 from dataclasses import dataclass, replace
 
-from ovn_lb_provider.model.balancer import Balancer, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.rows import Row
 from ovn_lb_provider.network.reach import Reach

@@ -7,7 +7,8 @@ address elsewhere. The row would *capture* that traffic.
 
 from collections.abc import Collection, Set
 
-from ovn_lb_provider.model.balancer import Member, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.member import Member
 from ovn_lb_provider.network.prefixes import best
 from ovn_lb_provider.network.routes import RouteEnd, Routes
 from ovn_lb_provider.network.topology import Interface, Place, Route, Topology

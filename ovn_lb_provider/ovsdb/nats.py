@@ -8,7 +8,8 @@ from collections.abc import Iterable
 from uuid import UUID
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.model.balancer import Member, Vip
+from ovn_lb_provider.model.balancer import Vip
+from ovn_lb_provider.model.member import Member
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network.topology import Nat, Place
 from ovn_lb_provider.ovsdb import routers, subnet_users

@@ -20,7 +20,7 @@ from uuid import UUID
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage, Unknown
-from ovn_lb_provider.model.balancer import Protocol
+from ovn_lb_provider.model.pool import Protocol
 from ovn_lb_provider.nbformat import keys, spread
 from ovn_lb_provider.nbformat.rows import Check, Row, Rows
 from ovn_lb_provider.network.topology import Nat

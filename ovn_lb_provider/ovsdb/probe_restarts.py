@@ -15,8 +15,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from uuid import UUID
 
-from ovn_lb_provider.model.balancer import RestartPhase
 from ovn_lb_provider.model.health import ProbeResults, Restart, Target
+from ovn_lb_provider.model.member import RestartPhase
 
 # Seconds.
 _TOLERATED = 30  # a probe that is at most this late is waited for

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from ovn_lb_provider.model.balancer import canonical
+from ovn_lb_provider.model.addresses import canonical
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network.topology import Interface, Route, Topology

@@ -16,9 +16,11 @@ from typing import Any
 from uuid import UUID
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.model.balancer import Operating, Protocol, canonical
+from ovn_lb_provider.model.addresses import canonical
 from ovn_lb_provider.model.health import DownHosts, ProbeResults, Target
 from ovn_lb_provider.model.hosts import Answer, Heartbeat
+from ovn_lb_provider.model.pool import Protocol
+from ovn_lb_provider.model.refs import Operating
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.ovsdb.northbound import PROTOCOLS
 from ovn_lb_provider.ovsdb.probe_restarts import ProbeRestarts

@@ -14,7 +14,7 @@ floating IPs, and Neutron the few other ports needed.
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from ovn_lb_provider.model.balancer import canonical
+from ovn_lb_provider.model.addresses import canonical
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network import neutron_ports
 from ovn_lb_provider.ovsdb.index import Keys

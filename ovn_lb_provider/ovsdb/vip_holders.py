@@ -8,7 +8,8 @@ incomplete, so what it shows is only a reason to ask Neutron.
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from ovn_lb_provider.model.balancer import Balancer, VipLoss, canonical
+from ovn_lb_provider.model.addresses import canonical
+from ovn_lb_provider.model.balancer import Balancer, VipLoss
 from ovn_lb_provider.network import neutron_ports
 from ovn_lb_provider.network.topology import Place
 from ovn_lb_provider.ovsdb import tables

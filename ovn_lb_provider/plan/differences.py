@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from dataclasses import fields
 from typing import Any, NamedTuple
 
-from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.refs import Kind, Ref
 from ovn_lb_provider.nbformat import keys, spread
 from ovn_lb_provider.nbformat.decode import Decoded
 from ovn_lb_provider.nbformat.rows import Row, Rows

@@ -11,9 +11,11 @@ until a sync, or until a call newly asks for something that they cannot hold.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import Algorithm, Balancer, Member, Pool, Protocol, VipLoss
+from ovn_lb_provider.model.balancer import Balancer, VipLoss
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Algorithm, Pool, Protocol
 from ovn_lb_provider.nbformat import spread
 from ovn_lb_provider.nbformat.rows import Rows
 

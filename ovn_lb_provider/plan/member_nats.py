@@ -13,7 +13,8 @@ load balancer, the VIP gets a floating IP, or somebody asks for a sync.
 
 from collections.abc import Iterable
 
-from ovn_lb_provider.model.balancer import Balancer, Member
+from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.member import Member
 from ovn_lb_provider.network.topology import Nat
 from ovn_lb_provider.plan.facts import Environment
 

@@ -18,10 +18,11 @@ from typing import NamedTuple
 
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.model import draining, health, inherited, starting, status, versions
-from ovn_lb_provider.model.balancer import Balancer, Kind, Ref
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.calls import Action, Call
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.health import ProbeFacts
+from ovn_lb_provider.model.refs import Kind, Ref
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.decode import Decoded
 from ovn_lb_provider.nbformat.rows import Rows

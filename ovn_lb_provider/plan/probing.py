@@ -8,8 +8,11 @@
 from collections.abc import Set
 from typing import NamedTuple
 
-from ovn_lb_provider.model.balancer import Balancer, Member, Operating, Probe, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.health import ProbeFacts
+from ovn_lb_provider.model.member import Member, Probe
+from ovn_lb_provider.model.refs import Operating
 from ovn_lb_provider.network.neutron_ports import Port
 from ovn_lb_provider.plan.facts import Facts, ForeignPorts
 

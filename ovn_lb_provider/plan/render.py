@@ -6,9 +6,11 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import Balancer, Protocol, family
+from ovn_lb_provider.model.addresses import family
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.cost import MOST_FLOATING_IPS
+from ovn_lb_provider.model.pool import Protocol
 from ovn_lb_provider.nbformat import (
     auxiliary_rows,
     backends,

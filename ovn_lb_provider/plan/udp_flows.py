@@ -7,7 +7,7 @@ the option before that, and rows of ovn-octavia-provider lack it.
 
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import Protocol
+from ovn_lb_provider.model.pool import Protocol
 from ovn_lb_provider.nbformat import keys, spread
 from ovn_lb_provider.nbformat.rows import Row, Rows
 

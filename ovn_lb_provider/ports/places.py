@@ -8,7 +8,8 @@ known", and is no reason to change anything.
 from collections.abc import Collection, Mapping
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.model.balancer import Balancer, Vip, canonical
+from ovn_lb_provider.model.addresses import canonical
+from ovn_lb_provider.model.balancer import Balancer, Vip
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network.topology import Place
 from ovn_lb_provider.ports.cache import Cache

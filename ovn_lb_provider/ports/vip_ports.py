@@ -10,7 +10,8 @@ from ovn_lb_provider.clients import rest
 from ovn_lb_provider.clients.neutron import Neutron
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import BadRequest, ProviderError
-from ovn_lb_provider.model.balancer import Balancer, canonical
+from ovn_lb_provider.model.addresses import canonical
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.network import neutron_ports
 from ovn_lb_provider.network.neutron_ports import Port
 from ovn_lb_provider.ports.lookup import PortLookup

@@ -35,10 +35,11 @@ from ovn_lb_provider.engine.status_sender import Abandoned, Delivery
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import inherited, status
-from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Ref
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Change, Replace
 from ovn_lb_provider.model.features import RETIRED
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 from ovn_lb_provider.model.status import Provisioning, Report, Status
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.nbformat.rows import Rows

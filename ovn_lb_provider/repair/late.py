@@ -11,8 +11,8 @@ from ovn_lb_provider.engine import Engine, modes
 from ovn_lb_provider.engine.reconcile import reconcile
 from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.logger import Logger
-from ovn_lb_provider.model.balancer import Kind, Ref
 from ovn_lb_provider.model.changes import Change, Remove
+from ovn_lb_provider.model.refs import Kind, Ref
 from ovn_lb_provider.repair.balancer import REPAIR, Repair
 from ovn_lb_provider.retry import retry
 

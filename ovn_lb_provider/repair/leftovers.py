@@ -14,7 +14,7 @@ from datetime import datetime, timedelta, timezone
 
 from ovn_lb_provider.clients.octavia import Octavia, Revision, StatusTree
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.model.balancer import Ref
+from ovn_lb_provider.model.refs import Ref
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.ovsdb.northbound import Northbound

@@ -21,9 +21,9 @@ from ovn_lb_provider.clients.sockets import Sockets
 from ovn_lb_provider.engine import Engine, modes
 from ovn_lb_provider.engine.reconcile import reconcile, releaser
 from ovn_lb_provider.logger import Logger
-from ovn_lb_provider.model.balancer import Kind, Operating, Ref
 from ovn_lb_provider.model.changes import Remove
 from ovn_lb_provider.model.enums import StrEnum
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network import neutron_ports
 from ovn_lb_provider.network.neutron_ports import Port

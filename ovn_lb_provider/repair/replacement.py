@@ -17,9 +17,10 @@ import enum
 
 from ovn_lb_provider.clients.octavia import StatusTree
 from ovn_lb_provider.model import status
-from ovn_lb_provider.model.balancer import Balancer, Kind, Operating, Ref
+from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 from ovn_lb_provider.model.status import Provisioning
 from ovn_lb_provider.nbformat.decode import Decoded
 

@@ -11,7 +11,7 @@ from ovn_lb_provider.clients.octavia import Octavia
 from ovn_lb_provider.clients.sockets import Rejected, Sockets
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.diagnose.checks.permissions import denied_by_octavia
-from ovn_lb_provider.model.balancer import Kind, Operating, Ref
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 from ovn_lb_provider.model.status import Provisioning, Status
 
 _SECONDS = 60

@@ -2,17 +2,10 @@
 
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import (
-    Algorithm,
-    Balancer,
-    Listener,
-    Member,
-    Monitor,
-    Pool,
-    Protocol,
-    Vip,
-)
+from ovn_lb_provider.model.balancer import Balancer, Listener, Vip
 from ovn_lb_provider.model.changes import Change, Replace
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Algorithm, Monitor, Pool, Protocol
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.network.neutron_ports import PROBE_OWNER, Port
 from ovn_lb_provider.network.topology import Interface, Place, Topology

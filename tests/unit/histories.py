@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 
 from ovn_lb_provider.clients import convert
 from ovn_lb_provider.model import changes
-from ovn_lb_provider.model.balancer import Kind, Ref, Weighting, canonical
+from ovn_lb_provider.model.addresses import canonical
 from ovn_lb_provider.model.calls import Call
+from ovn_lb_provider.model.member import Weighting
+from ovn_lb_provider.model.refs import Kind, Ref
 
 from . import oracle
 from .builders import VIP4, VIP6

@@ -3,8 +3,8 @@ from dataclasses import replace
 
 import pytest
 
-from ovn_lb_provider.model.balancer import Kind, Ref
 from ovn_lb_provider.model.changes import Change, PutMember, Remove
+from ovn_lb_provider.model.refs import Kind, Ref
 
 from .builders import VIP4, VIP6, balancer, build, cloud, member, plug, pool, step
 

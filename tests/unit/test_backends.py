@@ -6,7 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ovn_lb_provider.model.balancer import Operating, Protocol
+from ovn_lb_provider.model.pool import Protocol
+from ovn_lb_provider.model.refs import Operating
 from ovn_lb_provider.nbformat import backends, parking
 from ovn_lb_provider.nbformat.decode import decode
 

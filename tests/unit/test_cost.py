@@ -7,9 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from ovn_lb_provider.model import cost
-from ovn_lb_provider.model.balancer import Protocol, Vip
+from ovn_lb_provider.model.balancer import Vip
 from ovn_lb_provider.model.changes import SetMembers
 from ovn_lb_provider.model.cost import Limits
+from ovn_lb_provider.model.pool import Protocol
 from ovn_lb_provider.nbformat.decode import decode
 
 from .builders import VIP4, VIP6, balancer, build, listener, member, monitor, pool, step

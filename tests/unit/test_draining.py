@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
-from ovn_lb_provider.model.balancer import Kind, Ref
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Remove
+from ovn_lb_provider.model.refs import Kind, Ref
 
 from .builders import balancer, build, cloud, listener, member, plug, pool, step
 

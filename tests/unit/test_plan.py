@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import pytest
 
-from ovn_lb_provider.model.balancer import Algorithm, Kind, Operating, Ref
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import (
     Failover,
@@ -16,6 +15,8 @@ from ovn_lb_provider.model.changes import (
     Replace,
     SetMembers,
 )
+from ovn_lb_provider.model.pool import Algorithm
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 from ovn_lb_provider.model.status import Provisioning, Status
 
 from .builders import balancer, build, listener, member, monitor, neutron, planned, pool, step

@@ -2,8 +2,9 @@
 
 import uuid
 
-from ovn_lb_provider.model.balancer import Protocol, RestartPhase
 from ovn_lb_provider.model.health import Target
+from ovn_lb_provider.model.member import RestartPhase
+from ovn_lb_provider.model.pool import Protocol
 from ovn_lb_provider.ovsdb import probe_restarts
 
 TARGET = Target("port", "10.0.0.5", 80, Protocol.TCP)

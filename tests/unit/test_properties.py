@@ -13,11 +13,12 @@ from octavia_lib.api.drivers.exceptions import UnsupportedOptionError
 from ovn_lb_provider.clients import convert
 from ovn_lb_provider.driver import refusals
 from ovn_lb_provider.model import inherited
-from ovn_lb_provider.model.balancer import Operating, Protocol
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
 from ovn_lb_provider.model.features import Features
 from ovn_lb_provider.model.health import Target
+from ovn_lb_provider.model.pool import Protocol
+from ovn_lb_provider.model.refs import Operating
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.nbformat.rows import Check, Row

@@ -10,18 +10,11 @@ from pathlib import Path
 
 import pytest
 
-from ovn_lb_provider.model.balancer import (
-    Algorithm,
-    Balancer,
-    Listener,
-    Member,
-    Monitor,
-    Pool,
-    Protocol,
-    Vip,
-)
+from ovn_lb_provider.model.balancer import Balancer, Listener, Vip
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Change, Replace
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Algorithm, Monitor, Pool, Protocol
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.nbformat.rows import Check, Row

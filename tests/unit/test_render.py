@@ -2,9 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from ovn_lb_provider.model.balancer import Algorithm, Kind, Ref
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import PutMonitor, PutPool, Remove, Replace, SetMembers
+from ovn_lb_provider.model.pool import Algorithm
+from ovn_lb_provider.model.refs import Kind, Ref
 from ovn_lb_provider.nbformat.decode import decode
 
 from .builders import (

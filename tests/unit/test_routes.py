@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from ovn_lb_provider.model.balancer import Member
+from ovn_lb_provider.model.member import Member
 from ovn_lb_provider.network.prefixes import best
 from ovn_lb_provider.network.reach import Reach
 from ovn_lb_provider.network.routes import RouteEnd

@@ -3,9 +3,11 @@ from dataclasses import replace
 import pytest
 
 from ovn_lb_provider.model import health, status
-from ovn_lb_provider.model.balancer import Kind, Operating, Probe, Protocol, Ref
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import PutMember, SetMembers
+from ovn_lb_provider.model.member import Probe
+from ovn_lb_provider.model.pool import Protocol
+from ovn_lb_provider.model.refs import Kind, Operating, Ref
 
 from .builders import balancer, listener, member, monitor, pool
 

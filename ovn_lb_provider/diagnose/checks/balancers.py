@@ -19,7 +19,7 @@ from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.engine.graphs import Graphs
 from ovn_lb_provider.errors import some
 from ovn_lb_provider.model import cost
-from ovn_lb_provider.model.balancer import Kind
+from ovn_lb_provider.model.refs import Kind
 from ovn_lb_provider.nbformat import spread
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.ovsdb.northbound import Northbound

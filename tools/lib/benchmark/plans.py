@@ -16,19 +16,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from ovn_lb_provider.model import health, status
-from ovn_lb_provider.model.balancer import (
-    Algorithm,
-    Balancer,
-    Listener,
-    Member,
-    Monitor,
-    Operating,
-    Pool,
-    Protocol,
-    Vip,
-)
+from ovn_lb_provider.model.balancer import Balancer, Listener, Vip
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Change, PutMember, Replace
+from ovn_lb_provider.model.member import Member
+from ovn_lb_provider.model.pool import Algorithm, Monitor, Pool, Protocol
+from ovn_lb_provider.model.refs import Operating
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network.neutron_ports import PROBE_OWNER, Port, probe_name
