@@ -54,6 +54,15 @@ class Database(ovsdb.Client):
 nb, sb = Database("OVN_Northbound", "nb"), Database("OVN_Southbound", "sb")
 
 
+def start() -> None:
+    """Start both databases, as yet without a crowd."""
+    nb.start()
+    sb.start()
+    # As Neutron's maintenance would set it. VIP ports have a device owner only then.
+    nb.transact(ovsdb.add("NB_Global", "options", {"ignore_lsp_down": "false"}))
+    sb.transact(ovsdb.delete("Port_Binding"))  # or the stage's servers would have no host
+
+
 def id_of(*name: object) -> str:
     return str(uuid.uuid5(_NAMES, repr(name)))
 

@@ -28,8 +28,7 @@ def fill(stage: Stage, provider: str, balancers: int) -> Records:
     records = Records(stage)
     stage.clear()
     networks = [crowd.Network(n) for n in range(balancers // crowd.PER_NETWORK)]
-    for database in crowd.nb, crowd.sb:
-        database.start()
+    crowd.start()
     crowd.add(networks)
     records.add(networks)
     for database in crowd.nb, crowd.sb:
