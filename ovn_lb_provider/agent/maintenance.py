@@ -17,8 +17,8 @@ from ovn_lb_provider.agent.tasks import Tasks
 from ovn_lb_provider.clients.rest import LISTING
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage
-from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network import neutron_ports
+from ovn_lb_provider.ovsdb import vip_holders
 from ovn_lb_provider.ports.lookup import PortLookup
 
 LOG = log.getLogger(__name__)
@@ -98,8 +98,7 @@ class Maintenance:
         balancer_of = {
             port_id: id
             for id in nb.balancer_ids()
-            for row in nb.read(id)
-            for port_id in keys.vip_port_ids(row.external_ids)
+            for port_id in vip_holders.to_check(nb, id, deadline)
         }
         for port in lookup.by_id(balancer_of, deadline):
             owned = nb.owner_is_harmless(port.network_id, deadline)

@@ -35,5 +35,8 @@ class Index:
         """Return the UUIDs that are in the index but not in ``rows``."""
         return self._keys.keys() - rows.keys()
 
+    def keys(self) -> list[Hashable]:
+        return list(self._rows)
+
     def __getitem__(self, key: Hashable) -> list[UUID]:
         return self._rows.get(key, [])

@@ -190,7 +190,7 @@ class Northbound(Replica):
 
     def balancer_ids(self) -> list[str]:
         with self.reading():
-            return sorted(owners(self.rows(BALANCERS).values()))
+            return sorted(map(str, self._indexes[BALANCERS]["owner"].keys()))
 
     def mentioning(self, key: str) -> list[str]:
         """Return the ids of the load balancers whose rows name this pool, subnet or VIP port."""

@@ -77,7 +77,8 @@ class Southbound(Replica):
         if row is None:
             self.restarts.note_deletion(uuid)
         elif table == _MONITORS and (target := _target_of(row)):
-            interval, wait = _option(row.options, "interval"), _seconds_to_first_result(row.options)
+            options = row.options
+            interval, wait = _option(options, "interval"), _seconds_to_first_result(options)
             self.restarts.note_row(uuid, target, interval, wait)
         if row is None or table != _MONITORS or row.status != ["offline"]:
             self._undecided_until.pop(uuid, None)
@@ -194,9 +195,9 @@ class Southbound(Replica):
 def _target_of(row: Any) -> Target | None:
     """Return what the monitor probes, or None if no load balancer of ours could have asked that."""
     protocol = next(map(PROTOCOLS.get, row.protocol), Protocol.TCP)
-    if not (protocol and keys.is_address(row.ip)):
+    if not (protocol and keys.is_address(ip := row.ip)):
         return None
-    return Target(row.logical_port, canonical(row.ip), row.port, protocol)
+    return Target(row.logical_port, canonical(ip), row.port, protocol)
 
 
 def _option(options: Mapping[str, str], name: str) -> int:

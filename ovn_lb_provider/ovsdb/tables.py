@@ -76,7 +76,11 @@ def northbound(*, watching: bool) -> dict[str, Table]:
                 "ip_port_mappings",
                 "health_check",
             ],
-            {"name": _balancer_id, "mentions": lambda row: keys.mentions(row.external_ids)}
+            {
+                "name": _balancer_id,
+                "owner": _owner,
+                "mentions": lambda row: keys.mentions(row.external_ids),
+            }
             | (_WATCHED_BALANCERS if watching else {}),
         ),
         CHECKS: Table(
@@ -159,6 +163,12 @@ def _name(row: Any) -> list[str]:
 def _balancer_id(row: Any) -> list[str]:
     """Index key: the load balancer's id, which is the row's name without any auxiliary prefix."""
     return [row.name.removeprefix(keys.AUXILIARY_PREFIX)]
+
+
+def _owner(row: Any) -> list[str]:
+    """Index key: the load balancer's id. A row that is not Octavia's has none."""
+    found = keys.owner(row.name, row.external_ids)
+    return [found] if found else []
 
 
 def fixed_ips(external_ids: Mapping[str, str]) -> list[str]:

@@ -8,12 +8,15 @@ incomplete, so what it shows is only a reason to ask Neutron.
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.model.addresses import canonical
 from ovn_lb_provider.model.balancer import Balancer, VipLoss
+from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network import neutron_ports
 from ovn_lb_provider.network.topology import Place
 from ovn_lb_provider.ovsdb import tables
 from ovn_lb_provider.ovsdb.northbound import Northbound
+from ovn_lb_provider.ovsdb.operations import BALANCERS
 
 
 class Seen(NamedTuple):
@@ -50,3 +53,20 @@ def seen(nb: Northbound, balancer: Balancer, places: Mapping[str, Place]) -> See
             now = None if own else VipLoss.TAKEN if taken else stored or VipLoss.FREE
             differs |= now is not stored
     return Seen(differs, frozenset(unusual))
+
+
+def to_check(nb: Northbound, id: str, deadline: Deadline) -> set[str]:
+    """Return the ids of the load balancer's VIP ports whose device id or owner may be wrong.
+
+    Those are all but the ones that the replica shows as we would make them today.
+    """
+    with nb.reading():
+        rows = nb.find(BALANCERS, "name", id)
+        port_ids = {each for row in rows for each in keys.vip_port_ids(row.external_ids)}
+        for port in nb.find(tables.PORTS, "name", *port_ids):
+            ids = port.external_ids
+            network_id = ids.get(tables.SWITCH_NAME, "").removeprefix(keys.NEUTRON_PREFIX)
+            right = neutron_ports.vip_identity(id, owned=nb.owner_is_harmless(network_id, deadline))
+            if all(ids.get(f"neutron:{name}") == value for name, value in right.items()):
+                port_ids.discard(port.name)
+        return port_ids

@@ -1,5 +1,7 @@
 """Operating statuses, as the agent derives them from ``Service_Monitor`` rows."""
 
+import threading
+
 import pytest
 
 from .harness import ovsdb, wait
@@ -179,15 +181,19 @@ def test_health_report_leaves_a_pending_load_balancer_locked(cloud, api, ovn, fr
 
 
 def test_burst_of_verdicts_is_merged_into_few_messages(cloud, api, ovn, front, shows, agent):
-    servers = cloud.neutron.servers(front, 40)
-    balancers = [api.create_lb(front, service(*servers[n::10], monitor={})) for n in range(10)]
-    ovn.set_health("online", *servers)
+    server = cloud.neutron.server(front)
+    balancers = [api.create_lb(front, service(server, monitor={})) for _ in range(30)]
+    ovn.set_health("online", server)
     before = wait.quiet(lambda: len(cloud.sockets.messages))
+    written = threading.Event()
+    cloud.sockets.before_status = lambda _: written.wait(wait.PATIENCE)  # as a slow Octavia
 
-    ovn.set_health("offline", *servers)
+    ovn.set_health("offline", server)
+    wait.until(lambda: all("ERROR" in repr(row.external_ids) for row in ovn.rows()))
+    written.set()
 
     shows("ERROR", *balancers, *(each for lb in balancers for each in lb.members))
-    assert len(cloud.sockets.messages) - before < len(balancers)
+    assert len(cloud.sockets.messages) - before < len(balancers) * 2 / 3
 
 
 def test_verdict_is_delivered_once_the_status_socket_is_back(cloud, api, ovn, front, shows, agent):
