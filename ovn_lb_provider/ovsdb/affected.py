@@ -168,18 +168,17 @@ def _has_address_in(nb: Northbound, id: str, networks: list[Any]) -> bool:
 
 def _owning(nb: Northbound, uuids: Iterable[Any]) -> set[str]:
     """Return the ids of the load balancers that own the rows with these UUIDs."""
-    rows = nb.rows(BALANCERS)
-    return owners(rows[uuid] for uuid in uuids if uuid in rows)
+    return set(map(str, nb.keys_of(BALANCERS, "owner", uuids)))
 
 
 def _mentioning(nb: Northbound, mentions: Iterable[Hashable]) -> set[str]:
     """Return the ids of the load balancers that mention any of these ids, names or addresses."""
-    return owners(row for key in mentions for row in nb.find(BALANCERS, "mentions", key))
+    return owners(nb.find(BALANCERS, "mentions", *mentions))
 
 
 def _on_switches(nb: Northbound, names: Iterable[Hashable]) -> set[str]:
     """Return the ids of the load balancers that are attached to any of these switches."""
-    switches = [switch for name in names for switch in nb.find(SWITCHES, "name", name)]
+    switches = nb.find(SWITCHES, "name", *names)
     return _owning(nb, (uuid for switch in switches for uuid in switch.load_balancer))
 
 
@@ -196,5 +195,5 @@ def _near_router(nb: Northbound, router_uuid: Any) -> set[str]:
     subnet_ids = [id for port in inside for id in tables.subnets_of(port)]
     beside = [port.uuid for port in nb.find(INTERFACES, "subnets", *subnet_ids)]
     near = [router, *nb.find(ROUTERS, "ports", *beside)] if router else []
-    carried = _owning(nb, (uuid for each in near for uuid in each.load_balancer))
+    carried = _owning(nb, nb.keys_of(ROUTERS, "balancers", (each.uuid for each in near)))
     return carried | _mentioning(nb, [*switches, *subnet_ids]) | _on_switches(nb, switches)

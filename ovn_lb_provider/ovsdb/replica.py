@@ -26,7 +26,7 @@ from ovn_lb_provider.backoff import Backoff
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.errors import Outage, ProviderError, Unknown
 from ovn_lb_provider.ovsdb import remotes
-from ovn_lb_provider.ovsdb.index import Index, Keys
+from ovn_lb_provider.ovsdb.index import Index, Keys, Remembered
 from ovn_lb_provider.ovsdb.session import Attempt, Operation, Session
 from ovn_lb_provider.settings import Database
 
@@ -43,6 +43,7 @@ class Table:
     columns: Sequence[str]
     indexes: Mapping[str, Keys] = field(default_factory=dict)
     where: Sequence[Sequence[Any]] | None = None
+    shared: bool = False  # many load balancers read the same rows, so their values are remembered
 
 
 class Select(NamedTuple):
@@ -90,6 +91,7 @@ class Replica:
             name: {index: Index(keys) for index, keys in table.indexes.items()}
             for name, table in tables.items()
         }
+        self._remembered: dict[UUID, Remembered] = {}
         self._lock_name: str | None = None
         self._lock_to_steal: str | None = None
         self._dialer = remotes.Dialer(database)
@@ -209,12 +211,23 @@ class Replica:
 
     def get(self, table: str, uuids: Iterable[UUID]) -> list[Any]:
         """Return those of the rows with these UUIDs that exist. Call inside ``reading``."""
-        return [row for row in map(self.rows(table).get, uuids) if row is not None]
+        found = [row for row in map(self.rows(table).get, uuids) if row is not None]
+        return list(map(self._remember, found)) if self._tables[table].shared else found
+
+    def _remember(self, row: Any) -> Remembered:
+        """Return the row with its converted values. A new dump brings new row objects."""
+        if not ((known := self._remembered.get(row.uuid)) and known.row is row):
+            known = self._remembered[row.uuid] = Remembered(row)
+        return known
 
     def find(self, table: str, index: str, *keys: Hashable) -> list[Any]:
         """Return the rows with any of these keys in the named index. Call inside ``reading``."""
         uuids = self._indexes[table][index]
         return self.get(table, dict.fromkeys(uuid for key in keys for uuid in uuids[key]))
+
+    def keys_of(self, table: str, index: str, uuids: Iterable[UUID]) -> set[Hashable]:
+        """Return all the keys that these rows have in the named index. Call inside ``reading``."""
+        return set().union(*map(self._indexes[table][index].keys_of, uuids))
 
     def transact(self, operations: Sequence[Operation], deadline: Deadline) -> bool:
         """Send one transaction. Returns True if it committed, False if a ``wait`` in it failed.
@@ -350,7 +363,7 @@ class Replica:
 
     def _notified(self, table: str, row: Any, exists: bool) -> None:
         """Called by the session for each row that is inserted, updated or deleted."""
-        self._changed(table, row.uuid, row if exists else None)
+        self._changed(table, row.uuid, Remembered(row) if exists else None)
 
     def _changed(self, table: str, uuid: UUID, row: Any | None) -> None:
         """Update the indexes for a row, or for its deletion if ``row`` is None, and queue an event.
@@ -358,6 +371,7 @@ class Replica:
         While reconnecting, the event is for ``on_missed``, and is queued only if the row's keys
         changed: a dump repeats all rows.
         """
+        self._remembered.pop(uuid, None)
         keys = {name: index.update(uuid, row) for name, index in self._indexes[table].items()}
         if self.on_events and self.connected:
             self._events.append(Event(table, uuid, keys))

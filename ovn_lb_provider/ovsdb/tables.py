@@ -109,11 +109,13 @@ def northbound(*, watching: bool) -> dict[str, Table]:
                 "nats": lambda row: row.nat,
                 "routes": lambda row: row.static_routes,
             },
+            shared=True,
         ),
-        ROUTES: Table(["ip_prefix", "nexthop", "external_ids"], {"route": _route}),
+        ROUTES: Table(["ip_prefix", "nexthop", "external_ids"], {"route": _route}, shared=True),
         INTERFACES: Table(
             ["networks", "external_ids", "gateway_chassis", "ha_chassis_group"],
             {"subnets": _inner_subnets, "switch": _inner_switch, "outside": _outer_switch},
+            shared=True,
         ),
         NATS: Table(
             ["external_ip", "logical_ip", "external_mac", "logical_port", "external_ids"],
@@ -124,6 +126,7 @@ def northbound(*, watching: bool) -> dict[str, Table]:
                 "distributed": lambda row: row.external_mac,
             },
             where=[["type", "==", "dnat_and_snat"]],
+            shared=True,
         ),
     }
 
