@@ -117,6 +117,9 @@ class Session(internals.Idl):
         """
         return True
 
+    def cooperative_yield(self) -> None:
+        """Does nothing. ovsdbapp sleeps after each row for eventlet, which Octavia does not use."""
+
     def notify(self, event: str, row: Any, updates: Any = None) -> None:
         if table := self.table_of(row):
             self._on_row(table, row, event != idl.ROW_DELETE)
