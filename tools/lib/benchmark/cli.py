@@ -50,7 +50,7 @@ def main() -> int:
         "--reference-runs",
         type=positive,
         default=1,
-        help="of the reference's everyday work, which takes five minutes (default: %(default)s)",
+        help="of the reference's everyday work and its agent's start (default: %(default)s)",
     )
     add("--chart", metavar="FILE", help="draw small, crowded and huge into this SVG file")
     add("--against", metavar="PATH", help='also measure this other checkout, as "other"')

@@ -1,6 +1,7 @@
 """Starting and working beside many other load balancers."""
 
 import time
+from typing import Any
 
 from tools.lib.benchmark import crowd, crowd_records, meters, usual
 from tools.lib.benchmark.crowd_records import Records
@@ -9,12 +10,11 @@ from tools.lib.sandbox import services
 from tools.lib.sandbox.octavia_hosts import FIRST, REFERENCE
 from tools.lib.sandbox.settings import LOGS
 
-AGENT_START, FIRST_OPERATION, WORKER, MEMBER = (
-    "agent start",
-    "first operation",
-    "API worker after its calls",
-    "add a member, mean of 10",
-)
+AGENT_START = "agent start"
+API_START = "API start"
+FIRST_OPERATION = "first operation"
+WORKER = "API worker after its calls"
+MEMBER = "add a member, mean of 10"
 _ADDITIONS = 10
 _QUIET = 4  # seconds
 
@@ -37,14 +37,22 @@ def fill(stage: Stage, provider: str, balancers: int) -> Records:
     return records
 
 
-def measure(stage: Stage, provider: str, *, everyday: bool, slow: bool) -> None:
-    """One run: the agent's start, a worker's start, and then calls."""
-    start_agent(stage, provider, AGENT_START)
-    services.stop(FIRST.api)  # whose memory has served the agent's lists
+def measure(stage: Stage, provider: str, *, agent: bool, everyday: bool, slow: bool) -> None:
+    """One run: the agent's start, a worker's start, and then calls.
+
+    Without ``agent``, the driver agent only serves its sockets.
+    """
+    if agent:
+        start_agent(stage, provider, AGENT_START)
+        services.kill(FIRST.api)  # whose memory has served the agent's lists
+    else:
+        stage.clear()
+        stage.define(provider, agent=False)
+        services.start(FIRST.agent)
     began = time.monotonic()
     services.start(FIRST.api)
     started = time.monotonic()
-    stage.runs("API start").append({"seconds": started - began})
+    stage.runs(API_START).append({"seconds": started - began})
     lb = stage.create(1)
     stage.runs(FIRST_OPERATION).append({"seconds": time.monotonic() - started})
 
@@ -65,7 +73,12 @@ def measure(stage: Stage, provider: str, *, everyday: bool, slow: bool) -> None:
         usual.measure(stage, slow=slow)
 
 
-def start_agent(stage: Stage, provider: str, work: str, **options: object) -> None:
+def wait_for_quiet() -> None:
+    busy = FIRST.agent, FIRST.api, "neutron-api", "mariadb", crowd.nb.service, crowd.sb.service
+    meters.rest(*busy, seconds=_QUIET, share=0.2)
+
+
+def start_agent(stage: Stage, provider: str, work: str, **options: Any) -> None:
     """Start the provider, and measure its agent until all is quiet."""
     stage.clear()
     stage.define(provider, **options)
@@ -74,8 +87,7 @@ def start_agent(stage: Stage, provider: str, work: str, **options: object) -> No
     writes, sockets = meters.Tail(crowd.nb.file), meters.Tail(meters.SOCKET_CALLS)
     began = time.monotonic()
     services.start(FIRST.agent)
-    busy = FIRST.agent, FIRST.api, "neutron-api", "mariadb", crowd.nb.service, crowd.sb.service
-    meters.rest(*busy, seconds=_QUIET, share=0.2)
+    wait_for_quiet()
     agent = meters.usage(FIRST.agent)
     stage.runs(work).append(
         {

@@ -17,32 +17,23 @@ _ROUTERS, _BATCH = 300, 1000
 _WATCHED = 30  # seconds
 
 
-def prepare(records: Records) -> None:
-    """Give Neutron the servers that will fail: the agent looks a failed member's port up."""
-    records.add_ports(_MINE.network.servers)
-
-
-def measure(stage: Stage, provider: str, runs: int) -> None:
-    """In a calm cloud, and during a neighbour's batch."""
-    crowded.start_agent(stage, provider, "agent start")
-    for _ in range(runs):
-        _fail_mine(stage, CALM)
-    # The reference needs minutes for such a batch.
-    for _ in range(runs if provider != REFERENCE else 0):
-        _during_a_batch(stage)
-
-
-def share_a_subnet(records: Records) -> list[str]:
+def prepare(records: Records) -> list[str]:
     """Add 100 load balancers and 300 routers on one subnet. Returns the routers' names."""
+    records.add_ports(_MINE.network.servers)  # the agent looks a failed member's port up
     crowd.add([_SHARED])
     records.add([_SHARED])
     return crowd.add_routers(_SHARED, _ROUTERS)
 
 
-def measure_routes(stage: Stage, provider: str, routers: list[str], runs: int) -> None:
-    """A route to the shared subnet's VIPs, which concerns all of them, and one that does not."""
+def measure(stage: Stage, provider: str, routers: list[str], runs: int) -> None:
+    """In a calm cloud, during a neighbour's batch, and after a neighbour's new route."""
     stage.switch_to(provider)
-    meters.rest(FIRST.agent, FIRST.api, "neutron-api", seconds=4, share=0.2)
+    crowded.wait_for_quiet()
+    for _ in range(runs):
+        _fail_mine(stage, CALM)
+    # The reference needs minutes for such a batch.
+    for _ in range(runs if provider != REFERENCE else 0):
+        _during_a_batch(stage)
     for number in range(runs):
         for title, prefix in ("to the VIPs", _SHARED.cidr), ("elsewhere", "198.51.100.0/24"):
             route = {"ip_prefix": prefix, "nexthop": _SHARED.address(1)}

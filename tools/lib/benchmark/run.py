@@ -30,25 +30,25 @@ class Benchmark:
     providers: list[str]
     runs: int
     slow_runs: int
-    reference_runs: int  # of the everyday work, for which it needs minutes
+    reference_runs: int  # of its everyday work and its agent's start, which take minutes
 
     def usual(self) -> None:
         for run, provider in self._turns("usual", self.runs):
             if provider != REFERENCE or run < self.reference_runs:
                 self.stage.switch_to(provider)
                 usual.measure(self.stage, slow=run < self.slow_runs)
-        for _, provider in self._turns("sync", min(1, self.slow_runs), without=FLOOR):
+        for _, provider in self._turns("sync", min(1, self.slow_runs), FLOOR):
             self.stage.switch_to(provider)
             runs = self.reference_runs if provider == REFERENCE else self.slow_runs
             usual.measure_sync(self.stage, runs)
 
     def large(self) -> None:
-        for _, provider in self._turns("large", 1, without=REFERENCE):
+        for _, provider in self._turns("large", 1, REFERENCE):
             self.stage.switch_to(provider)
             usual.measure_large(self.stage)
 
     def busy(self) -> None:
-        for _, provider in self._turns("busy", 1, without=REFERENCE):
+        for _, provider in self._turns("busy", 1, REFERENCE):
             self.stage.switch_to(provider)
             busy.measure(self.stage, self.runs)
 
@@ -58,28 +58,26 @@ class Benchmark:
         full = part == "crowded"
         without = REFERENCE if part == "huge" else ""
         for run, provider in self._turns(part, self.runs if full else 1, without):
-            crowded.measure(self.stage, provider, everyday=full, slow=run < self.slow_runs)
+            agent = provider != REFERENCE or run < self.reference_runs
+            crowded.measure(
+                self.stage, provider, agent=agent, everyday=full, slow=run < self.slow_runs
+            )
 
     def neighbours(self) -> None:
         say("neighbours: filling the databases")
         records = crowded.fill(self.stage, self.providers[0], _CROWDS["crowded"])
-        neighbours.prepare(records)
-        for _, provider in self._turns("neighbours", 1, without=FLOOR):
-            neighbours.measure(self.stage, provider, self.runs)
-        self.stage.clear()
-        routers = neighbours.share_a_subnet(records)
-        for _, provider in self._turns("routes", 1, without=FLOOR):
-            neighbours.measure_routes(self.stage, provider, routers, self.runs)
+        routers = neighbours.prepare(records)
+        for _, provider in self._turns("neighbours", 1, FLOOR):
+            neighbours.measure(self.stage, provider, routers, self.runs)
         self.stage.clear()
         neighbours.make_orphans(self.stage)
-        for run, provider in self._turns("orphans", self.runs, without=FLOOR):
-            if provider != REFERENCE or run < self.reference_runs:
-                neighbours.measure_orphans(self.stage, provider)
+        for _, provider in self._turns("orphans", self.runs, FLOOR, REFERENCE):
+            neighbours.measure_orphans(self.stage, provider)
 
-    def _turns(self, part: str, runs: int, without: str = "") -> Iterator[tuple[int, str]]:
-        """The providers take turns, because a machine's speed drifts by more than they differ."""
+    def _turns(self, part: str, runs: int, *without: str) -> Iterator[tuple[int, str]]:
+        """Yield each run and provider but those ``without``. Turns even out a machine's drift."""
         for run, provider in itertools.product(range(runs), self.providers):
-            if provider != without:
+            if provider not in without:
                 say(f"{part}: measuring {provider}, run {run + 1} of {runs}")
                 yield run, provider
 

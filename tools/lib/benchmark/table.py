@@ -54,7 +54,7 @@ def _target(
         return None
     if (work, name) == (crowded.WORKER, "MB"):
         return floor + 25
-    if name != "seconds":
+    if name != "seconds" or work == crowded.API_START:
         return None
     if part == "busy":
         return 2 * floor

@@ -56,11 +56,12 @@ class Host:
         *,
         workers: int = 1,
         launcher: Path | None = None,
+        agent: bool = True,
         **options: object,
     ) -> None:
         """``launcher`` is a script that runs the driver agent.
 
-        Further keywords are ``[ovn]`` options.
+        Without ``agent``, that starts no provider agent. Further keywords are ``[ovn]`` options.
         """
         root, sockets = venv(provider), Path(f"/run/octavia{self.suffix}")
         sockets.mkdir(exist_ok=True)
@@ -70,10 +71,11 @@ class Host:
             if self.suffix
         )
         env += "".join(f" OS_OVN__{name.upper()}={value}" for name, value in options.items())
-        agent = f"python -I {launcher}" if launcher else "octavia-driver-agent"
+        env += "" if agent else " OS_DRIVER_AGENT__ENABLED_PROVIDER_AGENTS="
+        program = f"python -I {launcher}" if launcher else "octavia-driver-agent"
         services.define(
             self.agent,
-            f"{env} {root}/bin/{agent}",
+            f"{env} {root}/bin/{program}",
             f"test $(ss -Hxl | grep -c {sockets}/) = 3",
         )
         services.define(
