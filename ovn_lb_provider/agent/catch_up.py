@@ -54,9 +54,6 @@ class CatchUp:
         self._turn = 0  # counts how often the lock was gained or lost
         self._listing = False
         self._listed = False  # at least once
-        # Load balancers whose VIP ports do not tell their project. They wait for Octavia's list,
-        # since each would otherwise cost a question to the driver agent.
-        self._waiting: list[str] = []
         self._sb_connected = False
         sb.on_state = self._on_southbound_state
 
@@ -70,6 +67,7 @@ class CatchUp:
             self._listing = self._engine.nb.has_lock
             self._shown.forget()
             if self._listing:
+                self._watcher.hold_unknown()
                 patience = self._engine.deadline(self._engine.timing.takeover)
                 self._engine.queue.submit("lists", partial(self._list, self._turn, patience))
                 self._queue_all()
@@ -95,38 +93,31 @@ class CatchUp:
             return
         self._due = False
         with contextlib.suppress(Outage):
-            if not self._sb.interrupted:  # or its first dump would have everything done again
+            if not self._sb.interrupted:  # its first dump would otherwise trigger a second pass
                 self._sb.wait_for_dump(_MOMENT)
             with self._sb.reading():
                 self._due, failing = False, self._sb.failing_ports()
         try:
-            ids = engine.nb.balancer_ids()
+            turn, ids = self._turn, engine.nb.balancer_ids()
             self._watcher.reconcile_health(engine.nb.probing(failing))
         except Outage:
             if engine.nb.has_lock:  # otherwise ``start_over`` does this when the lock is back
                 self._queue_all(_MOMENT)
             return
         if len(ids) <= FEW:
-            self._shown.take_lists(None)
+            self._go_on(turn, None)
         prefetching = True
         for start in range(0, len(ids), _PREFETCH):
-            batch, unknown = ids[start : start + _PREFETCH], set[str]()
+            batch = ids[start : start + _PREFETCH]
             try:
                 if prefetching:
-                    unknown = self._prefetch(batch)
+                    self._prefetch(batch)
             except ProviderError:
                 prefetching = False  # each load balancer's full reconcile asks instead
-            with self._lock:
-                if self._listing and len(ids) > FEW:
-                    self._waiting += unknown
-                    batch = [id for id in batch if id not in unknown]
             self._watcher.reconcile_cached(batch, 0)
 
-    def _prefetch(self, ids: list[str]) -> set[str]:
-        """Fetch these load balancers' VIP ports and subnets from Neutron into the caches.
-
-        Returns the ids of those whose project is still not known.
-        """
+    def _prefetch(self, ids: list[str]) -> None:
+        """Fetch these load balancers' VIP ports and subnets from Neutron into the caches."""
         engine, deadline = self._engine, self._engine.request_deadline()
         found = [each for id in ids if (each := decode(id, engine.nb.read(id)).balancer)]
         asked = [vip for each in found if each.id not in self._records.gone for vip in each.vips]
@@ -139,18 +130,18 @@ class CatchUp:
             routers.nearby(engine.nb, (), dict.fromkeys(subnet_ids))
         )
         engine.subnets.by_id(subnet_ids, deadline)
-        return {id for id, project_id in projects.items() if not project_id}
 
     def _list(self, turn: int, patience: Deadline, *, warn: bool = True) -> None:
         """Read Octavia's lists, and let the work that waits for them go on.
 
-        After an outage it tries again later. When ``patience`` is over, the work goes on without.
+        After an outage it tries again later. If ``patience`` is over by then, the work goes on
+        without the lists.
         """
         engine, lists = self._engine, None
         if turn != self._turn:
             return
         try:
-            many = len(engine.nb.balancer_ids()) > FEW
+            many = self._listing and len(engine.nb.balancer_ids()) > FEW
             if many or not self._listed:
                 listed = self._records.listed()
                 self._note(listed)
@@ -165,11 +156,15 @@ class CatchUp:
                 engine.queue.submit("lists", again, delay=engine.timing.poll)
                 if patience.left:
                     return
+        self._go_on(turn, lists)
+
+    def _go_on(self, turn: int, lists: Lists | None) -> None:
+        """End the wait for Octavia's lists, unless the lock has come or gone since ``turn``."""
         with self._lock:
             if turn == self._turn and self._listing:
-                self._listing, waiting, self._waiting = False, self._waiting, []
+                self._listing = False
                 self._shown.take_lists(lists)
-                self._watcher.reconcile_cached(waiting, 0)
+                self._watcher.release_unknown()
 
     def _note(self, listed: dict[str, Listed]) -> None:
         """Remember each load balancer's project and main VIP. The first list may show a restore."""

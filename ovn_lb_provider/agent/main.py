@@ -69,7 +69,7 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     audit, shown = Audit(engine, meter, records), Shown(engine, records)
     reporter = Reporter(engine, records, shown, recovery.is_timing)
     audit.on_wrong_health = reporter.postpone
-    watcher = Watcher(engine, sb, reporter, records, meter)
+    watcher = Watcher(engine, sb, reporter, shown, records, meter)
     restores = Restores(engine, audit, records)
     catch_up = CatchUp(engine, sb, watcher, shown, records, restores)
 

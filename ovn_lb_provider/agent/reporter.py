@@ -42,6 +42,7 @@ class _Due:
     urgent: set[Ref] = field(default_factory=set)  # sent even if acknowledged
     routine: bool = False
     not_before: float = 0  # a monotonic time
+    most: int = _MOST_STATUSES  # the most load balancers in its message
 
 
 class Reporter:
@@ -94,6 +95,7 @@ class Reporter:
             due.urgent |= more.urgent
             due.routine |= more.routine
             due.not_before = min(due.not_before, more.not_before)
+            due.most = min(due.most, more.most)
             self._queue(id)
 
     def _queue(self, id: str) -> None:
@@ -105,11 +107,12 @@ class Reporter:
     def _report(self, id: str) -> None:
         """Send one message with what is due for the load balancer, and perhaps for others.
 
-        Statuses that could not be sent, or were withheld, are queued again after a pause. A lasting
-        failure is logged once.
+        Statuses that could not be sent, or were withheld, are queued again after a pause. If one
+        load balancer may be to blame, they go into messages of half the size, until it is alone. A
+        lasting failure is logged once.
         """
         taken: dict[str, _Due] = {}
-        again = taken
+        again, most = taken, _MOST_STATUSES
         try:
             again = self._send(self._companions(id), taken)
         except Exception as error:
@@ -117,8 +120,10 @@ class Reporter:
                 unforeseen = not isinstance(error, Outage)
                 LOG.warning("Cannot report health for now: %s", error, exc_info=unforeseen)
             self._failing = True
+            if type(error) is not Outage:  # a plain one means that a service is away
+                most = max(1, len(taken) // 2)
         for each, due in again.items():
-            self._add(each, _Due(due.urgent, True, time.monotonic() + _RETRY))
+            self._add(each, _Due(due.urgent, True, time.monotonic() + _RETRY, min(most, due.most)))
         with self._lock:
             self._sending -= taken.keys()
             for each in {id, *taken}:
@@ -133,12 +138,13 @@ class Reporter:
         with self._lock:
             if not self._is_ready(id):
                 return []
-            urgent = bool(self._waiting[id].urgent)
-            ready = [x for x, due in self._waiting.items() if bool(due.urgent) == urgent]
+            own = self._waiting[id]
+            kind = bool(own.urgent), own.most
+            ready = [x for x, due in self._waiting.items() if (bool(due.urgent), due.most) == kind]
             ready = [each for each in ready if each != id and self._is_ready(each)]
         if len(set(map(projects.get, ready))) <= _MANY:
             ready = [each for each in ready if projects.get(each) == projects.get(id)]
-        return [id, *ready] if len(ready) > _MANY else [id]
+        return [id, *ready][: own.most] if len(ready) > _MANY else [id]
 
     def _is_ready(self, id: str) -> bool:
         due = self._waiting.get(id)

@@ -9,15 +9,19 @@ writers, repeating that report could abort the tenant's next API call. So after 
 comparison is *postponed*, and the agent first fetches the load balancer's statuses.
 
 An agent that has just taken the lock knows no statuses. It starts from Octavia's lists, and fetches
-a load balancer's statuses only if the lists cannot prove that they agree with the rows.
+a load balancer's statuses only if the lists disagree with the rows, or leave a doubt. No list has
+members, and a new member becomes ONLINE without changing its pool's status. The last agent may have
+written that and not reported it, so the load balancers that changed last are in doubt too.
 """
 
 import heapq
+import math
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
+import cachetools
 from oslo_log import log
 
 from ovn_lb_provider.clients.octavia import Listed
@@ -33,6 +37,8 @@ LOG = log.getLogger(__name__)
 Statuses = dict[Ref, Operating]
 
 FEW = 20  # so many load balancers are asked about one by one
+# "Changed last" are at most so many load balancers, within so many seconds of the very last.
+_LAST, _SHORTLY_BEFORE = 200, 15 * 60
 
 
 def health(balancer: Balancer) -> Statuses:
@@ -52,14 +58,19 @@ def changes_by_itself(balancer: Balancer | None) -> bool:
     return bool(balancer and (balancer.monitored or balancer.lost_vips))
 
 
+def _changed_last(times: Mapping[str, float]) -> set[str]:
+    """Return the ids of the load balancers that changed last, given when each of them changed."""
+    last = heapq.nlargest(_LAST, times, key=times.__getitem__)
+    return {id for id in last if times[id] >= times[last[0]] - _SHORTLY_BEFORE}
+
+
 class Lists:
     """The statuses in Octavia's lists of load balancers, listeners and pools."""
 
     def __init__(self, listed: Mapping[str, Listed], not_online: Statuses) -> None:
         """``not_online`` has the listeners and pools that are not ONLINE."""
-        # A new member becomes ONLINE without changing its pool's status. If the last agent ended
-        # before it could report that, the load balancer is among those that changed last.
-        latest = heapq.nlargest(FEW, listed, key=lambda id: listed[id].revision.updated_at or "")
+        ages = {id: each.revision.age for id, each in listed.items()}
+        latest = _changed_last({id: -age for id, age in ages.items() if age < math.inf})
         self._own = {
             id: each.operating
             for id, each in listed.items()
@@ -94,6 +105,8 @@ class Shown:
         self._lock = threading.RLock()
         self._postponed: dict[str, float] = {}  # by load balancer, until when
         self._lists: Lists | None = None
+        self._written: cachetools.LRUCache[str, float] = cachetools.LRUCache(_LAST)
+        self._doubted: set[str] = set()
         # While the lists are being read: the statuses to compare with them. Otherwise None.
         self._awaiting_lists: dict[str, Statuses] | None = None
 
@@ -101,6 +114,12 @@ class Shown:
         """Forget all statuses: another agent may have reported. ``take_lists`` must follow."""
         with self._lock:
             self.acknowledged, self._lists, self._awaiting_lists = {}, None, {}
+            self._doubted = _changed_last(dict(self._written))
+
+    def note_written(self, ids: Iterable[str]) -> None:
+        """Note that these load balancers' rows have changed. An agent without the lock does too."""
+        with self._lock:
+            self._written.update(dict.fromkeys(ids, time.monotonic()))
 
     def take_lists(self, lists: Lists | None) -> None:
         """Compare the load balancers that wait for Octavia's lists. None: there will be none."""
@@ -129,7 +148,9 @@ class Shown:
 
     def _compare(self, id: str, statuses: Statuses) -> None:
         """Acknowledge the statuses if the lists agree with them, or else queue a fetch."""
-        if self._lists and self._lists.agree_with(id, statuses):
+        if id in self._records.gone:
+            return
+        if self._lists and id not in self._doubted and self._lists.agree_with(id, statuses):
             self.acknowledged[id] = statuses
         else:
             self.postpone([id], 0)

@@ -27,6 +27,7 @@ from oslo_log import log
 from ovn_lb_provider.agent.memory import Memory
 from ovn_lb_provider.agent.networks import Networks
 from ovn_lb_provider.agent.reporter import Reporter
+from ovn_lb_provider.agent.shown import Shown
 from ovn_lb_provider.backoff import Backoff
 from ovn_lb_provider.engine import Engine, modes
 from ovn_lb_provider.engine.meter import Meter
@@ -56,7 +57,13 @@ _DURING_OUTAGE = Backoff(0.5, 6)
 
 class Watcher:
     def __init__(
-        self, engine: Engine, sb: Southbound, reporter: Reporter, records: Records, meter: Meter
+        self,
+        engine: Engine,
+        sb: Southbound,
+        reporter: Reporter,
+        shown: Shown,
+        records: Records,
+        meter: Meter,
     ) -> None:
         self._engine = engine
         self._sb = sb
@@ -67,7 +74,10 @@ class Watcher:
         self.networks = Networks(engine, self._memory)
         self._follow_lock = threading.Lock()
         self._failure_logged: set[str] = set()  # load balancers, until a reconcile succeeds
+        self._shown = shown
         self._had_lock = False
+        self._held_lock = threading.Lock()
+        self._held: set[str] | None = None  # see ``hold_unknown``
         engine.nb.on_events = self._on_northbound
         engine.subnets.on_change = lambda ids: self.reconcile_cached(
             self._memory.routed_through(ids)
@@ -81,6 +91,27 @@ class Watcher:
             LOG.info("This agent %s the lock", "now holds" if self._had_lock else "no longer holds")
         self._meter.forget_gauges()
 
+    def hold_unknown(self) -> None:
+        """Until ``release_unknown``, give no full reconcile to load balancers of unknown projects.
+
+        Each would cost a question to the driver agent, which Octavia's list is about to answer.
+        """
+        with self._held_lock:
+            self._held = self._held or set()
+
+    def release_unknown(self) -> None:
+        with self._held_lock:
+            held, self._held = self._held or set(), None
+        self.reconcile_cached(held - self._records.gone, 0)
+
+    def _holds(self, id: str, plan: Plan) -> bool:
+        """Whether the load balancer's full reconcile must wait. If so, it is remembered."""
+        with self._held_lock:
+            if self._held is None or plan.facts.project_id or self._records.is_confirmed(id):
+                return False
+            self._held.add(id)
+            return True
+
     def _on_northbound(self, events: list[Event]) -> None:
         """Queue a reconcile of each load balancer that these Northbound events may affect.
 
@@ -89,6 +120,7 @@ class Watcher:
         went.
         """
         self._records.follow(events)
+        self._shown.note_written(affected.written(self._engine.nb, events))
         if not self._engine.nb.has_lock:
             return
         found = affected.by_events(self._engine.nb, events)
@@ -164,8 +196,8 @@ class Watcher:
                 work.outcome = "done"
             self._failure_logged.discard(id)
             if full and plan.after and not plan.facts.environment.topology:
-                self._records.note_portless(id)
-            if self._is_settled(plan) or id in self._records.gone:
+                self._records.ask_if_gone(id)
+            if self._is_settled(plan) or id in self._records.gone or self._holds(id, plan):
                 return
             if plan.facts.refusals and plan.facts.environment.topology:
                 later = min(later, _WHILE_REFUSED)

@@ -49,19 +49,24 @@ class Context:
         return str(self._given_id)
 
     @cached_property
-    def _rows(self) -> Rows:
-        """The load balancer's rows. Empty also if OVN does not tell at once."""
+    def _rows(self) -> Rows | None:
+        """The load balancer's rows, or None if OVN does not tell at once."""
         nb, id = self._engine.nb, self.balancer_id
         with contextlib.suppress(Outage):
             deadline = self._deadline.at_most(min(_PATIENCE, self._deadline.left / 4))
             nb.wait(deadline.left, stale=True)
             return nb.read(id, deadline)
-        return ()
+        return None
+
+    @property
+    def has_read_ovn(self) -> bool:
+        """Whether the rows are known. If not, ``balancer`` lacks what only they record."""
+        return self._rows is not None
 
     @cached_property
     def balancer(self) -> Balancer:
         """The load balancer before the call: from the rows if undamaged, else the graph."""
-        decoded = decode(self.balancer_id, self._rows)
+        decoded = decode(self.balancer_id, self._rows or ())
         return decoded.balancer if decoded.balancer and not decoded.damage else self.committed
 
     @cached_property

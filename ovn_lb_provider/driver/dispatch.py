@@ -28,7 +28,7 @@ def submit(
 
     First the change is given what OVN's rows may not tell: its pool's listeners and members'
     weights. While OVN is unreachable, it also gets the load balancer as it was before the call,
-    which tells whom to blame if the outage lasts.
+    which tells the objects to report as ERROR if the outage lasts.
     """
     if change.call.marks_pool and change.pool_id:
         change = replace(
@@ -60,9 +60,9 @@ def _committed(graphs: Graphs, id: str, timeout: float) -> Balancer | None:
         graph = Deadline(timeout).enforce(
             "the driver agent", lambda _: graphs.fetch(id, find_subnets=False)
         )
+        failed = transaction.in_error([ref.id for ref in graph.refs()] if graph else [])
     except Outage:
         return None
-    failed = transaction.failed_ids()
     return graph and graph.without({ref for ref in graph.refs() if ref.id in failed})
 
 

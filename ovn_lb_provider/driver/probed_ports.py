@@ -24,15 +24,18 @@ from ovn_lb_provider.ports.places import VipPlaces
 _PATIENCE = 2  # seconds
 
 
-def check(engine: Engine, before: Balancer | None, after: Balancer) -> None:
+def check(
+    engine: Engine, before: Balancer | None, after: Balancer, *, has_read_ovn: bool = True
+) -> None:
     """Refuse the call if it newly probes a member whose port is bare metal, or foreign.
 
     ``before`` and ``after`` are the load balancer without and with the call. Neutron is asked only
     about members that are probed in a new way. The operator may allow foreign ports.
 
-    If Neutron does not answer, the call goes on, and such a member ends in ERROR. The exception is
-    an address that already has a mapping and may be foreign: OVN would probe any port number there
-    whatever the planner does, so the outage is raised.
+    If Neutron does not answer, the call goes on, and such a member shows ERROR. The exception is an
+    address that already has a mapping and may be foreign: OVN would probe any port number there
+    whatever the planner does, so the outage is raised. That is done too if the address may have a
+    mapping, and ``before`` cannot tell because OVN has not been read.
     """
     old = (
         {_probe_key(pool, member) for pool, member in before.monitored_members()}
@@ -49,19 +52,15 @@ def check(engine: Engine, before: Balancer | None, after: Balancer) -> None:
     mapped = {member.ip: probes[member.ip].port_id for member in new if member.ip in probes}
     if engine.probes_other_projects:
         mapped = {}
+    elif not has_read_ovn and {ip for _, ip, _, _ in old} & {member.ip for member in new}:
+        raise Outage("the Northbound database did not tell at which port an address is probed")
     deadline = Deadline(engine.timing.request if mapped else min(engine.timing.request, _PATIENCE))
+    foreign: list[Member] = []
     try:
         ports = deadline.enforce("Neutron", partial(gather.member_ports, engine.ports, new))
-        for member in new:
-            if (port := ports.get((member.subnet_id, member.ip))) and port.bare_metal:
-                refusals.refuse(
-                    f"OVN provider cannot probe {member.address}, which is a bare-metal port. Use "
-                    "a pool without a health monitor."
-                )
-        if engine.probes_other_projects:
-            return
-        ask = partial(_foreign, engine.places, engine.graphs, after, new, ports, mapped)
-        foreign = deadline.enforce("Neutron", ask)
+        if not engine.probes_other_projects:
+            ask = partial(_foreign, engine.places, engine.graphs, after, new, ports, mapped)
+            foreign = deadline.enforce("Neutron", ask)
     except Outage:
         if mapped:
             raise
@@ -72,6 +71,12 @@ def check(engine: Engine, before: Balancer | None, after: Balancer) -> None:
             "project. Use a pool without a health monitor, or ask the cloud's operator for "
             "[ovn] probe_other_projects."
         )
+    for member in new:
+        if (port := ports.get((member.subnet_id, member.ip))) and port.bare_metal:
+            refusals.refuse(
+                f"OVN provider cannot probe {member.address}, which is a bare-metal port. Use a "
+                "pool without a health monitor."
+            )
 
 
 def _probe_key(pool: Pool, member: Member) -> tuple[str, str, tuple[str, int], Protocol]:

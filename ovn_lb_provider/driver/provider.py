@@ -404,7 +404,7 @@ def _check_probes_and_submit(call_context: Context, change: Change) -> None:
     if not change.applies_to(before):  # the pool's creation may have failed
         before = call_context.committed
     if change.applies_to(before) and (after := change.apply(before)):
-        probed_ports.check(engine.current(), before, after)
+        probed_ports.check(engine.current(), before, after, has_read_ovn=call_context.has_read_ovn)
     _submit(call_context.balancer_id, change)
 
 

@@ -5,7 +5,7 @@ SQLAlchemy session, and a few columns.
 """
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import pecan
@@ -14,7 +14,7 @@ from oslo_context import context
 from oslo_log import log
 from sqlalchemy.orm import Session, SessionTransaction
 
-from ovn_lb_provider.errors import ProviderError
+from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.model.member import Weighting
 
 LOG = log.getLogger(__name__)
@@ -86,18 +86,23 @@ def weightings(pool_id: str) -> dict[str, Weighting]:
     }
 
 
-def failed_ids() -> frozenset[str]:
-    """Return the ids of the listeners, pools, members and monitors that were in ERROR before.
+def in_error(ids: Collection[str]) -> frozenset[str]:
+    """Return those of these children's ids that were in ERROR before the call, or raise ``Outage``.
 
     Another connection reads them, because the open transaction has already marked some as pending.
     """
     id, status = (sqlalchemy.column(x, sqlalchemy.String) for x in ("id", "provisioning_status"))
     selects = (
-        sqlalchemy.select(id).select_from(sqlalchemy.table(name)).where(status == "ERROR")
+        sqlalchemy.select(id)
+        .select_from(sqlalchemy.table(name))
+        .where(status == "ERROR", id.in_(ids))
         for name in ("listener", "pool", "member", "health_monitor")
     )
-    with open_session().get_bind().engine.connect() as connection:
-        return frozenset(connection.scalars(sqlalchemy.union_all(*selects)))
+    try:
+        with open_session().get_bind().engine.connect() as connection:
+            return frozenset(connection.scalars(sqlalchemy.union_all(*selects)))
+    except Exception as error:  # oslo.db wraps SQLAlchemy's errors in its own
+        raise Outage(f"Octavia's database did not answer: {error}") from error
 
 
 def _select(table: str, columns: Sequence[str], key: str, value: str) -> Sequence[Any]:

@@ -1,8 +1,8 @@
-"""Gathering the facts for a plan, from Octavia, Neutron and the OVN replicas.
+"""Gathering the facts for a plan, from Octavia, Neutron and OVN.
 
 * facts: all that the planner needs to know besides the load balancer's rows and the change.
 * graph: the load balancer as Octavia has it.
-* replica: this process's live copy of an OVN database.
+* replica: the agent's live copy of an OVN database.
 * ``stored``: the decoded rows. ``before`` and ``after``: the load balancer without and with the
   change.
 * probe port: the Neutron port whose address, the *source*, OVN's probes come from.

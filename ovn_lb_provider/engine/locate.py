@@ -37,15 +37,15 @@ def topology(
         return None
     vips = {vip.address: place for vip, place in found.items() if place}
     switches = dict(vips.values())
-    if ask:
-        subnets.by_id(set(member_subnets) - switches.keys(), deadline, afresh=True)
+    first = set(member_subnets) - switches.keys() if ask else set()
+    known = subnets.by_id(first, deadline, afresh=True)
     floating = nats.floating_places(view, balancer.vips)
     around = routers.nearby(view, rows, subnets.switches(member_subnets) | switches)
     near = {*member_subnets, *switches} | routers.inner_subnets(around)
     near.update(place.subnet_id for place in floating.values() if place.subnet_id)
     if not (ask or subnets.knows(near)):
         return None
-    known = subnets.by_id(near, deadline, afresh=ask)
+    known |= subnets.by_id(near - first, deadline, afresh=ask)
 
     # A Load_Balancer row acts on a whole switch, so fetch all subnets of other projects' networks.
     networks = {each.network_id for each in known.values() if each.project_id != project_id}

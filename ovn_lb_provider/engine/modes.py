@@ -1,7 +1,7 @@
 """The modes of ``reconcile``: what each kind of caller lets it do.
 
 * graph: the load balancer as Octavia has it.
-* replica: this process's live copy of an OVN database.
+* replica: the agent's live copy of an OVN database.
 * guard: the start of a transaction, which fails it if the rows have changed since they were read.
 * unlock: the load balancer's final provisioning status, after which Octavia admits the next call.
 * mapping: the ``ip_port_mappings`` entry that tells OVN how to probe a member.
@@ -32,7 +32,7 @@ class Mode:
     read_probes: bool = False
     # Bring rows in line with ``reject_without_backends``, instead of leaving them as they are.
     apply_options: bool = False
-    # Send the guard even if there is nothing to write, as proof that the replica was current.
+    # Send the guard even if there is nothing to write, as proof that the rows read still hold.
     confirm: bool = False
     # Wait out an outage until the deadline.
     wait: bool = False

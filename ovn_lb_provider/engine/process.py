@@ -1,6 +1,6 @@
 """``Engine``: the job queue, OVSDB sessions, clients and caches that one process holds.
 
-* replica: this process's live copy of an OVN database.
+* replica: a live copy of an OVN database.
 * graph: the load balancer and all its children, as Octavia holds them.
 
 A *worker* is an ``octavia-api`` process, which carries out driver calls. The *agent* is our process
@@ -27,9 +27,9 @@ from ovn_lb_provider.ports.lookup import PortLookup
 from ovn_lb_provider.ports.places import VipPlaces
 from ovn_lb_provider.ports.subnets import SubnetCache
 
-# By tag, how many of the queue's jobs may run at once. Each tag has places of its own, so a change
+# By tag, how many of the queue's jobs may run at once. Each tag has a limit of its own, so a change
 # of "health" waits neither for Neutron nor for the "cached" reconciles that follow other events.
-# Those get few places, since they compete with it for the interpreter. Driver calls have no limit:
+# Their limit is low, since they compete with it for the interpreter. Driver calls have no limit:
 # Octavia paces them, and each has a deadline.
 _AT_ONCE = {"health": 6, "report": 8, "cached": 3, "routine": 2, "recovery": 12} | dict.fromkeys(
     ["full", "repair", "settle", "release", "remap", "statuses", "network"], 4

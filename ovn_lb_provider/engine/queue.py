@@ -4,7 +4,7 @@
 * tag: a job's kind, if it has one. Tags limit how many jobs run at once, and collapse repeats.
 * project: the one that a job's load balancer belongs to, if that is known.
 
-Projects take turns at each tag's places, and one project never gets them all.
+Under a tag's limit, projects take turns, and one project cannot use up the limit.
 
 Each key with work has a thread, so a job that waits holds up no other key. No library's executor
 orders by key, collapses repeated requests, or goes on working while the process exits.
@@ -81,7 +81,8 @@ class Queue:
         without a tag all run. ``about`` is the load balancer's id, if that is not the key.
         """
         with self._lock:
-            job = _Job(key, run, tag, time.monotonic() + delay, self.projects.get(about or key))
+            project = self.projects.get(about or key) if tag else None
+            job = _Job(key, run, tag, time.monotonic() + delay, project)
             if tag:
                 if rival := self._unstarted.get((key, tag)):
                     if rival.due <= job.due:
@@ -204,7 +205,7 @@ class Queue:
     def _next_in_turn(self, tag: str | None) -> _Job | None:
         """Remove and return the first ready job of the project whose turn it is, if there is room.
 
-        That project then goes to the back. A quarter of the tag's places is kept for the others.
+        That project then goes to the back. A quarter of the tag's limit is kept for the others.
         """
         lines, running = self._ready[tag], self._running.setdefault(tag, Counter())
         limit = self._limits.get(tag or "")

@@ -47,7 +47,7 @@ def by_events(nb: Northbound, events: list[Event]) -> Affected:
 
     It errs towards too many: a needless reconcile changes nothing. Call with the replica locked.
     """
-    found = Affected()
+    found = Affected(written=written(nb, events))
     former_routers = {
         port: event.uuid
         for event in events
@@ -61,7 +61,6 @@ def by_events(nb: Northbound, events: list[Event]) -> Affected:
         moved = {name: old ^ new for name, (old, new) in event.keys.items()}
         either = {name: old | new for name, (old, new) in event.keys.items()}
         if event.table == BALANCERS:
-            found.written |= _owning(nb, [event.uuid])
             found.changed.update(map(str, gone["name"]))
             sharing = (x for key in either["backends"] for x in nb.find(BALANCERS, "backends", key))
             found.changed |= _owning(nb, {row.uuid for row in sharing})
@@ -100,6 +99,11 @@ def by_events(nb: Northbound, events: list[Event]) -> Affected:
                         found.unplugged.setdefault(id, set()).add((router.name, str(switch)))
     found.changed |= found.written
     return found
+
+
+def written(nb: Northbound, events: list[Event]) -> set[str]:
+    """Return the ids of the existing load balancers whose own rows these events changed."""
+    return _owning(nb, (event.uuid for event in events if event.table == BALANCERS))
 
 
 def rewritten(nb: Northbound, events: list[Event]) -> set[str]:

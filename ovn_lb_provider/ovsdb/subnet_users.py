@@ -4,19 +4,21 @@ A *source* is the address of a probe port, which OVN's probes on a subnet come f
 
 A replica has an index of rows by their members' subnets. An API worker has no replica, and a server
 cannot search inside a row's list of members. So a worker reads the rows that are attached nearby.
-If an operator has detached a row, the worker may release what that row uses. The agent then sees
-the port or the NAT row change, and gets it back.
+If a row is attached neither to the server's switch nor to its router, the worker may release what
+that row uses. The agent then sees the port or the NAT row change, and gets it back.
 """
 
 from collections.abc import Set
 from typing import Any
+from uuid import UUID
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network.topology import Nat, Place
+from ovn_lb_provider.ovsdb import routers
 from ovn_lb_provider.ovsdb.northbound import Northbound, owners
 from ovn_lb_provider.ovsdb.operations import BALANCERS, ROUTERS, SWITCHES
-from ovn_lb_provider.ovsdb.views import Query
+from ovn_lb_provider.ovsdb.views import Query, with_uuid
 
 _NO_MAPPINGS = ["map", []]
 
@@ -38,7 +40,7 @@ def probing_from(
     else:
         wheres = _attached_to(query, SWITCHES, ["name", "==", place.switch])
     mapped = [
-        _with_uuid(row.uuid)
+        with_uuid(row.uuid)
         for row in query.select(BALANCERS, wheres, ["ip_port_mappings"])
         if any(x.partition(":")[2].strip("[]") in sources for x in row.ip_port_mappings.values())
     ]
@@ -54,7 +56,12 @@ def has_member(nb: Northbound, nat: Nat, deadline: Deadline) -> bool:
     """Whether a load balancer has the floating IP's server as a member, or still drains it."""
     if nb.on_demand:
         query = Query(nb, deadline)
-        wheres = _attached_to(query, ROUTERS, ["nat", "includes", ["uuid", nat.uuid]])
+        wheres = []
+        for router in query.find(ROUTERS, "nats", UUID(nat.uuid)):
+            wheres += _attached_to(query, ROUTERS, *with_uuid(router.uuid))
+            for each in routers.interfaces_of(query, router):
+                if nat.member[0] in each.subnet_ids:
+                    wheres += _attached_to(query, SWITCHES, ["name", "==", each.switch])
         stored = [row.external_ids for row in query.select(BALANCERS, wheres, ["external_ids"])]
     else:
         with nb.reading():
@@ -65,8 +72,4 @@ def has_member(nb: Northbound, nat: Nat, deadline: Deadline) -> bool:
 def _attached_to(query: Query, table: str, condition: list[Any]) -> list[list[Any]]:
     """Return the conditions for the rows on the switch or router that meets ``condition``."""
     holders = query.select(table, [[condition]], ["load_balancer"])
-    return [_with_uuid(uuid) for holder in holders for uuid in holder.load_balancer]
-
-
-def _with_uuid(uuid: object) -> list[Any]:
-    return [["_uuid", "==", ["uuid", str(uuid)]]]
+    return [with_uuid(uuid) for holder in holders for uuid in holder.load_balancer]

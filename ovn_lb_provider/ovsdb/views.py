@@ -44,6 +44,11 @@ class View(Protocol):
 _Where = list[list[Any]]  # the conditions that a row must all meet
 
 
+def with_uuid(uuid: object) -> _Where:
+    """The condition for one row, which a server finds without a scan."""
+    return [["_uuid", "==", ["uuid", str(uuid)]]]
+
+
 def _named(name: str) -> list[_Where]:
     return [[["name", "==", name]]]
 
@@ -71,9 +76,10 @@ _SELECTS: dict[tuple[str, str], Callable[[Any], list[_Where]]] = {
     (INTERFACES, "outside"): _marked(tables.SWITCH_NAME, tables.not_marked_gateway("False")),
     (NATS, "port"): _marked(tables.FLOATING_PORT),
 }
-# Indexes in which a key has one row. Any row that has been fetched answers for its keys.
+# Indexes in which a key has one row. A fetched row is cached under these keys too.
 _UNIQUE = {SWITCHES: ("name",), ROUTERS: ("name", "ports", "nats")}
 _TABLES = tables.northbound(watching=False)
+_FEW_LOCALNETS = 50
 _NOT_FETCHED = "load_balancer"  # a column that lists other load balancers, perhaps thousands
 
 
@@ -92,7 +98,7 @@ class Query:
         return contextlib.nullcontext()
 
     def get(self, table: str, uuids: Iterable[UUID]) -> list[Any]:
-        return self._look_up(table, "uuid", uuids, lambda x: [[["_uuid", "==", ["uuid", str(x)]]]])
+        return self._look_up(table, "uuid", uuids, lambda uuid: [with_uuid(uuid)])
 
     def find(self, table: str, index: str, *keys: Hashable) -> list[Any]:
         found = self._look_up(table, index, keys, _SELECTS[table, index])
@@ -107,14 +113,15 @@ class Query:
         switches = list(switches)
         marked = frozenset(each.name for each in switches if localnets.is_marked(each))
         with self._replica.reading():
-            ports = [["uuid", str(uuid)] for uuid in self._replica.rows(PORTS)]
-        unmarked = {each.uuid: each.name for each in switches if ports and each.name not in marked}
-        wheres: list[_Where] = [
-            [["_uuid", "==", ["uuid", str(uuid)]], ["ports", "excludes", ["set", ports]]]
-            for uuid in unmarked
-        ]
-        plain = {row.uuid for row in self.select(SWITCHES, wheres, [])}
-        return marked.union(name for uuid, name in unmarked.items() if uuid not in plain)
+            localnet = set(self._replica.rows(PORTS))
+        names = {x.uuid: x.name for x in switches if localnet and x.name not in marked}
+        # Whichever is likely to be shorter is sent: all localnet ports, or the switches' ports.
+        if len(localnet) > _FEW_LOCALNETS:
+            rows = self.select(SWITCHES, list(map(with_uuid, names)), ["ports"])
+            return marked.union(names[row.uuid] for row in rows if localnet.intersection(row.ports))
+        without = ["ports", "excludes", ["set", [["uuid", str(uuid)] for uuid in localnet]]]
+        rows = self.select(SWITCHES, [[*with_uuid(uuid), without] for uuid in names], [])
+        return marked.union(names[uuid] for uuid in names.keys() - {row.uuid for row in rows})
 
     def select(self, table: str, wheres: list[_Where], columns: list[str]) -> list[Any]:
         """Return the rows that meet any of ``wheres``, with only these columns. None is kept."""

@@ -27,6 +27,7 @@ class SubnetCache:
         self.on_change: Callable[[set[str]], None] = lambda network_ids: None
         self._neutron = neutron
         self._nb = nb
+        self._references: dict[str, str] = {}  # the last that served; a worker's are costly to get
         self._subnets: Cache[str, Subnet] = Cache()
         self._networks: Cache[str, dict[str, Subnet]] = Cache()
 
@@ -88,12 +89,15 @@ class SubnetCache:
         if not ids:
             return
         asked = set(sorted(ids)[:_SAMPLE])
-        routed = routers.routed_subnets(self._nb.view(deadline), _SAMPLE)
+        routed, self._references = self._references, {}
+        if len(routed) < _SAMPLE:
+            routed = routers.routed_subnets(self._nb.view(deadline), _SAMPLE)
         references = routed.keys() - ids
         shown = self._neutron.subnets(asked | references, deadline)
         unproven = routed and not references
         if shown.keys() & ids or unproven or not _shows_most(shown, references):
             raise Unknown(f"Neutron did not show subnet {min(ids)}, which may still exist")
+        self._references = routed
 
     def _require_none_on(self, network_ids: set[str], deadline: Deadline) -> None:
         """Raise ``Unknown`` unless a second answer confirms that these networks have no subnets."""

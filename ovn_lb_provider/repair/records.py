@@ -4,8 +4,8 @@ A Northbound database that is restored from a backup brings back the rows of del
 Octavia would store a status for such a load balancer, so the agent checks before it reports.
 
 * confirmed: known to exist in Octavia.
-* gone: known to have neither a record in Octavia nor a VIP port. Nobody is asked about it again
-  until its rows change, or Octavia lists it.
+* gone: known to have no record in Octavia. Nobody is asked about it again until its rows change, or
+  Octavia lists it. Absence from the list counts only if its VIP ports are gone too.
 * get socket: the socket of Octavia's driver agent that returns a load balancer by id. It is sure,
   but the driver agent forks for each question.
 """
@@ -37,8 +37,11 @@ class Records:
             self._confirmed.add(id)
         return id in self._confirmed
 
-    def note_portless(self, id: str) -> None:
-        """Note that a load balancer has no VIP port. It is gone if Octavia lacks it too."""
+    def is_confirmed(self, id: str) -> bool:
+        return id in self._confirmed
+
+    def ask_if_gone(self, id: str) -> None:
+        """Ask the get socket about a load balancer whose VIP could not be placed."""
         if not self._engine.sockets.balancer(id):
             self._confirmed.discard(id)
             self.gone.add(id)

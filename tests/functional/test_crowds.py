@@ -7,6 +7,7 @@ from ovn_lb_provider.agent.shown import FEW
 from .harness import wait
 from .harness.nb_proxy import nb_proxy
 from .harness.neutron import NEIGHBOUR, PROJECT
+from .harness.octavia_db import RejectedError
 from .harness.octavia_models import service
 
 _LONG_AGO = "2020-01-01T00:00:00"
@@ -140,3 +141,56 @@ def test_a_report_that_waits_for_a_row_lock_holds_up_no_other(
         # Well before octavia-lib would give up on the other message.
         wait.becomes(lambda: octavia.health(mine, *mine.members), ["ERROR"] * 2, timeout=15)
     wait.becomes(lambda: octavia.health(busy), ["ERROR"])
+
+
+def test_a_status_that_octavia_keeps_refusing_holds_up_no_other(
+    cloud, ovn, octavia, server, crowd, monkeypatch
+):
+    def refusing(kind, record, report=octavia.report):
+        if record["id"] in poisoned:
+            raise RejectedError("Data too long")
+        report(kind, record)
+
+    poisoned = {lb.members[0].id for lb in crowd[::10]}
+    monkeypatch.setattr(octavia, "report", refusing)
+    cloud.sockets.stop(keep_files=True)  # so that all reports wait together
+    ovn.set_health("offline", server)
+    cloud.start_agent()
+    wait.until(lambda: all("ERROR" in repr(row.external_ids) for row in ovn.rows()))
+
+    cloud.sockets.start()
+
+    others = [lb for lb in crowd if lb.members[0].id not in poisoned]
+    wait.becomes(lambda: set(octavia.health(*others)), {"ERROR"})
+
+
+def test_a_standby_asks_about_the_rows_that_it_saw_change_last(cloud, ovn, octavia, crowd):
+    first = cloud.start_agent()
+    wait.until(cloud.compared)
+    sessions = ovn.sb.sessions()
+    second = cloud.start_agent()
+    wait.until(lambda: ovn.sb.sessions() > sessions and "Northbound" in second.log())
+    first.freeze()
+    # As if the first agent had ended the member's start in the rows, and not reported it.
+    octavia.write(crowd[0].members[0].id, operating_status="OFFLINE")
+    ovn.edit(crowd[0], put={"touched": "yes"})
+
+    first.kill()
+
+    wait.becomes(lambda: octavia.health(*crowd[0].members), ["ONLINE"])
+
+
+def test_a_recovery_is_reported_while_the_lists_hang(cloud, api, ovn, octavia, front, crowd):
+    server = cloud.neutron.server(front)
+    own_port = cloud.neutron.server(front, device_owner="", device_id="")
+    lb = api.create_lb(front, service(server, monitor={}), vip_port_id=own_port.id)
+    first = cloud.start_agent()
+    ovn.set_health("offline", server)
+    wait.becomes(lambda: octavia.health(*lb.members), ["ERROR"])
+    first.stop()
+    ovn.set_health("online", server)
+
+    with cloud.octavia_rest.fault("hang", path="/loadbalancers"):
+        cloud.start_agent(request_timeout=60)
+
+        wait.becomes(lambda: octavia.health(*lb.members), ["ONLINE"], timeout=15)

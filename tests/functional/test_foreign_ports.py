@@ -1,7 +1,7 @@
 """OVN's probes pass security groups and are shared by address, so they stay within a project."""
 
 import pytest
-from octavia_lib.api.drivers.exceptions import UnsupportedOptionError
+from octavia_lib.api.drivers.exceptions import DriverError, UnsupportedOptionError
 
 from .harness import wait
 from .harness.layout import at
@@ -89,6 +89,27 @@ def test_a_call_that_would_probe_bare_metal_is_refused(
 
     assert f"{metal.address}, which is a bare-metal port" in refusal.value.user_fault_string
     assert (ovn.rows(), cloud.provider_ports()) == before
+
+
+@pytest.mark.own_ovn
+def test_a_member_that_may_inherit_a_mapping_is_refused_while_ovn_is_away(
+    cloud, api, front, theirs, inherited
+):
+    cloud.lose_northbound()
+
+    with pytest.raises(DriverError):
+        api.but(wait=False).create_member(
+            inherited.pools[0], theirs, protocol_port=22, subnet_id=front.id
+        )
+
+
+def test_a_neighbours_bare_metal_is_refused_only_as_a_neighbours(api, neutron, shared):
+    metal = neutron.server(shared, project_id=NEIGHBOUR, **{"binding:vnic_type": "baremetal"})
+
+    with pytest.raises(UnsupportedOptionError) as refusal:
+        api.create_lb(shared, service(metal, monitor={}))
+
+    assert "bare" not in refusal.value.user_fault_string
 
 
 def test_a_member_that_neutron_was_too_slow_to_name_fails_instead(

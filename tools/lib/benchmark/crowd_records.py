@@ -10,7 +10,7 @@ from tools.lib.benchmark.crowd import Balancer, Network, Port
 from tools.lib.benchmark.stage import CROWD, TABLES, Stage
 from tools.lib.client import Json
 
-_LONG_AGO = dict.fromkeys(["created_at", "updated_at"], datetime.datetime(2020, 1, 1))
+_LONG_AGO = datetime.datetime(2020, 1, 1)
 _HEALTHY = {"provisioning_status": "ACTIVE", "operating_status": "ONLINE", "name": CROWD}
 
 
@@ -99,7 +99,9 @@ def forget_balancers(stage: Stage) -> None:
 
 def _in_octavia(table: str, lb: Balancer) -> list[Json]:
     """What the load balancer's records in this table have of their own."""
-    network, common = lb.network, _HEALTHY | _LONG_AGO | {"project_id": lb.project}
+    network = lb.network
+    made = _LONG_AGO + datetime.timedelta(hours=network.number, minutes=lb.number)
+    common = _HEALTHY | {"project_id": lb.project, "created_at": made, "updated_at": made}
     own, pool, subnet = {"load_balancer_id": lb.id()}, lb.id("pool"), network.id("subnet")
     if table == "vip":
         place = {"subnet_id": subnet, "network_id": network.id("network")}
