@@ -49,7 +49,7 @@ class Context:
         return str(self._given_id)
 
     @cached_property
-    def _rows(self) -> Rows | None:
+    def rows(self) -> Rows | None:
         """The load balancer's rows, or None if OVN does not tell at once."""
         nb, id = self._engine.nb, self.balancer_id
         with contextlib.suppress(Outage):
@@ -58,15 +58,10 @@ class Context:
             return nb.read(id, deadline)
         return None
 
-    @property
-    def has_read_ovn(self) -> bool:
-        """Whether the rows are known. If not, ``balancer`` lacks what only they record."""
-        return self._rows is not None
-
     @cached_property
     def balancer(self) -> Balancer:
         """The load balancer before the call: from the rows if undamaged, else the graph."""
-        decoded = decode(self.balancer_id, self._rows or ())
+        decoded = decode(self.balancer_id, self.rows or ())
         return decoded.balancer if decoded.balancer and not decoded.damage else self.committed
 
     @cached_property
@@ -94,7 +89,7 @@ class Context:
         found = self.balancer
         if pool_id and pool_id not in found.pools:
             found = self.committed
-        return spread.in_effect(found, self._rows) if self._rows else found
+        return spread.in_effect(found, self.rows) if self.rows else found
 
     @cached_property
     def committed(self) -> Balancer:

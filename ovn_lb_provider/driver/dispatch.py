@@ -18,17 +18,27 @@ from ovn_lb_provider.errors import Outage
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.repair import follow_up, late
 
 
 def submit(
-    engine: Engine, id: str, change: Change, logger: Logger, mode: modes.Mode = modes.CALL
+    engine: Engine,
+    id: str,
+    change: Change,
+    logger: Logger,
+    mode: modes.Mode = modes.CALL,
+    *,
+    seen: Rows | None = None,
 ) -> None:
     """Arrange for the change to be queued when Octavia commits. Otherwise it is logged and dropped.
 
     First the change is given what OVN's rows may not tell: its pool's listeners and members'
     weights. While OVN is unreachable, it also gets the load balancer as it was before the call,
     which tells the objects to report as ERROR if the outage lasts.
+
+    ``seen`` are the rows, if the call has read them. The first plan starts from them, which saves
+    the Northbound server two scans.
     """
     if change.call.marks_pool and change.pool_id:
         change = replace(
@@ -44,7 +54,7 @@ def submit(
     deadline = engine.deadline()
 
     def enqueue() -> None:
-        engine.queue.submit(id, partial(_run, engine, id, change, mode, deadline, logger))
+        engine.queue.submit(id, partial(_run, engine, id, change, mode, deadline, logger, seen))
 
     rolled_back = partial(logger.info, "%s was rolled back", change)
     in_doubt = partial(logger.info, "%s failed to commit, and is dropped", change)
@@ -67,7 +77,13 @@ def _committed(graphs: Graphs, id: str, timeout: float) -> Balancer | None:
 
 
 def _run(
-    engine: Engine, id: str, change: Change, mode: modes.Mode, deadline: Deadline, logger: Logger
+    engine: Engine,
+    id: str,
+    change: Change,
+    mode: modes.Mode,
+    deadline: Deadline,
+    logger: Logger,
+    seen: Rows | None,
 ) -> None:
     """The queued job: carry the change out, and report its statuses.
 
@@ -75,7 +91,7 @@ def _run(
     and its write may have come after the agent's. The rows are then made to match Octavia again.
     """
     in_time = bool(deadline.left)
-    done = operate(engine, id, change, mode, deadline, logger)
+    done = operate(engine, id, change, mode, deadline, logger, seen)
     if in_time and deadline.elapsed > engine.timing.takeover:
         late.undo(engine, id, change, logger)
     follow_up.schedule(engine, id, done.rows if done else None)

@@ -400,12 +400,12 @@ def _put_monitor(given: Fields, call: Call) -> None:
 
 def _check_probes_and_submit(call_context: Context, change: Change) -> None:
     """Queue a change that may start probes, unless it would probe a port that it must not."""
-    before = call_context.balancer
+    id, before, rows = call_context.balancer_id, call_context.balancer, call_context.rows
     if not change.applies_to(before):  # the pool's creation may have failed
         before = call_context.committed
     if change.applies_to(before) and (after := change.apply(before)):
-        probed_ports.check(engine.current(), before, after, has_read_ovn=call_context.has_read_ovn)
-    _submit(call_context.balancer_id, change)
+        probed_ports.check(engine.current(), before, after, has_read_ovn=rows is not None)
+    dispatch.submit(engine.current(), id, change, _logger(id), seen=rows)
 
 
 def _submit(id: str, change: Change) -> None:

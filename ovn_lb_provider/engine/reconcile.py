@@ -76,24 +76,34 @@ def reconcile(
     *,
     logger: Logger | None = None,
     snapshot: Rows | None = None,
+    seen: Rows | None = None,
 ) -> Plan:
     """Apply the change to load balancer ``id``, and return the plan that was carried out.
 
     A dry run returns the plan without carrying it out. If ``snapshot`` is given, the plan is made
     from those rows only, and ``Overtaken`` is raised if the write finds that they have changed.
+    ``seen`` are rows that were read a moment ago. They serve for the first attempt only.
     """
-    return _Reconcile(engine, id, change, mode, deadline, logger or Logger(id), snapshot).run()
+    return _Reconcile(
+        engine, id, change, mode, deadline, logger or Logger(id), snapshot, seen
+    ).run()
 
 
 def operate(
-    engine: Engine, id: str, change: Change, mode: Mode, deadline: Deadline, logger: Logger
+    engine: Engine,
+    id: str,
+    change: Change,
+    mode: Mode,
+    deadline: Deadline,
+    logger: Logger,
+    seen: Rows | None = None,
 ) -> Plan | None:
     """Reconcile a load balancer that Octavia has left pending. Returns the plan, or else None.
 
     The outcome is logged in one line, and no error is raised.
     """
     try:
-        done = reconcile(engine, id, change, mode, deadline, logger=logger)
+        done = reconcile(engine, id, change, mode, deadline, logger=logger, seen=seen)
     except Exception as error:
         logger.failure(f"{change} failed after {deadline.elapsed:.3f} s", error)
         return None
@@ -113,6 +123,7 @@ class _Reconcile:
         deadline: Deadline,
         logger: Logger,
         snapshot: Rows | None,
+        seen: Rows | None,
     ) -> None:
         self._engine = engine
         self._id = id
@@ -121,6 +132,7 @@ class _Reconcile:
         self._deadline = deadline
         self._logger = logger
         self._snapshot = snapshot
+        self._seen = seen
         self._gatherer = Gatherer(engine, id, change, mode, deadline)
         # What the attempts so far have learned, or may have left behind.
         self._stored: Decoded | None = None
@@ -184,7 +196,9 @@ class _Reconcile:
         """
         engine, change = self._engine, self._change
         view = engine.nb.view(self._deadline)
-        rows = northbound.read(view, self._id) if self._snapshot is None else self._snapshot
+        rows, self._seen = self._seen if self._snapshot is None else self._snapshot, None
+        if rows is None:
+            rows = northbound.read(view, self._id)
         stored = self._stored = decode(self._id, rows)
         if stored.damage and not self._mode.rebuild:
             raise Damaged("; ".join(stored.damage))
