@@ -20,7 +20,7 @@ parts (default: all, in this order):
   small       starting and working beside 500 other load balancers; one run
   crowded     the same beside 5,000, with the everyday work
   neighbours  a member's failure beside 5,000 and a busy project; then all rows are orphaned
-  huge        as small, beside 50,000; without the reference
+  huge        as small, beside 50,000, with several workers' starts; without the reference
 
 Each figure that has a target is marked. A time should be within 1.2 times the floor's, or 0.15 s of
 it. For a worker's first operation that is 1.5 times, and for `busy` twice. A worker's memory should

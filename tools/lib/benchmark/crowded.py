@@ -3,11 +3,11 @@
 import time
 from typing import Any
 
-from tools.lib.benchmark import crowd, crowd_records, meters, usual
+from tools.lib.benchmark import crowd, crowd_records, meters
 from tools.lib.benchmark.crowd_records import Records
 from tools.lib.benchmark.stage import Stage
 from tools.lib.sandbox import services
-from tools.lib.sandbox.octavia_hosts import FIRST, REFERENCE
+from tools.lib.sandbox.octavia_hosts import FIRST
 from tools.lib.sandbox.settings import LOGS
 
 AGENT_START = "agent start"
@@ -37,18 +37,19 @@ def fill(stage: Stage, provider: str, balancers: int) -> Records:
     return records
 
 
-def measure(stage: Stage, provider: str, *, agent: bool, everyday: bool, slow: bool) -> None:
-    """One run: the agent's start, a worker's start, and then calls.
-
-    Without ``agent``, the driver agent only serves its sockets.
-    """
+def start(stage: Stage, provider: str, *, agent: bool) -> None:
+    """Measure the agent's start. Without ``agent``, the driver agent only serves its sockets."""
     if agent:
         start_agent(stage, provider, AGENT_START)
-        services.kill(FIRST.api)  # whose memory has served the agent's lists
     else:
         stage.clear()
         stage.define(provider, agent=False)
         services.start(FIRST.agent)
+
+
+def measure_worker(stage: Stage) -> None:
+    """Start a new API worker, and measure its first calls."""
+    services.kill(FIRST.api)
     began = time.monotonic()
     services.start(FIRST.api)
     started = time.monotonic()
@@ -69,8 +70,6 @@ def measure(stage: Stage, provider: str, *, agent: bool, everyday: bool, slow: b
     )
     stage.delete(stage.create(2, monitored=True))
     stage.runs(WORKER).append({"MB": meters.usage(FIRST.api).memory})
-    if everyday and provider != REFERENCE:
-        usual.measure(stage, slow=slow)
 
 
 def wait_for_quiet() -> None:

@@ -59,9 +59,11 @@ class Benchmark:
         without = REFERENCE if part == "huge" else ""
         for run, provider in self._turns(part, self.runs if full else 1, without):
             agent = provider != REFERENCE or run < self.reference_runs
-            crowded.measure(
-                self.stage, provider, agent=agent, everyday=full, slow=run < self.slow_runs
-            )
+            crowded.start(self.stage, provider, agent=agent)
+            for _ in range(self.runs if part == "huge" else 1):
+                crowded.measure_worker(self.stage)
+            if full and provider != REFERENCE:
+                usual.measure(self.stage, slow=run < self.slow_runs)
 
     def neighbours(self) -> None:
         say("neighbours: filling the databases")
