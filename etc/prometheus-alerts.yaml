@@ -35,6 +35,14 @@ groups:
         annotations:
           summary: A pool serves nobody. Run openstack loadbalancer list --operating-status ERROR.
 
+      - alert: OvnListenerIsClosed
+        expr: ovn_lb_provider_closed_listeners > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: A listener's allowed_cidrs cannot be enforced. Run octavia-ovn-status check.
+
       - alert: OvnProviderIsFallingBehind
         expr: ovn_lb_provider_queue_depth > 100
         for: 10m

@@ -3,7 +3,8 @@
 * lock: of all agents, only the one that holds this Northbound lock does any work.
 * cached reconcile: one that uses only the agent's copies of OVN's databases, and caches.
 
-Every load balancer gets a cached reconcile, those with failing members first. In a large cloud,
+Every load balancer gets a cached reconcile. Those with failing members or ``allowed_cidrs`` go
+first, and the rest wait until those lists have been compared with Octavia's. In a large cloud,
 what the reconciles need from Neutron and Octavia comes from lists, so that the number of requests
 grows with the lists' pages.
 """
@@ -14,6 +15,7 @@ from functools import partial
 
 from oslo_log import log
 
+from ovn_lb_provider.agent.cidr_check import CidrCheck
 from ovn_lb_provider.agent.restores import Restores
 from ovn_lb_provider.agent.shown import FEW, Lists, Shown
 from ovn_lb_provider.agent.watcher import Watcher
@@ -42,6 +44,7 @@ class CatchUp:
         shown: Shown,
         records: Records,
         restores: Restores,
+        cidrs: CidrCheck,
     ) -> None:
         self._engine = engine
         self._sb = sb
@@ -49,6 +52,7 @@ class CatchUp:
         self._shown = shown
         self._records = records
         self._restores = restores
+        self._cidrs = cidrs
         self._lock = threading.Lock()
         self._due = False  # no reconcile of all has begun since events may have been missed
         self._turn = 0  # counts how often the lock was gained or lost
@@ -67,6 +71,7 @@ class CatchUp:
             self._listing = self._engine.nb.has_lock
             self._shown.forget()
             if self._listing:
+                self._cidrs.start()
                 self._watcher.hold_unknown()
                 patience = self._engine.deadline(self._engine.timing.takeover)
                 self._engine.queue.submit("lists", partial(self._list, self._turn, patience))
@@ -98,8 +103,9 @@ class CatchUp:
             with self._sb.reading():
                 self._due, failing = False, self._sb.failing_ports()
         try:
+            self._watcher.reconcile_health({*engine.nb.probing(failing), *engine.nb.filtered_ids()})
+            self._cidrs.wait()
             turn, ids = self._turn, engine.nb.balancer_ids()
-            self._watcher.reconcile_health(engine.nb.probing(failing))
         except Outage:
             if engine.nb.has_lock:  # otherwise ``start_over`` does this when the lock is back
                 self._queue_all(_MOMENT)
@@ -141,6 +147,7 @@ class CatchUp:
         if turn != self._turn:
             return
         try:
+            self._cidrs.wait()
             many = self._listing and len(engine.nb.balancer_ids()) > FEW
             if many or not self._listed:
                 listed = self._records.listed()

@@ -13,6 +13,7 @@ from oslo_log import log
 
 from ovn_lb_provider import settings
 from ovn_lb_provider.agent.catch_up import CatchUp
+from ovn_lb_provider.agent.cidr_check import CidrCheck
 from ovn_lb_provider.agent.host_monitor import HostMonitor
 from ovn_lb_provider.agent.lock_guard import LockGuard
 from ovn_lb_provider.agent.maintenance import Maintenance
@@ -70,8 +71,9 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     reporter = Reporter(engine, records, shown, recovery.is_timing)
     audit.on_wrong_health = reporter.postpone
     watcher = Watcher(engine, sb, reporter, shown, records, meter)
-    restores = Restores(engine, audit, records)
-    catch_up = CatchUp(engine, sb, watcher, shown, records, restores)
+    restores, cidrs = Restores(engine, audit, records), CidrCheck(engine, records, meter)
+    watcher.on_restore = cidrs.start
+    catch_up = CatchUp(engine, sb, watcher, shown, records, restores, cidrs)
 
     def on_northbound_state() -> None:
         """React when the Northbound connection or the lock has been gained or lost.
@@ -99,6 +101,7 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
         tasks.every(slowly, "the recovery of members and monitors", recovery.poll_members)
     tasks.every(timing.poll, "the search for a restored database", restores.poll)
     tasks.every(timing.poll * 6, "the check of shared networks' routes", watcher.networks.poll)
+    tasks.every(audit.interval, "the check of allowed_cidrs", cidrs.start)
     if audit.enabled:
         tasks.every(audit.interval, "the audit", audit.run)
     Maintenance(engine.ports, timing.poll * 2, engine.deadline).schedule(tasks)

@@ -48,8 +48,15 @@ class _AgentCollector(Collector):
                 "Pools in use that have members, of which none can take a connection.",
                 sum(list(meter.dead_pools.values())),
             ),
+            (
+                "closed_listeners",
+                "Listeners that admit nobody, because their allowed_cidrs cannot be enforced.",
+                sum(list(meter.closed_listeners.values())),
+            ),
         ]:
             yield GaugeMetricFamily(_PREFIX + name, text, value=value)
+        text = "Times that the agent brought the rules for allowed_cidrs up to date."
+        yield CounterMetricFamily(f"{_PREFIX}filter_repairs", text, value=meter.filter_repairs)
 
         connected = GaugeMetricFamily(
             f"{_PREFIX}database_connected", "1 if the replica is up to date.", labels=["database"]

@@ -53,9 +53,10 @@ def health(balancer: Balancer) -> Statuses:
 def changes_by_itself(balancer: Balancer | None) -> bool:
     """Whether statuses can change without an API call: there is a monitor, or a VIP lost its port.
 
+    So can those of a listener with ``allowed_cidrs``, which is closed if they cannot be enforced.
     Any other load balancer's statuses change only in API calls, which report them.
     """
-    return bool(balancer and (balancer.monitored or balancer.lost_vips))
+    return bool(balancer and (balancer.monitored or balancer.lost_vips or balancer.filtered))
 
 
 def _changed_last(times: Mapping[str, float]) -> set[str]:

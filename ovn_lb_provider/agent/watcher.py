@@ -19,7 +19,7 @@ load balancer is settled, or is found to be gone from Octavia.
 
 import math
 import threading
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import partial
 
 from oslo_log import log
@@ -65,6 +65,7 @@ class Watcher:
         records: Records,
         meter: Meter,
     ) -> None:
+        self.on_restore: Callable[[], None] = lambda: None  # the server has replaced all its rows
         self._engine = engine
         self._sb = sb
         self._reporter = reporter
@@ -123,6 +124,8 @@ class Watcher:
         self._shown.note_written(affected.written(self._engine.nb, events))
         if not self._engine.nb.has_lock:
             return
+        if affected.is_restore(events):
+            self.on_restore()
         found = affected.by_events(self._engine.nb, events)
         self._memory.note_unplugged(found.unplugged)
         self._reporter.postpone(found.written)  # whoever wrote the rows reports on them first
@@ -227,6 +230,7 @@ class Watcher:
             engine.queue.projects[id] = plan.facts.project_id
         self._reporter.offer(id, plan.stored.balancer, plan.after)
         self._meter.count_members(id, plan.after)
+        self._meter.filter_repairs += bool(plan.filter_differences)
         if plan.writes:
             _log_changes(id, plan)
         # If a probe port was deleted, move the probes to another. OVN goes on answering ARP for

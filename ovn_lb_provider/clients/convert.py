@@ -10,6 +10,7 @@ from typing import Any
 from octavia_lib.api.drivers import data_models
 
 from ovn_lb_provider.errors import BadRequest
+from ovn_lb_provider.model import cidrs
 from ovn_lb_provider.model.addresses import canonical
 from ovn_lb_provider.model.balancer import Balancer, Listener, Vip
 from ovn_lb_provider.model.member import Member
@@ -59,14 +60,16 @@ def children(parent: Fields, name: str) -> list[dict[str, Any]]:
 
 def balancer(lb: Fields) -> Balancer:
     pools = [pool(each, lb["vip_subnet_id"]) for each in children(lb, "pools")]
+    own_vips = vips(lb)
+    listeners = {x.id: x.at(own_vips) for x in map(listener, children(lb, "listeners"))}
     return Balancer(
         id=lb["loadbalancer_id"],
-        vips=vips(lb),
+        vips=own_vips,
         enabled=enabled(lb),
-        listeners={each.id: each for each in map(listener, children(lb, "listeners"))},
+        listeners=listeners,
         pools={each.id: each for each in pools},
         flavor=flavor(lb),
-        needs=_features_used(lb),
+        needs=_features_used(lb, {id for id, x in listeners.items() if x.allowed_cidrs}),
     )
 
 
@@ -75,13 +78,19 @@ def flavor(lb: Fields) -> dict[str, bool]:
     return keys.flavor(lb.get("flavor") or {})
 
 
-def _features_used(lb: Fields) -> frozenset[str]:
-    """The ``accept_*`` options without which some setting of this load balancer is refused."""
+def _features_used(lb: Fields, filtered: set[str]) -> frozenset[str]:
+    """The ``accept_*`` options without which some setting of this load balancer is refused.
+
+    ``filtered`` has the ids of the listeners whose ``allowed_cidrs`` keep some client out.
+    """
     listeners, pools = children(lb, "listeners"), children(lb, "pools")
     used = {
         "accept_round_robin": (each.get("lb_algorithm") == ROUND_ROBIN for each in pools),
         "accept_https": (each["protocol"] == HTTPS for each in listeners + pools),
-        "accept_open_cidrs": (each.get("allowed_cidrs") for each in listeners),
+        "accept_open_cidrs": (
+            each.get("allowed_cidrs") for each in listeners if each["listener_id"] not in filtered
+        ),
+        "accept_allowed_cidrs": iter(filtered),
         "accept_monitor_port": (
             has_monitor_options(member) for each in pools for member in children(each, "members")
         ),
@@ -93,7 +102,7 @@ def has_monitor_options(member: Fields) -> bool:
     return bool(member.get("monitor_address") or member.get("monitor_port"))
 
 
-def _protocol(given: Fields) -> Protocol:
+def protocol(given: Fields) -> Protocol:
     """The protocol for OVN. HTTPS becomes TCP, since in Octavia it passes TLS through untouched."""
     return Protocol.TCP if given["protocol"] == HTTPS else Protocol(given["protocol"].lower())
 
@@ -107,11 +116,16 @@ def vips(lb: Fields) -> tuple[Vip, ...]:
 def listener(given: Fields) -> Listener:
     return Listener(
         id=given["listener_id"],
-        protocol=_protocol(given),
+        protocol=protocol(given),
         port=given["protocol_port"],
         pool_id=given.get("default_pool_id"),
         enabled=enabled(given),
+        allowed_cidrs=allowed_cidrs(given),
     )
+
+
+def allowed_cidrs(listener: Fields) -> cidrs.Cidrs:
+    return cidrs.merged(listener.get("allowed_cidrs") or ())
 
 
 def pool(given: Fields, default_subnet_id: str) -> Pool:
@@ -120,7 +134,7 @@ def pool(given: Fields, default_subnet_id: str) -> Pool:
     health_monitor = given.get("healthmonitor")
     return Pool(
         id=given["pool_id"],
-        protocol=_protocol(given),
+        protocol=protocol(given),
         enabled=enabled(given),
         members={each.id: each for each in members},
         monitor=monitor(fields(health_monitor)) if health_monitor else None,

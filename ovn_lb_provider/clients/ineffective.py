@@ -22,7 +22,8 @@ _ONE_CLIENT = "255.255.255.255"  # the only persistence netmask that OVN can do
 # For each kind of object: the fields that are ineffective unless empty, each with its advice.
 _UNLESS_EMPTY: Mapping[Kind, Mapping[str, str]] = {
     Kind.BALANCER: {
-        "vip_sg_ids": "Filter clients in the members' security groups, which see their addresses.",
+        "vip_sg_ids": "Filter clients with the listeners' allowed_cidrs, or in the members' "
+        "security groups, which see their addresses.",
         "vip_qos_policy_id": "Give the policy to the members' ports.",
     },
     Kind.LISTENER: {

@@ -131,6 +131,11 @@ class Octavia:
             for item in self._list(path, deadline, {"operating_status": status})
         }
 
+    def listeners(self, deadline: Deadline) -> Iterator[dict[str, Any]]:
+        """The listeners of all providers, each with its port and its ``allowed_cidrs``."""
+        fields = ["id", "loadbalancers", "protocol", "protocol_port", "allowed_cidrs"]
+        return self._list("/listeners", deadline, {"fields": fields})
+
     def pending(self, deadline: Deadline) -> dict[str, Revision]:
         """The revisions of this provider's load balancers in a ``PENDING_*`` status, by id."""
         return {

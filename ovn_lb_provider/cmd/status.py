@@ -2,6 +2,7 @@
 
 import argparse
 import dataclasses
+import ipaddress
 import json
 import sys
 from collections.abc import Sequence
@@ -34,6 +35,13 @@ def _commands(parsers: "argparse._SubParsersAction[Any]") -> None:
         "loadbalancer",
         metavar="NAME_ID_OR_ADDRESS",
         help="Its name or id, a VIP, or a floating IP.",
+    )
+    show.add_argument(
+        "--from",
+        dest="client",
+        metavar="ADDRESS",
+        type=ipaddress.ip_address,
+        help="Say for each listener whether a client with this address is let in.",
     )
     for parser in check, listing, show:
         parser.add_argument("--format", choices=["text", "json"], default="text")
@@ -102,7 +110,8 @@ def _show(conf: cfg.ConfigOpts) -> int:
 
     The code is 1 if the views disagree or a source could not be asked, and otherwise 0.
     """
-    picture = inspection.inspect(conf, conf.command.loadbalancer)
+    client = conf.command.client and str(conf.command.client)
+    picture = inspection.inspect(conf, conf.command.loadbalancer, client)
     if conf.command.format == "json":
         shown = dataclasses.asdict(picture.loadbalancer)
         say(json.dumps({"loadbalancer": shown, "unavailable": picture.unavailable}, indent=2))

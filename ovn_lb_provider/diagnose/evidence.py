@@ -15,6 +15,7 @@ from ovn_lb_provider.network.topology import Topology
 class Evidence:
     """What OVN and Neutron say. None: the source was out of reach, so nothing is concluded."""
 
+    client: str | None = None  # the address that the operator asks about
     rows: Rows | None = None
     topology: Topology | None = None
     ports: Mapping[tuple[str, str], Port] | None = None  # by subnet and address

@@ -33,7 +33,7 @@ from ovn_lb_provider.model import inherited
 from ovn_lb_provider.model.addresses import canonical
 from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.calls import Call
-from ovn_lb_provider.model.changes import Replace
+from ovn_lb_provider.model.changes import Replace, SetCidrs
 from ovn_lb_provider.nbformat import keys, spread
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.nbformat.rows import Rows
@@ -55,19 +55,22 @@ class Inspection:
         return not any(node.disagreements for node in self.loadbalancer.walk())
 
 
-def inspect(conf: cfg.ConfigOpts, name_or_id: str) -> Inspection:
+def inspect(conf: cfg.ConfigOpts, name_or_id: str, client: str | None = None) -> Inspection:
     """Return the inspection of the load balancer with this id, name, VIP or floating IP.
 
-    Raises ``ProviderError`` unless exactly one load balancer matches.
+    With a ``client`` address, it also tells whether that client is let in. Raises
+    ``ProviderError`` unless exactly one load balancer matches.
     """
     with contextlib.closing(Engine(conf).start()) as engine:
         id = _resolve(engine.octavia, engine.nb, engine.timing, name_or_id)
-        if found := picture(engine, id):
+        if found := picture(engine, id, client=client):
             return found
         raise ProviderError(f"load balancer {id} has just been deleted")
 
 
-def picture(engine: Engine, id: str, sb: Southbound | None = None) -> Inspection | None:
+def picture(
+    engine: Engine, id: str, sb: Southbound | None = None, client: str | None = None
+) -> Inspection | None:
     """Return the inspection of load balancer ``id``, or None if Octavia no longer has it.
 
     ``sb`` is a copy of the Southbound database to share between calls. Without it, only the
@@ -78,7 +81,9 @@ def picture(engine: Engine, id: str, sb: Southbound | None = None) -> Inspection
     fields = Deadline(engine.timing.request).enforce(
         "the driver agent", lambda _: engine.sockets.balancer(id)
     )
-    return _Inspector(engine, sb, fields, tree, deadline).picture() if tree and fields else None
+    if not (tree and fields):
+        return None
+    return _Inspector(engine, sb, fields, tree, client, deadline).picture()
 
 
 @contextlib.contextmanager
@@ -118,10 +123,11 @@ def _in_effect(graph: Balancer, stored: Balancer | None, rows: Rows) -> Balancer
     """Return the graph with the settings and the members' health that the rows really have.
 
     Those, not Octavia's, decide where packets go. So it drops inherited settings and those that
-    would empty a pool, and takes algorithm and persistence from the rows. ``stored`` is what the
-    rows decode to, or None if there are none.
+    would empty a pool, and takes algorithm, persistence and ``allowed_cidrs`` from the rows.
+    ``stored`` is what the rows decode to, or None if there are none.
     """
     kept = inherited.in_effect(graph, stored).with_ovn_state(stored)
+    kept = SetCidrs.of(stored).apply(kept) if stored else kept
     return spread.in_effect(inherited.holding_back(stored, kept, frozenset()), rows)
 
 
@@ -134,13 +140,14 @@ class _Inspector:
         sb: Southbound | None,
         fields: Fields,
         tree: StatusTree,
+        client: str | None,
         deadline: Deadline,
     ) -> None:
         self._engine = engine
         self._sb = sb
         self._deadline = deadline
         self._unavailable: list[str] = []
-        self._evidence = Evidence()
+        self._evidence = Evidence(client)
         self._tree = TreeBuilder(
             graph=engine.graphs.adopt(fields),
             evidence=self._evidence,

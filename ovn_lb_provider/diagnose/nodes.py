@@ -90,6 +90,12 @@ class TreeBuilder:
                 Ref(Kind.LISTENER, listener.id), f"{listener.protocol.upper()} {listener.port}"
             )
             node.children += [self._pool(graph.pools[listener.pool_id])] if listener.pool_id else []
+            client = self.evidence.client
+            node.no_traffic_because = reasons.listener(graph, listener, client)
+            if listener.allowed_cidrs:
+                node.notes.append(f"its allowed_cidrs are {' '.join(listener.allowed_cidrs)}")
+            if client and not node.no_traffic_because:
+                node.notes.append(f"{client} is admitted")
             node.notes += self._drains(listener.id)
             root.children.append(node)
         root.children += [

@@ -1,6 +1,6 @@
-"""The reasons why a member or a floating IP gets no traffic, as phrases for an operator.
+"""The reasons why a member, a listener or a floating IP gets no traffic, for an operator.
 
-In a phrase, "it" is the member or the floating IP. No phrase means that no reason was found.
+In a phrase, "it" is that object. No phrase means that no reason was found.
 
 * graph: the load balancer with all its children, and with the settings that are in effect.
 * rows: its rows in OVN's Northbound database.
@@ -13,8 +13,9 @@ from collections.abc import Iterator
 
 from ovn_lb_provider.diagnose import security_groups
 from ovn_lb_provider.diagnose.evidence import Evidence
+from ovn_lb_provider.model import cidrs
 from ovn_lb_provider.model.addresses import family
-from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.balancer import Balancer, Listener
 from ovn_lb_provider.model.member import Member
 from ovn_lb_provider.model.pool import Pool
 from ovn_lb_provider.model.refs import Operating
@@ -22,6 +23,7 @@ from ovn_lb_provider.nbformat import backends, keys
 from ovn_lb_provider.network.reach import Reach
 from ovn_lb_provider.network.routes import RouteEnd
 from ovn_lb_provider.network.topology import Place, Topology
+from ovn_lb_provider.plan.filtering import WHY_CLOSED
 
 
 def no_traffic(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) -> list[str]:
@@ -36,6 +38,21 @@ def no_traffic(graph: Balancer, pool: Pool, member: Member, evidence: Evidence) 
         *_from_port(pool, member, evidence),
         *security_groups.no_traffic(pool, member, evidence),
     ]
+
+
+def listener(graph: Balancer, listener: Listener, client: str | None) -> list[str]:
+    """Return the reason why the listener admits nobody, or not the ``client``, or an empty list."""
+    if graph.closed and listener.allowed_cidrs:
+        return [f"it is closed to everyone, because {WHY_CLOSED[graph.closed]}"]
+    if not client:
+        return []
+    if not (graph.enabled and listener.enabled):
+        return [f"{client} is not admitted: the listener or its load balancer is disabled"]
+    if family(client) not in map(family, graph.addresses):
+        return [f"{client} is not admitted: no VIP has its IP version"]
+    if not cidrs.admits(listener.allowed_cidrs, client):
+        return [f"{client} is not admitted: allowed_cidrs leave it out"]
+    return []
 
 
 def floating(graph: Balancer, address: str, router: str | None, evidence: Evidence) -> list[str]:

@@ -23,10 +23,13 @@ def no_traffic(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
         return
     admitting = _admitting(groups.values(), pool, member)
     where = f"{pool.protocol.upper()} port {member.port}"
+    asked = evidence.client if family(evidence.client or member.ip) == family(member.ip) else None
     if not admitting:
         yield f"its security groups admit nobody on {where}"
     elif all(rule.from_group for rule in admitting) and _is_public(evidence):
         yield f"its security groups admit only other groups' ports on {where}, so no outside client"
+    elif asked and not any(rule.from_group or _admits(rule, asked, ()) for rule in admitting):
+        yield f"its security groups do not admit {asked} on {where}"
     if not all(group.stateful for group in groups.values()):
         yield "its security groups are stateless, and OVN balances only tracked connections"
 

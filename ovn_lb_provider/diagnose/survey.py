@@ -97,6 +97,7 @@ def _no_traffic(root: Node) -> Iterator[str]:
     if not (listeners := [node for node in root.children if node.kind == "listener"]):
         yield "it has no listener"
     for listener in listeners:
+        yield from (f"listener {listener.detail}: {x}" for x in listener.no_traffic_because)
         members = [node for node in listener.walk() if node.kind == "member"]
         if not members:
             lacking = "its pool has no member" if listener.children else "it has no pool"

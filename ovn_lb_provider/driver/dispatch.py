@@ -14,12 +14,12 @@ from ovn_lb_provider.driver import transaction
 from ovn_lb_provider.engine import Engine, modes
 from ovn_lb_provider.engine.graphs import Graphs
 from ovn_lb_provider.engine.reconcile import operate
-from ovn_lb_provider.errors import Outage
+from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Balancer
-from ovn_lb_provider.model.changes import Change
+from ovn_lb_provider.model.changes import Change, PutListener
 from ovn_lb_provider.nbformat.rows import Rows
-from ovn_lb_provider.repair import follow_up, late
+from ovn_lb_provider.repair import cidrs, follow_up, late
 
 
 def submit(
@@ -89,9 +89,15 @@ def _run(
 
     If the job began in time but ended after the agent's takeover, the process may have been frozen,
     and its write may have come after the agent's. The rows are then made to match Octavia again.
+    A listener's new ``allowed_cidrs`` are put into effect even if the rest of its update fails.
     """
     in_time = bool(deadline.left)
     done = operate(engine, id, change, mode, deadline, logger, seen)
     if in_time and deadline.elapsed > engine.timing.takeover:
         late.undo(engine, id, change, logger)
+    if not done and isinstance(change, PutListener) and change.listener.allowed_cidrs:
+        try:
+            cidrs.correct(engine, id)
+        except ProviderError as error:  # the agent does this when it reconnects, or takes over
+            logger.warning("its allowed_cidrs may not be in effect yet: %s", error)
     follow_up.schedule(engine, id, done.rows if done else None)

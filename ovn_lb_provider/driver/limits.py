@@ -77,11 +77,11 @@ def _enforce(limits: cost.Limits, before: Balancer | None, after: Balancer) -> N
     """Refuse the call if it raises a figure above its limit. ``before`` is None in a creation."""
     found = cost.refused(before, after, limits)
     # One sentence for each limit, however many pools exceed it.
-    if sentences := {each.option: _sentence(each) for each in found}:
+    if sentences := {each.option: sentence(each) for each in found}:
         refusals.refuse(" ".join(sentences.values()))
 
 
-def _sentence(excess: cost.Excess) -> str:
+def sentence(excess: cost.Excess) -> str:
     return (
         f"OVN provider allows at most {excess.limit} {cost.COUNTED[excess.option]}, and this call "
         f"would make {excess.figure}. The limit is the operator's [ovn] {excess.option}."

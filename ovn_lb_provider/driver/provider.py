@@ -28,6 +28,7 @@ from ovn_lb_provider.clients import convert
 from ovn_lb_provider.clients.convert import Fields, children, fields
 from ovn_lb_provider.driver import (
     dispatch,
+    filters,
     limits,
     no_effect,
     probed_ports,
@@ -109,6 +110,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             no_effect.balancer(call_context, lb)
             balancer = call_context.admit()
             probed_ports.check(engine.current(), None, balancer)
+            filters.check(engine.current(), None, balancer, ())
         except Exception:
             count = 1 + len(children(lb, "additional_vips"))
             _vip_creation(id, count).discard()
@@ -164,12 +166,18 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         no_effect.creation(call_context, Ref(Kind.LISTENER, given["listener_id"]), given)
         change = changes.PutListener(call=Call.LISTENER_CREATE, listener=convert.listener(given))
         limits.listener(call_context, change.listener)
+        _check_filter(call_context, change)
         _submit(given["loadbalancer_id"], change)
 
     @translated()
     def listener_update(self, old_listener: Any, new_listener: Any) -> None:
-        """Check and queue the update. Limits are checked only if the listener gets another pool."""
-        given = fields(old_listener, new_listener)
+        """Check and queue the update. Limits are checked only for another pool, or a new list."""
+        given, states_cidrs = (
+            fields(old_listener, new_listener),
+            "allowed_cidrs" in fields(new_listener),
+        )
+        if not states_cidrs:
+            given["allowed_cidrs"] = transaction.allowed_cidrs(given["listener_id"])
         call_context = _context(given["loadbalancer_id"])
         ref = Ref(Kind.LISTENER, given["listener_id"])
         _check_update(
@@ -178,7 +186,10 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         listener = convert.listener(given)
         if listener.pool_id not in (None, fields(old_listener).get("default_pool_id")):
             limits.listener(call_context, listener)
-        _submit(given["loadbalancer_id"], changes.PutListener(listener=listener))
+        change = changes.PutListener(listener=listener, states_cidrs=states_cidrs)
+        if states_cidrs:
+            _check_filter(call_context, change)
+        _submit(given["loadbalancer_id"], change)
 
     @translated()
     def listener_delete(self, listener: Any) -> None:
@@ -383,6 +394,13 @@ def _check_pool(pool: Fields, call_context: Context) -> None:
         refusals.monitor_type(fields(pool["healthmonitor"]))
     for member in children(pool, "members"):
         refusals.monitor_options(member, call_context)
+
+
+def _check_filter(call_context: Context, change: changes.PutListener) -> None:
+    """Refuse the listener's ``allowed_cidrs`` if they cannot be enforced, or cost too much."""
+    if change.listener.allowed_cidrs:
+        before = call_context.balancer
+        filters.check(engine.current(), before, change.apply(before), call_context.rows or ())
 
 
 def _put_monitor(given: Fields, call: Call) -> None:

@@ -7,7 +7,6 @@ options, which a flavor can override, that accept more than ovn-octavia-provider
 Clients match on ovn-octavia-provider's messages, so those are kept exactly.
 """
 
-import ipaddress
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NoReturn
@@ -16,6 +15,7 @@ from octavia_lib.api.drivers import exceptions
 
 from ovn_lb_provider.clients import convert
 from ovn_lb_provider.clients.convert import Fields
+from ovn_lb_provider.model import cidrs
 from ovn_lb_provider.model.addresses import family
 from ovn_lb_provider.model.balancer import Vip
 from ovn_lb_provider.model.features import HELP, RETIRED, Features
@@ -88,21 +88,19 @@ def flavor(given: Mapping[str, Any]) -> None:
 
 
 def listener(given: Fields, subject: Subject) -> None:
-    """Refuse an unsupported protocol, and ``allowed_cidrs``, which OVN cannot enforce.
+    """Refuse an unsupported protocol, and ``allowed_cidrs`` without ``accept_allowed_cidrs``.
 
     With ``accept_open_cidrs``, a list passes if it allows everyone in each of the VIPs' IP
     versions.
     """
     _protocol(given, subject)
-    if not (cidrs := given.get("allowed_cidrs")):
+    if not (allowed := convert.allowed_cidrs(given)) or subject.features.accept_allowed_cidrs:
         return
     text = "OVN provider does not support allowed_cidrs option"
     if not subject.features.accept_open_cidrs:
         refuse(text)
-    networks = [ipaddress.ip_network(each, strict=False) for each in cidrs]
     for version in sorted({family(vip.address) for vip in subject.vips}):
-        own: list[Any] = [each for each in networks if each.version == version]
-        if [each.prefixlen for each in ipaddress.collapse_addresses(own)] != [0]:
+        if cidrs.count_denied(allowed, version):
             everyone = "0.0.0.0/0" if version == 4 else "::/0"
             refuse(f"{text} without {everyone}. Filter clients in the members' security groups.")
 

@@ -73,6 +73,14 @@ def listener_ids(pool_id: str) -> frozenset[str]:
     return frozenset(id for (id,) in rows)
 
 
+def allowed_cidrs(listener_id: str) -> list[str]:
+    """Return the listener's ``allowed_cidrs`` before the call, from Octavia's database.
+
+    Octavia does not always give them to the driver. They may lack the effect of one other call.
+    """
+    return [cidr for (cidr,) in _select("listener_cidr", ["cidr"], "listener_id", listener_id)]
+
+
 def weightings(pool_id: str) -> dict[str, Weighting]:
     """Return the weight and backup flag of all the pool's members, including those being deleted.
 

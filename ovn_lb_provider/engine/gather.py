@@ -31,11 +31,13 @@ from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.member import Member
 from ovn_lb_provider.model.refs import Kind, Ref
 from ovn_lb_provider.model.status import Report
+from ovn_lb_provider.nbformat import twins
 from ovn_lb_provider.nbformat.decode import Decoded
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network.neutron_ports import Port
 from ovn_lb_provider.network.topology import Topology
-from ovn_lb_provider.ovsdb import nats, vip_holders
+from ovn_lb_provider.ovsdb import filter_rows, nats, vip_holders
+from ovn_lb_provider.ovsdb.filter_rows import FilterRows
 from ovn_lb_provider.ovsdb.northbound import LOCK
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.ovsdb.views import View
@@ -236,6 +238,17 @@ class Gatherer:
             members = [m for each in versions if each for m in each.members_and_draining()]
             current = self._topology(view, planned.stored.rows, after, members)
         return replace(facts, environment=replace(facts.environment, topology=current))
+
+    def filter_rows(self, planned: planner.Plan, view: View) -> FilterRows | None:
+        """Return the rows that enforce ``allowed_cidrs``, or None if none are or will be there.
+
+        They are read after a first plan, which tells the routers that matter.
+        """
+        rows, nb = (*planned.stored.rows, *planned.rows), self._engine.nb
+        had_some = planned.before and planned.before.filtered
+        if not (had_some or twins.involved(rows) or filter_rows.are_copied(nb, self._id)):
+            return None
+        return filter_rows.read(nb, view, self._id, {name for x in rows for name in x.routers})
 
     def _with_vip_ports(self, facts: Facts, after: Balancer) -> Facts:
         """Return the facts, with the port that now holds each VIP address if that was looked up.

@@ -26,6 +26,8 @@ class Meter:
     recoveries: Counter[str] = field(default_factory=Counter)  # by outcome
     members: dict[str, Counter[Operating]] = field(default_factory=dict)  # by load balancer
     dead_pools: dict[str, int] = field(default_factory=dict)  # by load balancer
+    closed_listeners: dict[str, int] = field(default_factory=dict)  # by load balancer
+    filter_repairs: int = 0  # times that the agent rewrote the rules for ``allowed_cidrs``
     on_work: Callable[[str, str, float], None] = lambda kind, outcome, seconds: None
 
     @contextlib.contextmanager
@@ -38,11 +40,15 @@ class Meter:
             self.on_work(kind, work.outcome, time.monotonic() - began)
 
     def count_members(self, id: str, balancer: Balancer | None) -> None:
-        """Record a load balancer's members by status, and the number of its dead pools.
+        """Record a load balancer's members by status, and its dead pools and closed listeners.
 
-        A dead pool is one that traffic can reach and that is in ERROR. None forgets the load
-        balancer.
+        A dead pool is one that traffic can reach and that is in ERROR. A closed listener admits
+        nobody, since its ``allowed_cidrs`` cannot be enforced. None forgets the load balancer.
         """
+        if balancer and balancer.closed:
+            self.closed_listeners[id] = len(balancer.filtered)
+        else:
+            self.closed_listeners.pop(id, None)
         if balancer:
             self.members[id] = Counter(member.status for member in balancer.members())
             statuses = status.operating(balancer)
@@ -62,3 +68,4 @@ class Meter:
         self.oldest_pending = self.audit_differences = 0
         self.members.clear()
         self.dead_pools.clear()
+        self.closed_listeners.clear()

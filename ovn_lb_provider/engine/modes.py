@@ -84,5 +84,7 @@ CACHED = Mode(ask_neutron=Recheck.NOBODY, read_probes=True)
 FULL = Mode(ask_neutron=Recheck.SUSPECTS, read_probes=True)
 # An API worker ends a member's start or drain, in case no agent has done so.
 FOLLOW_UP = Mode(ask_neutron=Recheck.NEW)
+# Gives the rows Octavia's ``allowed_cidrs``, even while Neutron is down.
+CIDRS = Mode(ask_neutron=Recheck.NOBODY)
 # Finds another probe port for a load balancer whose probe port has gone.
 REMAP = Mode(ask_neutron=Recheck.ALL)

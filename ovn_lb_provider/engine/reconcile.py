@@ -47,7 +47,8 @@ from ovn_lb_provider.model.refs import Kind, Ref
 from ovn_lb_provider.nbformat import spread
 from ovn_lb_provider.nbformat.decode import Decoded, decode
 from ovn_lb_provider.nbformat.rows import Rows
-from ovn_lb_provider.ovsdb import northbound
+from ovn_lb_provider.ovsdb import filter_operations, northbound, operations
+from ovn_lb_provider.ovsdb.filter_rows import FilterRows
 from ovn_lb_provider.plan.facts import Facts
 from ovn_lb_provider.plan.planner import Plan, Resources, plan
 from ovn_lb_provider.ports import probe_ports, vip_ports
@@ -136,6 +137,7 @@ class _Reconcile:
         self._gatherer = Gatherer(engine, id, change, mode, deadline)
         # What the attempts so far have learned, or may have left behind.
         self._stored: Decoded | None = None
+        self._filter: FilterRows | None = None  # the rules for ``allowed_cidrs``, as last read
         self._rows_gone = False  # the write has succeeded, and the load balancer has no rows
         self._unanswered: Plan | None = None  # the first plan whose write got no answer
         self._reserved = Resources()  # the subnets on which this run may have made a probe port
@@ -190,9 +192,9 @@ class _Reconcile:
     def _plan(self) -> Plan:
         """Read the rows, gather the facts, and return a plan.
 
-        The plan is made again if it needs fresh subnet routes, and again after making the probe
-        ports that it lacks. Raises ``Damaged`` if the rows are damaged and the mode may not rebuild
-        them.
+        The plan is made again if it needs fresh subnet routes, if ``allowed_cidrs`` are involved,
+        and after making the probe ports that it lacks. Raises ``Damaged`` if the rows are damaged
+        and the mode may not rebuild them.
         """
         engine, change = self._engine, self._change
         view = engine.nb.view(self._deadline)
@@ -208,6 +210,9 @@ class _Reconcile:
         planned = plan(stored, change, facts)
         if current := self._gatherer.with_current_routes(planned, view):
             planned = plan(stored, change, current)
+        self._filter = self._gatherer.filter_rows(planned, view)
+        if self._filter:
+            planned = plan(stored, change, replace(planned.facts, filter=self._filter.facts))
         if planned.reserve and self._mode.write:
             return plan(stored, change, self._reserve(planned))
         return planned
@@ -251,8 +256,12 @@ class _Reconcile:
             if self._engine.nb.write(self._id, old, first, (), self._deadline):
                 self._deadline.sleep(_STEP)
             return False
+        further = list(map(operations.centralise, planned.centralise))
+        if self._filter and planned.filter:
+            further += filter_operations.guard(self._filter)
+            further += filter_operations.writes(self._filter, planned.filter, new)
         try:
-            return self._engine.nb.write(self._id, old, new, planned.centralise, self._deadline)
+            return self._engine.nb.write(self._id, old, new, further, self._deadline)
         except Outage:
             if planned.writes:
                 self._unanswered = self._unanswered or planned

@@ -5,11 +5,14 @@
 * probe: a packet that OVN sends to a member for a health monitor.
 * parked member: one that is listed in the rows but gets no new connections.
 * starting member: one that is new to a monitored pool, and waits for its first probe result.
+* filtered listener: one whose ``allowed_cidrs`` keep some client out.
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+from ovn_lb_provider.model import cidrs
+from ovn_lb_provider.model.addresses import family
 from ovn_lb_provider.model.enums import StrEnum
 from ovn_lb_provider.model.member import Drain, Member
 from ovn_lb_provider.model.pool import Pool, Protocol
@@ -21,6 +24,14 @@ class VipLoss(StrEnum):
 
     FREE = "free"
     TAKEN = "taken"  # by another port
+
+
+class Closure(StrEnum):
+    """Why the filtered listeners admit nobody: their filter would leak, or cost too much."""
+
+    TRANSLATION = "acl_ct_translation"  # that option of OVN is on
+    POLICY = "router_policy"  # somebody else's policy conflicts with the filter
+    COST = "cost"  # networks or routers were added after the list was accepted
 
 
 @dataclass(frozen=True, slots=True)
@@ -36,6 +47,16 @@ class Listener:
     port: int
     pool_id: str | None = None
     enabled: bool = True
+    allowed_cidrs: cidrs.Cidrs = ()  # in a ``Balancer``, empty unless the listener is filtered
+
+    def at(self, vips: Iterable[Vip]) -> "Listener":
+        """Return the listener, without ``allowed_cidrs`` that admit every client of these VIPs."""
+        versions = (family(vip.address) for vip in vips)
+        if self.allowed_cidrs and not any(
+            cidrs.count_denied(self.allowed_cidrs, v) for v in versions
+        ):
+            return replace(self, allowed_cidrs=())
+        return self
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,6 +74,7 @@ class Balancer:
     for_reference: bool = False
     # By listener id. Known to OVN only.
     drains: Mapping[str, tuple[Drain, ...]] = field(default_factory=dict)
+    closed: Closure | None = None  # known to OVN only
     # ``listeners`` by the id of their pool. It is filled on first use, and no copy inherits it.
     _by_pool: dict[str | None, list[Listener]] = field(
         default_factory=dict, init=False, repr=False, compare=False
@@ -75,6 +97,10 @@ class Balancer:
     @property
     def monitored(self) -> bool:
         return any(pool.monitored for pool in self.pools.values())
+
+    @property
+    def filtered(self) -> list[Listener]:
+        return [each for each in self.listeners.values() if each.allowed_cidrs]
 
     @property
     def protocols(self) -> list[Protocol]:
@@ -135,7 +161,7 @@ class Balancer:
         return replace(self, listeners=listeners, pools=pools, drains=drains)
 
     def with_listener(self, listener: Listener) -> "Balancer":
-        return replace(self, listeners={**self.listeners, listener.id: listener})
+        return replace(self, listeners={**self.listeners, listener.id: listener.at(self.vips)})
 
     def with_pools(self, *pools: Pool) -> "Balancer":
         """Return the load balancer with these pools added or replaced. Other pools stay."""
@@ -197,12 +223,14 @@ class Balancer:
     def with_ovn_state(self, stored: "Balancer | None") -> "Balancer":
         """Return this graph with what only the ``stored`` load balancer knows.
 
-        That is the members' order and health, the pools' surges, lost VIPs and ``for_reference``.
+        That is the members' order and health, the pools' surges, lost VIPs, ``for_reference`` and
+        ``closed``.
         """
         old, lost = (stored.pools, stored.lost_vips) if stored else ({}, {})
         lost = {vip.address: lost[vip.address] for vip in self.vips if vip.address in lost}
         for_reference = bool(stored and stored.for_reference)
-        return replace(self, lost_vips=lost, for_reference=for_reference).with_pools(
+        closed = stored.closed if stored else None
+        return replace(self, lost_vips=lost, for_reference=for_reference, closed=closed).with_pools(
             *(
                 replace(
                     pool, members=old[id].members, before_surge=old[id].before_surge

@@ -17,6 +17,7 @@ Replace         a load balancer's creation, a sync, a recovery
 SetEnabled      a load balancer's update
 Failover        a load balancer's failover
 PutListener     a listener's creation or update
+SetCidrs        the agent, when the rows have lost a listener's list
 PutPool         a pool's creation or update
 PutMember       a member's creation or update
 SetMembers      a batch update
@@ -32,8 +33,9 @@ from dataclasses import dataclass, field, replace
 from ovn_lb_provider.model import versions
 from ovn_lb_provider.model.balancer import Balancer, Listener
 from ovn_lb_provider.model.calls import Action, Call
+from ovn_lb_provider.model.cidrs import Cidrs
 from ovn_lb_provider.model.member import Member, Weighting
-from ovn_lb_provider.model.pool import Monitor, Pool
+from ovn_lb_provider.model.pool import Monitor, Pool, Protocol
 from ovn_lb_provider.model.refs import Kind, Ref
 
 
@@ -214,6 +216,9 @@ class Failover(Change):
 class PutListener(Change):
     call: Call = Call.LISTENER_UPDATE
     listener: Listener
+    # False if the call does not name ``allowed_cidrs``. The listener then has those that Octavia
+    # had just before the call, which may be one call behind.
+    states_cidrs: bool = True
 
     def subjects(self) -> list[Ref]:
         return [Ref(Kind.LISTENER, self.listener.id)]
@@ -225,6 +230,18 @@ class PutListener(Change):
         ports = {x.port for x in balancer.part(new.protocol).listeners.values() if x.id != new.id}
         return new.port not in ports and new.pool_id in (None, *balancer.pools)
 
+    def needs_graph(self, balancer: Balancer) -> bool:
+        """Whether the call leaves ``allowed_cidrs`` alone, and the rows have others than it."""
+        stored = balancer.listeners.get(self.listener.id)
+        known = self.listener.at(balancer.vips).allowed_cidrs
+        return not self.states_cidrs and known != (stored.allowed_cidrs if stored else ())
+
+    def with_graph(self, graph: Balancer) -> Change:
+        """Return the change with the graph's ``allowed_cidrs``, unless the call states them."""
+        if self.states_cidrs or not (true := graph.listeners.get(self.listener.id)):
+            return self
+        return replace(self, listener=replace(self.listener, allowed_cidrs=true.allowed_cidrs))
+
     def apply(self, balancer: Balancer) -> Balancer:
         """Add or replace the listener, without its default pool if the rows lack that.
 
@@ -232,6 +249,27 @@ class PutListener(Change):
         """
         pool_id = self.listener.pool_id if self.listener.pool_id in balancer.pools else None
         return balancer.with_listener(replace(self.listener, pool_id=pool_id))
+
+
+@dataclass(frozen=True, kw_only=True)
+class SetCidrs(Change):
+    """Give listeners these ``allowed_cidrs``, by protocol and port.
+
+    Not by id, since rows from a backup may have an earlier listener on the same port.
+    """
+
+    lists: Mapping[tuple[Protocol, int], Cidrs]
+
+    @classmethod
+    def of(cls, source: Balancer) -> "SetCidrs":
+        return cls(lists={(x.protocol, x.port): x.allowed_cidrs for x in source.listeners.values()})
+
+    def apply(self, balancer: Balancer) -> Balancer:
+        listeners = {
+            id: replace(x, allowed_cidrs=self.lists.get((x.protocol, x.port), x.allowed_cidrs))
+            for id, x in balancer.listeners.items()
+        }
+        return replace(balancer, listeners={k: x.at(balancer.vips) for k, x in listeners.items()})
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -15,6 +15,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from ovn_lb_provider.model import cidrs
 from ovn_lb_provider.model.addresses import family
 from ovn_lb_provider.model.balancer import Balancer
 
@@ -32,6 +33,7 @@ class Limits:
     max_backends: int = 11000
     max_persistent_backends: int = 1000
     max_monitored_members: int = 5000
+    max_filter_flows: int = 25000
 
 
 # By limit: what it counts, and how.
@@ -45,6 +47,8 @@ COUNTED = {
     "max_persistent_backends": "backends with session persistence (members x listeners x "
     "addresses, where an IPv4 VIP is two addresses)",
     "max_monitored_members": "members in pools with a health monitor",
+    "max_filter_flows": "flows for allowed_cidrs (2 x the prefixes that the lists leave out x "
+    "the networks, routers and router ports that have the load balancer)",
 }
 
 
@@ -80,6 +84,17 @@ def figures(balancer: Balancer) -> Counter[tuple[str, str | None]]:
                 found["max_monitored_members", None] += size
     found["max_frontends", None] = ports * at.total()
     return found
+
+
+def filter_flows(balancer: Balancer, places: int) -> int:
+    """Return about how many OpenFlow flows the listeners' ``allowed_cidrs`` cost each host.
+
+    ``places`` counts the networks, routers and router ports that have the load balancer. Listeners
+    of one protocol share the flows of a list that they all have.
+    """
+    lists = {(each.protocol, each.allowed_cidrs) for each in balancer.filtered}
+    versions = {family(vip.address) for vip in balancer.vips}
+    return 2 * places * sum(cidrs.count_denied(x, v) for _, x in lists for v in versions)
 
 
 def excesses(balancer: Balancer, limits: Limits) -> Iterator[Excess]:

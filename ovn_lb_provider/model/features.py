@@ -51,6 +51,9 @@ class Features:
         "Accept HTTPS listeners and pools, which pass TLS through untouched, as TCP."
     )
     accept_open_cidrs: bool = _feature("Accept allowed_cidrs that allow everyone.")
+    accept_allowed_cidrs: bool = _feature(
+        "Accept any allowed_cidrs, and drop other clients' packets before they reach a member."
+    )
 
     def under(self, flavor: Mapping[str, bool]) -> "Features":
         """Return these features as a load balancer's flavor overrides them.

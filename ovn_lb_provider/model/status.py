@@ -48,7 +48,8 @@ _WHEN_DELETED = {
 def operating(balancer: Balancer) -> dict[Ref, Operating]:
     """Return the operating status of the load balancer and of each child.
 
-    Failures of members are passed up. A *lost* VIP, whose Neutron port is gone, is an ERROR.
+    Failures of members are passed up. A *lost* VIP, whose Neutron port is gone, is an ERROR. So is
+    a listener that is *closed* to all, because its ``allowed_cidrs`` cannot be enforced.
     """
     statuses: dict[Ref, Operating] = {}
     for pool in balancer.pools.values():
@@ -58,7 +59,11 @@ def operating(balancer: Balancer) -> dict[Ref, Operating]:
         statuses[Ref(Kind.POOL, pool.id)] = _of_pool(pool)
     listeners = {
         Ref(Kind.LISTENER, id): _worst(
-            listener.enabled, [statuses.get(Ref(Kind.POOL, listener.pool_id or ""))]
+            listener.enabled,
+            [
+                Operating.ERROR if balancer.closed and listener.allowed_cidrs else None,
+                statuses.get(Ref(Kind.POOL, listener.pool_id or "")),
+            ],
         )
         for id, listener in balancer.listeners.items()
     }

@@ -8,18 +8,21 @@
 * surge: the few members by which a pool that is past a limit may grow, to replace others.
 """
 
+import contextlib
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 
+from ovn_lb_provider.model import cidrs
 from ovn_lb_provider.model.addresses import canonical, family
-from ovn_lb_provider.model.balancer import Balancer, Listener, Vip, VipLoss
+from ovn_lb_provider.model.balancer import Balancer, Closure, Listener, Vip, VipLoss
 from ovn_lb_provider.model.member import Member, RestartPhase
 from ovn_lb_provider.model.pool import Pool, Protocol
 from ovn_lb_provider.model.refs import Operating
-from ovn_lb_provider.nbformat import backends, drains, health_checks, keys, parking
+from ovn_lb_provider.nbformat import backends, drains, health_checks, keys, parking, twins
 from ovn_lb_provider.nbformat.rows import Row, Rows
 
 _HEALTH = {"ONLINE": Operating.ONLINE, "ERROR": Operating.ERROR}
+_CLOSURES = {each.value: each for each in Closure}
 _PHASES = {phase.value: phase for phase in RestartPhase}
 
 
@@ -39,7 +42,7 @@ class Decoded:
 def decode(id: str, rows: Rows) -> Decoded:
     """Return what the rows of the load balancer ``id`` hold, with their damage."""
     damage: list[str] = []
-    main = [row for row in rows if not row.auxiliary]
+    main = [row for row in twins.merged(rows) if not row.auxiliary]
     heads = [head for row in main if (head := _head(id, row, damage))]
     if not heads:
         return Decoded(id, rows, None, tuple(damage))
@@ -69,7 +72,14 @@ def decode(id: str, rows: Rows) -> Decoded:
         parts.append((part, row))
     if len({(each.protocol, each.port) for each in listeners.values()}) < len(listeners):
         damage.append("two listeners have the same port")
-    balancer = replace(head, listeners=listeners, pools=pools, drains=drains.read(rows))
+    closures = (_CLOSURES.get(row.external_ids.get(keys.CLOSED, "")) for row in main)
+    balancer = replace(
+        head,
+        listeners=listeners,
+        pools=pools,
+        drains=drains.read(rows),
+        closed=next(filter(None, closures), None),
+    )
     ambiguous_members: set[str] = set()
     repeats = backends.repeats_per_key(balancer)
     parked = {
@@ -119,6 +129,7 @@ def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Ba
         pools[id] = Pool(id, protocol, enabled, members, before_surge=_sizes(surges.get(id)))
 
     listeners: dict[str, Listener] = {}
+    lists = _allowed_cidrs(row, damage)
     for id, enabled, value in keys.children(row.external_ids, keys.LISTENER):
         try:
             port, pool_id = keys.parse_listener(value)
@@ -129,11 +140,24 @@ def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Ba
             damage.append(f"listener {id} is both enabled and disabled")
         if pool_id and pool_id not in pools:
             damage.append(f"listener {id} names a pool that is not there")
-        listeners[id] = Listener(id, protocol, port, pool_id if pool_id in pools else None, enabled)
+        pool_id = pool_id if pool_id in pools else None
+        listeners[id] = Listener(id, protocol, port, pool_id, enabled, lists.get(id, ()))
 
     part = replace(head, listeners=listeners, pools=pools)
     monitors = health_checks.read(part, row, damage)
     return part.with_pools(*(replace(pools[id], monitor=each) for id, each in monitors.items()))
+
+
+def _allowed_cidrs(row: Row, damage: list[str]) -> dict[str, cidrs.Cidrs]:
+    """Return the listeners' ``allowed_cidrs`` by id. If they are unreadable, add to ``damage``."""
+    if (text := row.external_ids.get(keys.ALLOWED_CIDRS)) is None:
+        return {}
+    with contextlib.suppress(TypeError, ValueError):
+        lists = {id: cidrs.merged(each) for id, each in keys.json_object(text).items()}
+        if lists and all(lists.values()):
+            return lists
+    damage.append("a row's allowed_cidrs are unreadable")
+    return {}
 
 
 def _sizes(stored: object) -> dict[int, int]:

@@ -131,6 +131,9 @@ def _external_ids(
     surges = {id: pool.before_surge for id, pool in part.pools.items() if pool.in_surge}
     put(keys.SURGES, json.dumps(surges, sort_keys=True) if surges else "")
     put(keys.LOST_VIPS, json.dumps(part.lost_vips, sort_keys=True) if part.lost_vips else "")
+    lists = {each.id: each.allowed_cidrs for each in part.filtered}
+    put(keys.ALLOWED_CIDRS, json.dumps(lists, sort_keys=True) if lists else "")
+    put(keys.CLOSED, part.closed if lists and part.closed else "")
     put(keys.FOR_REFERENCE, "True" if part.for_reference else "")
     put(keys.FLAVOR, json.dumps(part.flavor, sort_keys=True) if part.flavor else "")
     put(keys.OWN_OPTIONS, ",".join(sorted(own_options)))

@@ -46,6 +46,10 @@ FOR_REFERENCE = "ovn-lb-provider:for_reference"
 PROBE_RESTARTS = "ovn-lb-provider:probe_restarts"
 STARTING = "ovn-lb-provider:starting"
 DRAINS = "ovn-lb-provider:draining"  # on an auxiliary row
+ALLOWED_CIDRS = "ovn-lb-provider:allowed_cidrs"
+CLOSED = "ovn-lb-provider:closed"
+ON_TWIN = "ovn-lb-provider:on_twin"  # see ``twins``
+TWIN = "ovn-lb-provider:twin"  # on an auxiliary row
 
 CHECK_MONITOR = "octavia:healthmonitor"
 CHECK_POOL = "octavia:pool_id"
@@ -54,6 +58,7 @@ CHECK_DISABLED = "ovn-lb-provider:disabled"
 CHECK_TCP = "ovn-lb-provider:tcp"
 CHECK_TRYING_TCP = "ovn-lb-provider:trying_tcp"
 
+DISABLED = ":D"  # ends the key of a disabled listener or pool
 NEUTRON_PREFIX = "neutron-"
 AUXILIARY_PREFIX = "ovn-lb-parked-"
 # By IP version. None of these can be routed to (RFC 1122 and RFC 6666).
@@ -62,7 +67,6 @@ PROBING = {4: "0.0.0.2", 6: "100::2"}
 DRAINING = {4: "0.0.0.3", 6: "100::3"}
 
 _UNROUTABLE = frozenset({*PARKING.values(), *PROBING.values(), *DRAINING.values()})
-_DISABLED = ":D"
 _OCTET = r"(?:25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])"
 _IPV4 = re.compile(rf"{_OCTET}(?:\.{_OCTET}){{3}}")  # many times quicker than ``ipaddress``
 _MEMBER = re.compile(r"member_(?P<id>[^_]+)_(?P<address>[^_]+):(?P<port>\d+)(_(?P<subnet>[^_]*))?")
@@ -166,8 +170,8 @@ def children(external_ids: Mapping[str, str], prefix: str) -> Iterator[tuple[str
     """Yield the id, the admin state and the value of each listener or pool, as ``prefix`` says."""
     for key, value in external_ids.items():
         if key.startswith(prefix):
-            id = key.removeprefix(prefix).removesuffix(_DISABLED)
-            yield id, not key.endswith(_DISABLED), value
+            id = key.removeprefix(prefix).removesuffix(DISABLED)
+            yield id, not key.endswith(DISABLED), value
 
 
 def listener_entry(listener: Listener) -> tuple[str, str]:
@@ -181,7 +185,7 @@ def parse_listener(value: str) -> tuple[int, str | None]:
     Some rows have two pools run together in the value. The later one is the default.
     """
     port, _, pools = value.partition(":")
-    pool_id = pools.rpartition(POOL)[2].removesuffix(_DISABLED)
+    pool_id = pools.rpartition(POOL)[2].removesuffix(DISABLED)
     return int(port), None if pool_id in ("", "None") else pool_id
 
 
@@ -272,4 +276,4 @@ def _members(external_ids: Mapping[str, str]) -> Iterator[re.Match[str]]:
 
 
 def _key(prefix: str, child: Listener | Pool) -> str:
-    return prefix + child.id + ("" if child.enabled else _DISABLED)
+    return prefix + child.id + ("" if child.enabled else DISABLED)

@@ -18,7 +18,17 @@ from ovn_lb_provider.ovsdb.northbound import Northbound, owners
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Event
 from ovn_lb_provider.ovsdb.routers import is_prefix
-from ovn_lb_provider.ovsdb.tables import INTERFACES, NATS, PORTS, ROUTES
+from ovn_lb_provider.ovsdb.tables import (
+    ACLS,
+    BALANCER_GROUPS,
+    GLOBAL,
+    INTERFACES,
+    NATS,
+    POLICIES,
+    PORT_GROUPS,
+    PORTS,
+    ROUTES,
+)
 
 _ANYWHERE = ("0.0.0.0/0", "::/0")
 
@@ -54,7 +64,7 @@ def by_events(nb: Northbound, events: list[Event]) -> Affected:
         if event.table == ROUTERS
         for port in event.keys["ports"][0]
     }
-    found.changed |= _rerouted(nb, events)
+    found.changed |= _rerouted(nb, events) | _refiltered(nb, events)
     for event in events:
         # By index: the keys that the row lost, that it lost or gained, and that it had or has.
         gone = {name: old - new for name, (old, new) in event.keys.items()}
@@ -121,6 +131,39 @@ def rewritten(nb: Northbound, events: list[Event]) -> set[str]:
             settings = cast("set[tuple[str, int]]", event.keys["settings"][1])
             ids |= _mentioning(nb, (pool_id for pool_id, _ in settings))
     return ids
+
+
+def is_restore(events: list[Event]) -> bool:
+    """Whether the events replace the ``NB_Global`` row, as only a restore from a backup does."""
+    return any(x.table == GLOBAL and x.keys["self"][0] != x.keys["self"][1] for x in events)
+
+
+def _refiltered(nb: Northbound, events: list[Event]) -> set[str]:
+    """Return the ids of the load balancers whose rules for ``allowed_cidrs`` the events may affect.
+
+    The event is about one of those rules, or about something that all filters on a router rely on.
+    """
+    ids: set[Hashable] = set()
+    routers: list[Any] = []
+    owned = {event.uuid for event in events if any(event.keys.get("filter", ()))}
+    for event in events:
+        moved = {name: old ^ new for name, (old, new) in event.keys.items()}
+        ids.update(*event.keys.get("filter", ()))
+        if "groups" in moved:
+            ids |= nb.keys_of(BALANCER_GROUPS, "filter", cast("set[UUID]", moved["groups"]))
+        if event.table == GLOBAL and moved["translates"]:
+            ids |= nb.filtered_ids()
+        elif event.table == PORT_GROUPS and moved["ports"]:
+            ids |= nb.keys_of(ACLS, "filter", cast("set[UUID]", event.keys["acls"][1]))
+        elif event.table == ROUTERS and moved["policies"] - owned:
+            routers += nb.get(ROUTERS, [event.uuid])
+        elif event.table == POLICIES and event.uuid not in owned:
+            routers += nb.find(ROUTERS, "policies", event.uuid)
+        elif event.table == PORTS:
+            names = (f"{keys.NEUTRON_PREFIX}{id}" for id in moved["router"])
+            routers += nb.find(ROUTERS, "name", *names)
+    ids |= nb.keys_of(BALANCERS, "filtered", {x for each in routers for x in each.load_balancer})
+    return set(map(str, ids))
 
 
 def _rerouted(nb: Northbound, events: list[Event]) -> set[str]:

@@ -23,7 +23,6 @@ from ovn_lb_provider.errors import Outage, Unknown
 from ovn_lb_provider.model.pool import Protocol
 from ovn_lb_provider.nbformat import keys, spread
 from ovn_lb_provider.nbformat.rows import Check, Row, Rows
-from ovn_lb_provider.network.topology import Nat
 from ovn_lb_provider.ovsdb import operations, tables
 from ovn_lb_provider.ovsdb.localnets import Localnets
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
@@ -90,7 +89,7 @@ class Northbound(Replica):
     def follow_switches(self, names: Iterable[str]) -> None:
         """Have an agent's replica copy all ports of these switches, replacing the previous list.
 
-        Otherwise it copies only localnet, probe and VIP ports. The agent names the switches where a
+        Otherwise it copies only a few kinds of ports. The agent names the switches where a
         VIP has lost its port, to see at once when another port takes the address.
         """
         wanted = tables.WATCHED_PORTS + [tables.on_switch(name) for name in sorted(names)]
@@ -170,6 +169,12 @@ class Northbound(Replica):
         """
         return tuple(map(int, self.schema["version"].split("."))) >= _OVN_23_09
 
+    @property
+    def translates_for_acls(self) -> bool:
+        """Whether OVN's option ``acl_ct_translation`` is on."""
+        with self.reading():
+            return any(map(tables.translates, self.every(GLOBAL)))
+
     def probe_mac(self) -> str | None:
         """The MAC address that OVN's probes come from."""
         return self._option("svc_monitor_mac")
@@ -191,6 +196,12 @@ class Northbound(Replica):
     def balancer_ids(self) -> list[str]:
         with self.reading():
             return sorted(map(str, self._indexes[BALANCERS]["owner"].keys()))
+
+    def filtered_ids(self) -> set[str]:
+        """Return the ids of the load balancers with ``allowed_cidrs``, or with rules for some."""
+        with self.reading():
+            groups = self._indexes[tables.PORT_GROUPS]["filter"].keys()
+            return set(map(str, [*self._indexes[BALANCERS]["filtered"].keys(), *groups]))
 
     def mentioning(self, key: str) -> list[str]:
         """Return the ids of the load balancers whose rows name this pool, subnet or VIP port."""
@@ -229,10 +240,13 @@ class Northbound(Replica):
         """Return the load balancer's rows, or an empty tuple if it has none."""
         return read(self.view(deadline), id)
 
-    def write(self, id: str, old: Rows, new: Rows, nats: Sequence[Nat], deadline: Deadline) -> bool:
-        """In one transaction, turn the rows from ``old`` into ``new``, and centralise ``nats``.
+    def write(
+        self, id: str, old: Rows, new: Rows, further: Iterable[Operation], deadline: Deadline
+    ) -> bool:
+        """In one transaction, turn the rows from ``old`` into ``new``, and do ``further`` things.
 
-        Returns False, with nothing written, if the rows are no longer ``old``.
+        Returns False, with nothing written, if the rows are no longer ``old``, or if a ``wait``
+        among the further operations fails.
         """
         view = self.view(deadline)
         with view.reading():
@@ -242,8 +256,8 @@ class Northbound(Replica):
         return self.transact(
             [
                 *operations.guard(id, old, with_protocol=known),
+                *further,
                 *operations.writes(id, old, new),
-                *map(operations.centralise, nats),
             ],
             deadline,
         )

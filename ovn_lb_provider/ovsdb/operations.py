@@ -11,7 +11,7 @@ cannot do this: it covers neither untouched rows nor absent ones.
 """
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Set
 from typing import Any
 
 from ovn_lb_provider.nbformat import keys
@@ -24,7 +24,7 @@ CHECKS = "Load_Balancer_Health_Check"
 SWITCHES = "Logical_Switch"
 ROUTERS = "Logical_Router"
 
-_Reference = list[str]
+Reference = list[str]
 
 
 def guard(id: str, rows: Rows, *, with_protocol: bool) -> Iterator[Operation]:
@@ -34,16 +34,16 @@ def guard(id: str, rows: Rows, *, with_protocol: bool) -> Iterator[Operation]:
     """
     # The auxiliary name is checked only if such a row was read. Each name costs the server a scan,
     # and a duplicate auxiliary row is harmless: the next plan deletes it.
-    named: dict[str, list[dict[str, Any]]] = {id: []}
+    by_name: dict[str, list[dict[str, Any]]] = {id: []}
     for row in rows:
-        stored = _balancer(row, [_uuid(check.uuid) for check in row.checks])
+        stored = _balancer(row, [to_uuid(check.uuid) for check in row.checks])
         if not with_protocol:
             del stored["protocol"]
-        named.setdefault(_name(id, row), []).append(stored | {"_uuid": _uuid(row.uuid)})
-    for name, expected in named.items():
-        yield wait(BALANCERS, [["name", "==", name]], expected)
+        by_name.setdefault(_name(id, row), []).append(stored | {"_uuid": to_uuid(row.uuid)})
+    for name, expected in by_name.items():
+        yield wait(BALANCERS, named(name), expected)
     for check in (check for row in rows for check in row.checks):
-        yield wait(CHECKS, _where(check.uuid), [_check(check)])
+        yield wait(CHECKS, with_uuid(check.uuid), [_check(check)])
 
 
 def wait(table: str, where: list[Any], rows: list[dict[str, Any]]) -> Operation:
@@ -67,13 +67,16 @@ def wait(table: str, where: list[Any], rows: list[dict[str, Any]]) -> Operation:
 def writes(id: str, old: Rows, new: Rows) -> Iterator[Operation]:
     """Yield the operations that turn the ``old`` rows, checks and attachments into the ``new``.
 
-    OVSDB itself drops checks that no row refers to, and the attachments of a deleted row.
+    OVSDB itself drops checks that no row refers to. It should also detach a deleted row, but 3.1
+    may fail to if the transaction changes the same switch or router in another way.
     """
-    names = (f"new{n}" for n in itertools.count())
+    names = (f"check{n}" for n in itertools.count())
     before = {row.uuid: row for row in old}
     for uuid in before.keys() - {row.uuid for row in new}:
-        yield {"op": "delete", "table": BALANCERS, "where": _where(uuid)}
-    for row in new:
+        yield from attach(SWITCHES, before[uuid].switches, set(), to_uuid(uuid))
+        yield from attach(ROUTERS, before[uuid].routers, set(), to_uuid(uuid))
+        yield {"op": "delete", "table": BALANCERS, "where": with_uuid(uuid)}
+    for position, row in enumerate(new):
         was = before.get(row.uuid, Row())
         old_checks = {check.uuid: _check(check) for check in was.checks}
         checks = []
@@ -84,18 +87,27 @@ def writes(id: str, old: Rows, new: Rows) -> Iterator[Operation]:
             checks.append(reference)
             yield from write
         name = {"name": _name(id, row)}
-        stored = _balancer(was, [_uuid(uuid) for uuid in old_checks]) | name
+        stored = _balancer(was, [to_uuid(uuid) for uuid in old_checks]) | name
         wanted = _balancer(row, checks) | name
-        reference, write = _put(BALANCERS, row.uuid, stored, wanted, names)
+        reference, write = _put(BALANCERS, row.uuid, stored, wanted, iter([_new_row(position)]))
         yield from write
-        yield from _attach(SWITCHES, was.switches, row.switches, reference)
-        yield from _attach(ROUTERS, was.routers, row.routers, reference)
+        yield from attach(SWITCHES, was.switches, row.switches, reference)
+        yield from attach(ROUTERS, was.routers, row.routers, reference)
+
+
+def references(new: Rows) -> list[Reference]:
+    """Return how other operations in the transaction of ``writes`` can refer to each row."""
+    return [to_uuid(x.uuid) if x.uuid else ["named-uuid", _new_row(n)] for n, x in enumerate(new)]
+
+
+def _new_row(position: int) -> str:
+    return f"row{position}"
 
 
 def centralise(nat: Nat) -> Operation:
     """Return the operation that moves a distributed floating IP to its router's gateway chassis."""
-    row = {"external_mac": _set([]), "logical_port": _set([])}
-    return {"op": "update", "table": "NAT", "where": _where(nat.uuid), "row": row}
+    row = {"external_mac": to_set([]), "logical_port": to_set([])}
+    return {"op": "update", "table": "NAT", "where": with_uuid(nat.uuid), "row": row}
 
 
 def _put(
@@ -104,7 +116,7 @@ def _put(
     stored: dict[str, Any] | None,
     wanted: dict[str, Any],
     names: Iterator[str],
-) -> tuple[_Reference, list[Operation]]:
+) -> tuple[Reference, list[Operation]]:
     """Return a reference to the row, and the operations that make it as ``wanted``.
 
     That is an insert for a new row, an update of the changed columns, or nothing. An insert takes
@@ -116,64 +128,69 @@ def _put(
             {"op": "insert", "table": table, "row": wanted, "uuid-name": name}
         ]
     changed = {column: value for column, value in wanted.items() if value != stored[column]}
-    update = {"op": "update", "table": table, "where": _where(uuid), "row": changed}
-    return _uuid(uuid), [update] if changed else []
+    update = {"op": "update", "table": table, "where": with_uuid(uuid), "row": changed}
+    return to_uuid(uuid), [update] if changed else []
 
 
-def _attach(
-    table: str, old: frozenset[str], new: frozenset[str], row: _Reference
+def attach(
+    table: str, old: Set[str], new: Set[str], row: Reference, column: str = "load_balancer"
 ) -> Iterator[Operation]:
     """Yield the mutations that move the row from the ``old`` switches or routers to the ``new``.
 
-    Others share the ``load_balancer`` column, so it is mutated and never assigned. For a switch or
+    Others share the column, so it is mutated and never assigned. For a switch or
     router that is gone, the mutation does nothing.
     """
     for name in sorted(old ^ new):
-        mutation = ["load_balancer", "insert" if name in new else "delete", _set([row])]
-        yield {
-            "op": "mutate",
-            "table": table,
-            "where": [["name", "==", name]],
-            "mutations": [mutation],
-        }
+        yield mutate(table, named(name), column, "insert" if name in new else "delete", [row])
+
+
+def mutate(table: str, where: list[Any], column: str, how: str, rows: list[Reference]) -> Operation:
+    """Return the operation that does an "insert" or a "delete" of references in a column."""
+    mutations = [[column, how, to_set(rows)]]
+    return {"op": "mutate", "table": table, "where": where, "mutations": mutations}
+
+
+def named(name: str) -> list[Any]:
+    return [["name", "==", name]]
 
 
 def _name(id: str, row: Row) -> str:
     return keys.AUXILIARY_PREFIX + id if row.auxiliary else id
 
 
-def _balancer(row: Row, checks: list[_Reference]) -> dict[str, Any]:
+def _balancer(row: Row, checks: list[Reference]) -> dict[str, Any]:
     """Return the row's columns, other than its name, in OVSDB's JSON notation."""
     return {
-        "protocol": _set([row.protocol] if row.protocol else []),
-        "external_ids": _map(row.external_ids),
-        "vips": _map(row.vips),
-        "options": _map(row.options),
-        "selection_fields": _set(row.selection_fields),
-        "ip_port_mappings": _map(row.ip_port_mappings),
-        "health_check": _set(checks),
+        "protocol": to_set([row.protocol] if row.protocol else []),
+        "external_ids": to_map(row.external_ids),
+        "vips": to_map(row.vips),
+        "options": to_map(row.options),
+        "selection_fields": to_set(row.selection_fields),
+        "ip_port_mappings": to_map(row.ip_port_mappings),
+        "health_check": to_set(checks),
     }
 
 
 def _check(check: Check) -> dict[str, Any]:
     return {
         "vip": check.vip,
-        "options": _map(check.options),
-        "external_ids": _map(check.external_ids),
+        "options": to_map(check.options),
+        "external_ids": to_map(check.external_ids),
     }
 
 
-def _map(items: Mapping[str, str]) -> list[Any]:
+def to_map(items: Mapping[str, str]) -> list[Any]:
     return ["map", sorted(map(list, items.items()))]
 
 
-def _set(items: Iterable[Any]) -> list[Any]:
+def to_set(items: Iterable[Any]) -> list[Any]:
     return ["set", sorted(items)]
 
 
-def _uuid(uuid: str | None) -> _Reference:
+def to_uuid(uuid: object) -> Reference:
     return ["uuid", str(uuid)]
 
 
-def _where(uuid: str | None) -> list[Any]:
-    return [["_uuid", "==", _uuid(uuid)]]
+def with_uuid(uuid: object) -> list[Any]:
+    """The condition for one row, which a server finds without a scan."""
+    return [["_uuid", "==", to_uuid(uuid)]]

@@ -17,8 +17,8 @@ from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network.topology import Nat, Place
 from ovn_lb_provider.ovsdb import routers
 from ovn_lb_provider.ovsdb.northbound import Northbound, owners
-from ovn_lb_provider.ovsdb.operations import BALANCERS, ROUTERS, SWITCHES
-from ovn_lb_provider.ovsdb.views import Query, with_uuid
+from ovn_lb_provider.ovsdb.operations import BALANCERS, ROUTERS, SWITCHES, with_uuid
+from ovn_lb_provider.ovsdb.views import Query
 
 _NO_MAPPINGS = ["map", []]
 

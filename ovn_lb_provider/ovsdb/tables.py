@@ -4,18 +4,19 @@
   API worker copies next to nothing, and asks the server for these columns.
 * probe port: the Neutron port whose address, the *source*, OVN's health probes come from.
 * interface: a ``Logical_Router_Port``. A *gateway* is an interface on an external network.
-* auxiliary row: one that serves no client, and lists parked, draining or probed backends.
+* auxiliary row: a further ``Load_Balancer`` row, whose name is a prefix and the load balancer's id.
+* filter: the ports, port groups, ACLs and router policies that enforce ``allowed_cidrs``.
 
-``Logical_Switch_Port`` is by far the largest table. Only its ``localnet`` rows are copied, and in
-the agent the probe ports and VIP ports. Interfaces and routes give the topology, NAT rows the
-floating IPs, and Neutron the few other ports needed.
+``Logical_Switch_Port`` is by far the largest table. Only its ``localnet`` and ``router`` rows and
+those of filters are copied, and in the agent the probe ports and VIP ports. Interfaces and routes
+give the topology, NAT rows the floating IPs, and Neutron the few other ports needed.
 """
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ovn_lb_provider.model.addresses import canonical
-from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat import filters, keys
 from ovn_lb_provider.network import neutron_ports
 from ovn_lb_provider.ovsdb.index import Keys
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
@@ -26,8 +27,13 @@ NATS = "NAT"
 PORTS = "Logical_Switch_Port"
 ROUTES = "Logical_Router_Static_Route"
 GLOBAL = "NB_Global"
+ACLS = "ACL"
+POLICIES = "Logical_Router_Policy"
+PORT_GROUPS = "Port_Group"
+BALANCER_GROUPS = "Load_Balancer_Group"
 
 OWNER = "neutron:device_owner"
+DEVICE = "neutron:device_id"
 PORT_NAME = "neutron:port_name"
 SWITCH_NAME = "neutron:network_name"
 SUBNET_IDS = "neutron:subnet_ids"
@@ -35,6 +41,9 @@ FLOATING_PORT = "neutron:fip_port_id"
 _GATEWAY_MARK = "neutron:is_ext_gw"
 
 _LOCALNET = ["type", "==", "localnet"]
+TO_ROUTER = ["type", "==", "router"]
+OF_A_FILTER = ["external_ids", "includes", ["map", list(map(list, filters.MARK.items()))]]
+_PORTS: list[Any] = [_LOCALNET, TO_ROUTER, OF_A_FILTER]
 
 
 def owned_by(owner: str) -> list[Any]:
@@ -55,7 +64,7 @@ def not_marked_gateway(mark: str) -> list[Any]:
 # All that an API worker copies: OVN's options, and which ports mark provider networks.
 WORKER = {GLOBAL: Table(["options"]), PORTS: Table(["type"], where=[_LOCALNET])}
 # The conditions for the switch ports that the agent always copies.
-WATCHED_PORTS = [_LOCALNET, *map(owned_by, (neutron_ports.PROBE_OWNER, *neutron_ports.VIP_OWNERS))]
+WATCHED_PORTS = [*_PORTS, *map(owned_by, (neutron_ports.PROBE_OWNER, *neutron_ports.VIP_OWNERS))]
 
 
 def northbound(*, watching: bool) -> dict[str, Table]:
@@ -64,7 +73,7 @@ def northbound(*, watching: bool) -> dict[str, Table]:
     ``watching`` is true in the agent, which must also hear of ports, and find rows by their probes.
     """
     return {
-        GLOBAL: Table(["options"], {"self": lambda row: [row.uuid]}),
+        GLOBAL: Table(["options"], {"self": lambda row: [row.uuid], "translates": translates}),
         BALANCERS: Table(
             [
                 "name",
@@ -79,6 +88,7 @@ def northbound(*, watching: bool) -> dict[str, Table]:
             {
                 "name": _balancer_id,
                 "owner": _owner,
+                "filtered": _filtered,
                 "mentions": lambda row: keys.mentions(row.external_ids),
             }
             | (_WATCHED_BALANCERS if watching else {}),
@@ -87,8 +97,13 @@ def northbound(*, watching: bool) -> dict[str, Table]:
             ["vip", "options", "external_ids"], {"settings": _settings} if watching else {}
         ),
         SWITCHES: Table(
-            ["name", "external_ids", "load_balancer"] + (["ports"] if watching else []),
-            {"name": _name, "balancers": lambda row: row.load_balancer},
+            ["name", "external_ids", "load_balancer", "load_balancer_group"]
+            + (["ports"] if watching else []),
+            {
+                "name": _name,
+                "balancers": lambda row: row.load_balancer,
+                "groups": lambda row: row.load_balancer_group,
+            },
         ),
         PORTS: Table(
             ["name", "type", "external_ids"],
@@ -97,23 +112,35 @@ def northbound(*, watching: bool) -> dict[str, Table]:
                 "source": _sources,
                 "name": _name,
                 "address": _addresses,
+                "filter": _filter_owner,
+                "router": _router_id,
             },
-            where=WATCHED_PORTS if watching else [_LOCALNET],  # a row must meet any one of these
+            where=WATCHED_PORTS if watching else _PORTS,  # a row must meet any one of these
         ),
         ROUTERS: Table(
-            ["name", "ports", "nat", "static_routes", "load_balancer"],
+            [
+                "name",
+                "ports",
+                "nat",
+                "static_routes",
+                "policies",
+                "load_balancer",
+                "load_balancer_group",
+            ],
             {
                 "name": _name,
                 "balancers": lambda row: row.load_balancer,
                 "ports": lambda row: row.ports,
                 "nats": lambda row: row.nat,
                 "routes": lambda row: row.static_routes,
+                "policies": lambda row: row.policies,
+                "groups": lambda row: row.load_balancer_group,
             },
             shared=True,
         ),
         ROUTES: Table(["ip_prefix", "nexthop", "external_ids"], {"route": _route}, shared=True),
         INTERFACES: Table(
-            ["networks", "external_ids", "gateway_chassis", "ha_chassis_group"],
+            ["name", "networks", "external_ids", "gateway_chassis", "ha_chassis_group"],
             {"subnets": _inner_subnets, "switch": _inner_switch, "outside": _outer_switch},
             shared=True,
         ),
@@ -126,6 +153,32 @@ def northbound(*, watching: bool) -> dict[str, Table]:
                 "distributed": lambda row: row.external_mac,
             },
             where=[["type", "==", "dnat_and_snat"]],
+            shared=True,
+        ),
+        BALANCER_GROUPS: Table(
+            ["name", "load_balancer"],
+            {"name": _name, "filter": lambda row: filter(None, [filters.owner_of_twins(row.name)])},
+        ),
+        PORT_GROUPS: Table(
+            ["name", "ports", "acls", "external_ids"],
+            {
+                "name": _name,
+                "filter": _filter_owner,
+                "acls": lambda row: row.acls,
+                "ports": lambda row: row.ports,
+            },
+            where=[OF_A_FILTER],
+            shared=True,
+        ),
+        ACLS: Table(
+            ["direction", "priority", "match", "action", "options", "tier", "external_ids"],
+            {"filter": _filter_owner},
+            where=[OF_A_FILTER],
+            shared=True,
+        ),
+        POLICIES: Table(
+            ["priority", "match", "action", "chain", "external_ids"],
+            {"filter": _filter_owner},
             shared=True,
         ),
     }
@@ -172,6 +225,26 @@ def _owner(row: Any) -> list[str]:
     """Index key: the load balancer's id. A row that is not Octavia's has none."""
     found = keys.owner(row.name, row.external_ids)
     return [found] if found else []
+
+
+def _filtered(row: Any) -> list[str]:
+    """Index key: the load balancer's id, if a listener on this row has ``allowed_cidrs``."""
+    return _owner(row) if keys.ALLOWED_CIDRS in row.external_ids else []
+
+
+def _filter_owner(row: Any) -> list[str]:
+    """Index key: the id of the load balancer whose filter the row is part of, if any."""
+    return keys.split(row.external_ids.get(filters.OWNER))
+
+
+def _router_id(port: Any) -> list[str]:
+    """Index key: the Neutron id of the router that a switch port leads to, if any."""
+    return [port.external_ids.get(DEVICE, "")] if port.type == "router" else []
+
+
+def translates(row: Any) -> list[bool]:
+    """Index key: True, if ``NB_Global`` has ACLs match on a connection's original addresses."""
+    return [True] if row.options.get("acl_ct_translation", "").lower() == "true" else []
 
 
 def fixed_ips(external_ids: Mapping[str, str]) -> list[str]:

@@ -15,11 +15,11 @@ from typing import Any, Protocol
 from uuid import UUID
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat import filters, keys
 from ovn_lb_provider.ovsdb import localnets, tables
-from ovn_lb_provider.ovsdb.operations import BALANCERS, ROUTERS, SWITCHES
+from ovn_lb_provider.ovsdb.operations import BALANCERS, ROUTERS, SWITCHES, named, with_uuid
 from ovn_lb_provider.ovsdb.replica import Replica, Select
-from ovn_lb_provider.ovsdb.tables import INTERFACES, NATS, PORTS
+from ovn_lb_provider.ovsdb.tables import BALANCER_GROUPS, INTERFACES, NATS, PORT_GROUPS, PORTS
 
 
 class View(Protocol):
@@ -44,13 +44,8 @@ class View(Protocol):
 _Where = list[list[Any]]  # the conditions that a row must all meet
 
 
-def with_uuid(uuid: object) -> _Where:
-    """The condition for one row, which a server finds without a scan."""
-    return [["_uuid", "==", ["uuid", str(uuid)]]]
-
-
 def _named(name: str) -> list[_Where]:
-    return [[["name", "==", name]]]
+    return [named(name)]
 
 
 def _holding(column: str) -> Callable[[UUID], list[_Where]]:
@@ -66,7 +61,9 @@ _SELECTS: dict[tuple[str, str], Callable[[Any], list[_Where]]] = {
     (BALANCERS, "name"): lambda id: _named(id) + _named(keys.AUXILIARY_PREFIX + id),
     (SWITCHES, "name"): _named,
     (SWITCHES, "balancers"): _holding("load_balancer"),
+    (SWITCHES, "groups"): _holding("load_balancer_group"),
     (ROUTERS, "name"): _named,
+    (ROUTERS, "groups"): _holding("load_balancer_group"),
     (ROUTERS, "balancers"): _holding("load_balancer"),
     (ROUTERS, "ports"): _holding("ports"),
     (ROUTERS, "nats"): _holding("nat"),
@@ -75,12 +72,19 @@ _SELECTS: dict[tuple[str, str], Callable[[Any], list[_Where]]] = {
     (INTERFACES, "switch"): _marked(tables.SWITCH_NAME, tables.not_marked_gateway("True")),
     (INTERFACES, "outside"): _marked(tables.SWITCH_NAME, tables.not_marked_gateway("False")),
     (NATS, "port"): _marked(tables.FLOATING_PORT),
+    (PORTS, "filter"): _marked(filters.OWNER),
+    (PORTS, "router"): _marked(tables.DEVICE, tables.TO_ROUTER),
+    (PORT_GROUPS, "name"): _named,
+    (BALANCER_GROUPS, "name"): _named,
 }
 # Indexes in which a key has one row. A fetched row is cached under these keys too.
 _UNIQUE = {SWITCHES: ("name",), ROUTERS: ("name", "ports", "nats")}
 _TABLES = tables.northbound(watching=False)
 _FEW_LOCALNETS = 50
-_NOT_FETCHED = "load_balancer"  # a column that lists other load balancers, perhaps thousands
+# Columns that list other load balancers, perhaps thousands.
+_NOT_FETCHED = {
+    (x, y) for x in (SWITCHES, ROUTERS) for y in ("load_balancer", "load_balancer_group")
+}
 
 
 class Query:
@@ -149,16 +153,19 @@ class Query:
         return list({x.uuid: x for key in keys for x in self._found[table, index, key]}.values())
 
     def _columns(self, table: str) -> list[str]:
-        return [name for name in _TABLES[table].columns if name != _NOT_FETCHED]
+        return [name for name in _TABLES[table].columns if (table, name) not in _NOT_FETCHED]
 
     def _select_each(self, table: str, wheres: list[_Where], columns: list[str]) -> list[list[Any]]:
         """Return the rows for each of ``wheres``, in the shape that a replica gives them."""
         if not wheres:
             return []
-        copied = list(_TABLES[table].where or ())  # at most one condition in these tables
-        selects = [Select(table, where + copied, ["_uuid", *columns]) for where in wheres]
-        answers = self._replica.select_each(selects, self._deadline)
+        self._replica.wait(0, stale=True)  # so the schema is known
         types = self._replica.schema["tables"][table]["columns"]
+        # The other tables have at most one condition for the rows that a replica copies.
+        copied = list(_TABLES[table].where or ()) if table != PORTS else []
+        fetched = ["_uuid", *(name for name in columns if name in types)]
+        selects = [Select(table, where + copied, fetched) for where in wheres]
+        answers = self._replica.select_each(selects, self._deadline)
         return [[_row(each, types) for each in rows] for rows in answers]
 
 

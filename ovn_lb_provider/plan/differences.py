@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.refs import Kind, Ref
-from ovn_lb_provider.nbformat import keys, spread
+from ovn_lb_provider.nbformat import keys, spread, twins
 from ovn_lb_provider.nbformat.decode import Decoded
 from ovn_lb_provider.nbformat.rows import Row, Rows
+from ovn_lb_provider.plan.filtering import WHY_CLOSED
 
 _WORDS = {
     "enabled": "admin_state_up",
@@ -42,6 +43,8 @@ _SKIPPED = _CHILDREN | {
     "vips",
     "lost_vips",
     "for_reference",
+    "closed",
+    "allowed_cidrs",
     "tcp",
     "trying_tcp",
 }
@@ -58,9 +61,11 @@ def describe(stored: Decoded, wanted: Rows, after: Balancer | None) -> list[Diff
 
     The list is empty exactly when there is nothing to write.
     """
-    rows = stored.rows
-    if rows == wanted:
+    if stored.rows == wanted:
         return []
+    rows, wanted = twins.merged(stored.rows), twins.merged(wanted)
+    if after and rows == wanted:
+        return [Difference("the rows of its listeners with allowed_cidrs are wrong", moves=True)]
     if after and all(row.auxiliary for row in rows):
         return [Difference("the load balancer is missing from OVN", moves=True)]
     if not after:
@@ -99,6 +104,9 @@ def _objects(stored: Balancer, wanted: Balancer) -> Iterator[Difference]:
     if stored.lost_vips != wanted.lost_vips:
         text = "the rows do not record which ports have the VIPs' addresses"
         yield Difference(text, moves=stored.addresses != wanted.addresses)
+    if stored.closed != wanted.closed:
+        state = f"be closed: {WHY_CLOSED[wanted.closed]}" if wanted.closed else "open again"
+        yield Difference(f"its listeners with allowed_cidrs must {state}", moves=True)
     old, new = ({x.member.id for own in b.drains.values() for x in own} for b in (stored, wanted))
     yield from (Difference(f"the drain of member {id} is over") for id in sorted(old - new))
     for ref in (ref for ref in want if ref in have):
@@ -114,6 +122,9 @@ def _settings(ref: Ref, have: Any, want: Any) -> Iterator[Difference]:
         if (old := getattr(have, name)) != (new := getattr(want, name)):
             text = f"{ref} has {_WORDS.get(name, name)} {old} in OVN, not {new}"
             yield Difference(text, moves=name in _MOVING)
+    if ref.kind is Kind.LISTENER and have.allowed_cidrs != want.allowed_cidrs:
+        old, new = (" ".join(each.allowed_cidrs) or "everyone" for each in (have, want))
+        yield Difference(f"{ref} admits {old} in OVN, not {new}", moves=True)
     if ref.kind is Kind.MONITOR and (have.tcp, have.trying_tcp) != (want.tcp, want.trying_tcp):
         verb = "does not" if want.tcp or want.trying_tcp else "should not"
         yield Difference(f"{ref} {verb} probe with TCP", moves=True)

@@ -13,6 +13,7 @@ from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.cost import Limits
 from ovn_lb_provider.model.health import DownHosts, ProbeResults, Restart, Target
 from ovn_lb_provider.model.status import Report
+from ovn_lb_provider.nbformat.filters import FilterFacts
 from ovn_lb_provider.network.neutron_ports import Port
 from ovn_lb_provider.network.topology import Nat, Topology
 from ovn_lb_provider.plan.lost_vips import Holders
@@ -56,6 +57,7 @@ class Facts:
     down_hosts: DownHosts = field(default_factory=dict)
     project_id: str | None = None  # the load balancer's
     foreign_ports: ForeignPorts = ForeignPorts.KEEP
+    filter: FilterFacts | None = None  # None: no ``allowed_cidrs`` are involved, or not read yet
 
     # Only the agent finds these out.
     probed_by_owner: frozenset[Target] | None = None  # None: not known

@@ -3,14 +3,15 @@
 * graph: the load balancer and all its children, as Octavia holds them.
 * parked backend: one that is listed under a key that no client uses.
 
-That provider knows one row for each protocol, and no weights, backups, custom probes, or parked or
-draining members. Rows that were *simplified* for it are marked ``for_reference``. They stay so
-until a sync, or until a call newly asks for something that they cannot hold.
+That provider knows one row for each protocol, and no weights, backups, custom probes, filters, or
+parked or draining members. Rows that were *simplified* for it are marked ``for_reference``. They
+stay so until a sync, or until a call newly asks for something that they cannot hold.
 """
 
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.model.balancer import Balancer, VipLoss
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Change
@@ -20,6 +21,7 @@ from ovn_lb_provider.nbformat import spread
 from ovn_lb_provider.nbformat.rows import Rows
 
 _REFUSED = {
+    "accept_allowed_cidrs": "allowed_cidrs",
     "accept_https": "HTTPS",
     "accept_monitor_port": "monitor_address or monitor_port",
     "accept_open_cidrs": "allowed_cidrs",
@@ -28,11 +30,22 @@ _REFUSED = {
 
 
 def settled(after: Balancer, rows: Rows, change: Change) -> Balancer:
-    """Return ``after`` simplified if it is or stays handed over, and else whole and unmarked."""
+    """Return ``after`` simplified if it is or stays handed over, and else whole and unmarked.
+
+    Raises for the handover of an enabled listener with ``allowed_cidrs``, which would open it.
+    """
+    filtering = ", ".join(sorted(each.id for each in after.filtered if each.enabled))
     if change.call is Call.HANDOVER:
+        if filtering:
+            raise ProviderError(
+                f"ovn-octavia-provider would open listener {filtering} to everyone: "
+                "disable or delete it, or remove its allowed_cidrs"
+            )
         return simplified(after, rows)
     if not after.for_reference:
         return after
+    if filtering:
+        return replace(after, for_reference=False)
     simple = simplified(after, rows)
     reduced = after.with_pools(*(pool.reduced() for pool in after.pools.values()))
     needs_more = change.call.adopts or (change.asks_beyond_reference() and simple != reduced)
@@ -57,7 +70,8 @@ def simplified(balancer: Balancer, rows: Rows) -> Balancer:
             pools |= {
                 x.id: replace(pools[x.id], algorithm=algorithm, affinity=affinity) for x in own
             }
-    return replace(balancer, pools=pools, for_reference=True, drains={})
+    listeners = {id: replace(each, allowed_cidrs=()) for id, each in balancer.listeners.items()}
+    return replace(balancer, listeners=listeners, pools=pools, for_reference=True, drains={})
 
 
 def _simple_pool(pool: Pool) -> Pool:
@@ -91,6 +105,8 @@ def losses(graph: Balancer, stored: Balancer | None) -> Iterator[str]:
     for address, loss in graph.lost_vips.items():
         if loss is VipLoss.TAKEN:
             yield f"it may answer again at {address}, which another port has taken: delete it"
+    for listener in graph.filtered:
+        yield f"listener {listener.id} will admit everyone if it is enabled: delete it"
     for id, listener in graph.listeners.items():
         if stored and id in stored.drains and listener.protocol is not Protocol.UDP:
             yield f"connections to former members of listener {id} may hang: wait for drain_timeout"

@@ -9,7 +9,8 @@ It does no I/O and reads no clock. Calls and the agent carry a plan out. A dry r
 * centralise: make a member's own floating IP use the gateway chassis, as its replies must.
 * inherited setting: one that Octavia holds, but that the provider which wrote the rows ignored.
 * ``for_reference``: the rows are kept in ovn-octavia-provider's simpler form, for going back.
-* auxiliary row: one that serves no client, and lists parked, draining or probed backends.
+* auxiliary row: one that is attached as a main row is, or nowhere, and names no listener or pool.
+* filter: the ACLs, router policies and groups that enforce listeners' ``allowed_cidrs``.
 """
 
 from collections.abc import Mapping
@@ -23,12 +24,21 @@ from ovn_lb_provider.model.calls import Action, Call
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.model.health import ProbeFacts
 from ovn_lb_provider.model.refs import Kind, Ref
-from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat import keys, twins
 from ovn_lb_provider.nbformat.decode import Decoded
+from ovn_lb_provider.nbformat.filters import Filter
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network.neutron_ports import VIP_OWNER, Port
 from ovn_lb_provider.network.topology import Nat
-from ovn_lb_provider.plan import differences, handover, lost_vips, member_nats, probing, udp_flows
+from ovn_lb_provider.plan import (
+    differences,
+    filtering,
+    handover,
+    lost_vips,
+    member_nats,
+    probing,
+    udp_flows,
+)
 from ovn_lb_provider.plan.differences import Difference
 from ovn_lb_provider.plan.facts import Facts
 from ovn_lb_provider.plan.render import render
@@ -61,6 +71,7 @@ class Plan:
     before: Balancer | None = None  # what is stored, rebuilt from Octavia's graph if need be
     after: Balancer | None = None
     rows: Rows = ()
+    filter: Filter | None = None  # None if the facts have none
     centralise: tuple[Nat, ...] = ()
     # The subnets that need a probe port first, each with the port of one of its members.
     reserve: Mapping[str, Port] = field(default_factory=dict)
@@ -70,7 +81,14 @@ class Plan:
     @property
     def writes(self) -> bool:
         """Whether the plan changes anything in the Northbound database."""
-        return self.rows != self.stored.rows or bool(self.centralise)
+        return self.rows != self.stored.rows or bool(self.centralise or self.filter_differences)
+
+    @property
+    def filter_differences(self) -> list[str]:
+        """What the plan changes about the filter, in words."""
+        if not (self.filter and self.facts.filter):
+            return []
+        return list(filtering.differences(self.facts.filter.stored, self.filter))
 
     @property
     def moves(self) -> bool:
@@ -81,7 +99,8 @@ class Plan:
     @property
     def first_step(self) -> Rows | None:
         """The rows to write before ``rows``, so that UDP flows move, or None: see ``udp_flows``."""
-        return udp_flows.first_step(self.stored.rows, self.rows)
+        rows = udp_flows.first_step(twins.merged(self.stored.rows), twins.merged(self.rows))
+        return rows and twins.split(rows, self.stored.rows)
 
     @property
     def due_in(self) -> float | None:
@@ -144,6 +163,7 @@ class Plan:
         """Return what the plan would change, in words. Changes that move traffic come first."""
         found = [
             *differences.describe(self.stored, self.rows, self.after),
+            *(Difference(text, moves=True) for text in self.filter_differences),
             *(
                 Difference(f"floating IP {nat.address} of a member is distributed", moves=True)
                 for nat in self.centralise
@@ -160,7 +180,8 @@ class Plan:
     def moves_traffic(self) -> bool:
         """Whether some client's new connections would take another way than they do."""
         described = differences.describe(self.stored, self.rows, self.after)
-        return bool(self.centralise or self.disown or any(each.moves for each in described))
+        others = self.centralise or self.disown or self.filter_differences
+        return bool(others or any(each.moves for each in described))
 
     def awaiting_sync(self) -> list[str]:
         """Return, in words, what a sync that somebody asks for would change beyond this repair.
@@ -206,6 +227,12 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
         after = _with_drains(stored.balancer, after, facts)
         if after.for_reference:
             after = handover.simplified(after, stored.rows)
+    rows = render(stored.rows, stored.balancer, after, facts.environment, change)
+    if after and facts.filter:
+        closed = filtering.closure(after, rows, facts.filter, facts.environment.limits)
+        if closed is not after.closed:  # the rows record it
+            after = replace(after, closed=closed)
+            rows = render(stored.rows, stored.balancer, after, facts.environment, change)
     exposed = any(keys.floating_ips(row.external_ids) for row in stored.rows)
     return Plan(
         change,
@@ -213,7 +240,8 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
         facts,
         before,
         after,
-        rows=render(stored.rows, stored.balancer, after, facts.environment, change),
+        rows=rows,
+        filter=filtering.wanted(after, rows, facts.filter) if facts.filter else None,
         centralise=tuple(
             member_nats.to_centralise(
                 stored.balancer, after, facts.environment, was_exposed=exposed

@@ -1,6 +1,7 @@
 """All the rows that a load balancer should have: which there are, their columns and attachments.
 
-* auxiliary row: one that serves no client, and lists parked, draining or probed backends.
+* auxiliary row: one that lists parked, draining or probed backends, or is a main row's *twin* and
+  serves its listeners with ``allowed_cidrs``.
 """
 
 from collections.abc import Mapping
@@ -17,6 +18,7 @@ from ovn_lb_provider.nbformat import (
     encode,
     keys,
     parts,
+    twins,
 )
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network.attachments import Attachments
@@ -36,6 +38,7 @@ def render(
     """
     if after is None:
         return ()
+    stored, rows = rows, twins.merged(rows)
     rendered = []
     floating_ips = _served(environment.floating_ips, rows)
     ipv6 = environment.hashes_ipv6 and any(family(vip.address) == 6 for vip in after.vips)
@@ -64,7 +67,8 @@ def render(
                 )
             row = attachments[key].attached(row)
         rendered.append((row, part))
-    return (*(row for row, _ in rendered), *auxiliary_rows.render(after, rendered, rows))
+    auxiliary = auxiliary_rows.render(after, rendered, rows)
+    return twins.split((*(row for row, _ in rendered), *auxiliary), stored)
 
 
 def _served(floating_ips: Mapping[str, tuple[str, ...]], rows: Rows) -> dict[str, tuple[str, ...]]:

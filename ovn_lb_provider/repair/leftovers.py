@@ -3,6 +3,7 @@
 * A lost status report can leave members and monitors pending, although their load balancer is not.
 * ovn-octavia-provider expects one row for each protocol. If a protocol's pools are *split* over
   several rows, it may look for a listener or a pool on the wrong one, and then fails to delete it.
+  Nor does it find a listener with ``allowed_cidrs``.
 
 Octavia has no list of all members, so each load balancer's statuses are read once after its
 *revision*, its provisioning status and ``updated_at``, has changed.
@@ -61,13 +62,13 @@ class Leftovers:
         return dict(self._found)
 
     def _left_in(self, id: str, tree: StatusTree) -> frozenset[Ref]:
-        """Return the pending children, and the objects on split rows that Octavia has deleted.
+        """Return the pending children, and the objects on such rows that Octavia has deleted.
 
         Empty while the load balancer itself is pending.
         """
         if tree.revision.provisioning.pending:
             return frozenset()
         rows = self._nb.read(id)
-        split = any(keys.SPLIT in row.external_ids for row in rows)
-        stored = decode(id, rows).balancer if split else None
+        unusual = any(key in row.external_ids for row in rows for key in (keys.SPLIT, keys.ON_TWIN))
+        stored = decode(id, rows).balancer if unusual else None
         return tree.pending | (set(stored.refs() if stored else ()) - tree.statuses.keys())

@@ -18,9 +18,9 @@ from ovn_lb_provider.clients.rest import LISTING
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine
 from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.ovsdb import affected
 from ovn_lb_provider.ovsdb.operations import BALANCERS
 from ovn_lb_provider.ovsdb.replica import Event
-from ovn_lb_provider.ovsdb.tables import GLOBAL
 
 _SAMPLE = 20
 
@@ -61,11 +61,10 @@ class Records:
         events also replace the ``NB_Global`` row, they are a restore from a backup, and confirm
         nothing.
         """
-        restored = any(x.table == GLOBAL and x.keys["self"][0] != x.keys["self"][1] for x in events)
         names = [event.keys["name"] for event in events if event.table == BALANCERS]
         self.doubt({str(id) for old, new in names for id in old - new})
         self.gone -= {str(id) for _, new in names for id in new}
-        if not restored:
+        if not affected.is_restore(events):
             self.confirm(str(id) for old, new in names for id in new - old)
 
     def listed(self) -> dict[str, Listed]:

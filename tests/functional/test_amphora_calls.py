@@ -59,7 +59,8 @@ def test_https_for_everyone_survives_erased_rows(cloud, api, ovn, neutron, front
         (["0.0.0.0/1"], False, "0.0.0.0/0"),
     ],
 )
-def test_allowed_cidrs_must_allow_everyone(cloud, api, front, front6, cidrs, dual, lacking):
+def test_open_cidrs_must_allow_everyone(cloud, api, front, front6, cidrs, dual, lacking):
+    cloud.configure(accept_open_cidrs=True)
     additional, filtered = [front6] * dual, service()
     filtered["listeners"][0]["allowed_cidrs"] = cidrs
     lb = api.create_lb(front, service(), additional=additional)

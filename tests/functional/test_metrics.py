@@ -76,6 +76,16 @@ def test_a_scrape_shows_the_agents_state_and_work(cloud, api, ovn, front, port):
     assert (listening(agent), agent.leftover_threads()) == ([], [])
 
 
+def test_a_closed_listener_and_a_repaired_filter_are_counted(cloud, api, ovn, front, port):
+    cloud.configure(accept_allowed_cidrs=True)
+    api.create_listener(api.create_lb(front), allowed_cidrs=["192.0.2.0/24"])
+
+    cloud.start_agent(metrics_port=port, max_filter_flows=1)
+
+    expected = {"closed_listeners": 1, "filter_repairs_total": 1}
+    wait.becomes(lambda: {k: v for k, v in scrape(port).items() if k in expected}, expected)
+
+
 def test_nothing_listens_by_default(agent):
     assert listening(agent) == []
 

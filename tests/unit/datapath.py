@@ -1,4 +1,4 @@
-"""What OVN does with rows, by ovn-nb(5). It knows none of the provider's keys."""
+"""What OVN does with rows, by ovn-nb(5). It knows only the provider's key for a twin."""
 
 import ipaddress
 from collections import Counter
@@ -13,6 +13,13 @@ def _normal(backend):
 
 def _backends(row, key):
     return [each for each in row.vips.get(key, "").split(",") if each]
+
+
+def _attached(rows, row):
+    """The row's switches and routers. A twin's group is on those of its protocol's main rows."""
+    twin = "ovn-lb-provider:twin" in row.external_ids
+    own = [x for x in rows if x.protocol == row.protocol and not x.auxiliary] if twin else [row]
+    return {x for each in own for x in each.switches}, {x for each in own for x in each.routers}
 
 
 def monitors(rows):
@@ -33,7 +40,7 @@ def shares(rows, down):
     """
     found = {}
     for row in rows:
-        for key in row.vips if row.switches else ():
+        for key in row.vips if _attached(rows, row)[0] else ():
             checked = any(check.vip == key for check in row.checks)
             live = [
                 backend
@@ -50,6 +57,6 @@ def shares(rows, down):
 
 def keeps_connection(rows, protocol, front, backend, router):
     """Whether a router still translates both directions of an open connection."""
-    own = [row for row in rows if row.protocol == protocol and router in row.routers]
+    own = [row for row in rows if row.protocol == protocol and router in _attached(rows, row)[1]]
     listed = {each for row in own for key in row.vips for each in _backends(row, key)}
     return any(front in row.vips for row in own) and backend in listed

@@ -77,7 +77,7 @@ def _admissible(draw, lb, n, weighted, custom):
         return listener | {
             **state,
             "default_pool_id": draw(st.sampled_from([*pools, None])),
-            "allowed_cidrs": draw(st.sampled_from([None, ["0.0.0.0/0", "::/0"]])),
+            "allowed_cidrs": draw(st.sampled_from([None, ["0.0.0.0/0", "::/0"], ["10.0.0.0/8"]])),
         }
 
     def weighting():

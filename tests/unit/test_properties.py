@@ -2,7 +2,6 @@
 
 import json
 from contextlib import nullcontext
-from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -12,6 +11,7 @@ from octavia_lib.api.drivers.exceptions import UnsupportedOptionError
 
 from ovn_lb_provider.clients import convert
 from ovn_lb_provider.driver import refusals
+from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.model import inherited
 from ovn_lb_provider.model.calls import Call
 from ovn_lb_provider.model.changes import Replace
@@ -19,7 +19,7 @@ from ovn_lb_provider.model.features import Features
 from ovn_lb_provider.model.health import Target
 from ovn_lb_provider.model.pool import Protocol
 from ovn_lb_provider.model.refs import Operating
-from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat import keys, twins
 from ovn_lb_provider.nbformat.decode import decode
 from ovn_lb_provider.nbformat.rows import Check, Row
 from ovn_lb_provider.plan.planner import needs_graph
@@ -108,7 +108,7 @@ def meaning(rows):
             row.switches,
             row.routers,
         )
-        for row in rows
+        for row in twins.merged(rows)
     }
 
 
@@ -158,7 +158,8 @@ def test_no_call_cuts_a_connection_or_sends_a_client_to_an_untried_member(histor
 @thorough
 @given(histories())
 def test_pools_spread_as_they_ask_on_as_few_rows_as_can_be(history):
-    for _, lb, _, rows in play(*history):
+    for _, lb, _, stored in play(*history):
+        rows = twins.merged(stored)
         ways = [("tp_src" in x.selection_fields, x.options.get("affinity_timeout")) for x in rows]
         found = {
             int(value.partition(":")[0]): way
@@ -219,12 +220,13 @@ def test_found_subnets_stay_while_neutron_cannot_be_asked(history):
 @thorough
 @given(histories())
 def test_a_listener_is_refused_without_exactly_the_features_that_its_graph_needs(history):
-    both = Features(accept_https=True, accept_open_cidrs=True)
+    names = "accept_https", "accept_open_cidrs", "accept_allowed_cidrs"
     for *_, lb in history[1]:
-        for name in "accept_https", "accept_open_cidrs":
-            whole = fetched(lb | {"pools": []})
-            subject = SimpleNamespace(features=replace(both, **{name: False}), vips=whole.vips)
-            with pytest.raises(UnsupportedOptionError) if name in whole.needs else nullcontext():
+        whole = fetched(lb | {"pools": []})
+        for off in {names[0]}, {names[2]}, set(names[1:]):  # the last feature includes the second
+            features = Features(**{name: name not in off for name in names})
+            subject = SimpleNamespace(features=features, vips=whole.vips)
+            with pytest.raises(UnsupportedOptionError) if off & whole.needs else nullcontext():
                 for listener in lb["listeners"]:
                     refusals.listener(listener, subject)
 
@@ -234,6 +236,10 @@ def test_a_listener_is_refused_without_exactly_the_features_that_its_graph_needs
 def test_rows_for_the_reference_stay_until_a_sync_brings_back_what_was(history):
     *_, (_, _, _, fresh) = play(*history)
     rows, final = outcome(history)
+    if any(each.enabled for each in final.filtered):
+        with pytest.raises(ProviderError, match="would open listener"):
+            step(fresh, Replace(call=Call.HANDOVER, graph=final), AROUND)
+        return
     plain = step(fresh, Replace(call=Call.HANDOVER, graph=final), AROUND)
 
     assert len({row.protocol for row in plain}) == len(plain)

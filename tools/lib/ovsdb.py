@@ -92,6 +92,9 @@ class Client:
     def rows(self, table: str, **where: object) -> list[Json]:
         """Rows as JSON, with `_uuid` and `_version`. Sets, optional values too, are lists."""
         (result,) = self.transact({"op": "select", "table": table, "where": _where(where)})
+        return self._decoded(table, result)
+
+    def _decoded(self, table: str, result: Json) -> list[Json]:
         types = self._types(table)
         return [
             {name: _decode(value, types.get(name, {})) for name, value in row.items()}
@@ -100,13 +103,22 @@ class Client:
 
     def find(self, table: str, **where: object) -> list[SimpleNamespace]:
         """Rows as objects that can be written back: with UUIDs, and None for no value."""
+        return self._objects(table, self.rows(table, **where))
+
+    def find_in(self, *tables: str) -> dict[str, list[SimpleNamespace]]:
+        """As `find`, all rows of several tables at one moment."""
+        results = self.transact(*({"op": "select", "table": x, "where": []} for x in tables))
+        found = zip(tables, results, strict=True)
+        return {table: self._objects(table, self._decoded(table, each)) for table, each in found}
+
+    def _objects(self, table: str, rows: list[Json]) -> list[SimpleNamespace]:
         types = self._types(table)
         return [
             SimpleNamespace(
                 uuid=uuid.UUID(row["_uuid"]),
                 **{name: _typed(row[name], each) for name, each in types.items()},
             )
-            for row in self.rows(table, **where)
+            for row in rows
         ]
 
     def one(self, table: str, **where: object) -> SimpleNamespace:

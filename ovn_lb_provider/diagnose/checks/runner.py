@@ -9,12 +9,17 @@ from typing import NamedTuple
 from oslo_config import cfg
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.diagnose.checks import balancers, configuration, databases, services
+from ovn_lb_provider.diagnose.checks import balancers, configuration, databases, filters, services
 from ovn_lb_provider.diagnose.checks.outcome import TOTAL, Level, Outcome
 from ovn_lb_provider.errors import ProviderError
 
 _AFTER_LOADING = 4  # seconds for the other checks, if loading a database has used up the total
-_READ_EVERYTHING = ("limits", "probes", "sync")  # the checks that take longer in a large cloud
+_READ_EVERYTHING = (
+    "limits",
+    "filters",
+    "probes",
+    "sync",
+)  # the checks that take longer in a large cloud
 _BAD_OPTION = "Correct the option, and let Octavia's user read the files that it names."
 
 
@@ -113,6 +118,11 @@ _CHECKS = {
     ),
     "pending": _Check(balancers.pending, "See that octavia-api answers.", ("credentials",)),
     "limits": _Check(balancers.limits, "See that the Northbound database answers.", ("nb",)),
+    "filters": _Check(
+        filters.check,
+        "Remove the cause, and see that an agent runs: it repairs the rules.",
+        ("nb",),
+    ),
     "probes": _Check(
         balancers.foreign_probes, "See that Neutron answers.", ("nb", "sockets", "neutron")
     ),

@@ -15,12 +15,18 @@ _COLUMNS = {
     "pool": ("id", "load_balancer_id"),
     "member": ("id", "pool_id", "weight", "backup"),
     "health_monitor": ("id",),
+    "listener_cidr": ("listener_id", "cidr"),
 }
 
 
 def tables_of(records, committed, lb_id):
     """What the request's own connection sees, and under "failed" what any other sees in ERROR."""
     ours = [x | {"load_balancer_id": lb_id} for x in records.values() if x["lb"] == lb_id]
+    ours += [
+        {"kind": "listener_cidrs", "listener_id": each["id"], "cidr": cidr}
+        for each in ours
+        for cidr in each.get("allowed_cidrs") or ()
+    ]
     failed = [(id,) for id, x in committed.items() if x["provisioning_status"] == "ERROR"]
     return {"failed": failed} | {
         table: [tuple(map(each.get, columns)) for each in ours if each["kind"] == f"{table}s"]

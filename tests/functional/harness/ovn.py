@@ -9,6 +9,7 @@ AGENT_LOCK = "ovn_lb_provider_agent_lock"
 SHARED_LOCK = "neutron_ovn_octavia_event_lock"  # the only one that the reference provider knows
 PARKING = ("0.0.0.1:", "[100::1]:")
 _ROOT_TABLES = ("Logical_Switch", "Logical_Router", "Load_Balancer")
+_ROOT_TABLES += ("Load_Balancer_Group", "Port_Group")
 
 
 class Ovn:
