@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
 from tests.faults import verdict
+from tests.faults.guarded import Guarded
 from tests.faults.site import Site
 from tests.faults.tenant import Tenant
 from tools.lib.client import LoadBalancer, faults, ovsdb
@@ -34,14 +35,17 @@ class Storm:
         self._random = random.Random(seed)
         self._site = Site()
         self._tenants = [Tenant(self._site, f"{seed}-{n}") for n in range(_CLIENTS)]
+        self._guarded = Guarded(self._site, seed)
         self._calm = threading.Event()
         self._last_restart = time.monotonic()
         self._worker_deaths: list[float] = []
         self._earlier_orphans = verdict.dry_run()["orphans"]
 
     def run(self, calls: int, count: int, patience: float) -> Outcome:
-        with ThreadPoolExecutor(_CLIENTS) as pool:
+        with ThreadPoolExecutor(_CLIENTS + 2) as pool:
             clients = [pool.submit(self._keep_calling, tenant) for tenant in self._tenants]
+            for job in self._guarded.keep_knocking, self._guarded.keep_calling:
+                clients.append(pool.submit(job, self._calm))
             try:
                 self._cause_faults(calls, count)
             finally:
@@ -120,6 +124,9 @@ class Storm:
             time.sleep(1)
         outcome.figures["listeners that were sent packets"] = silent[0]
         outcome.problems += silent[1]
+        outcome.problems += self._guarded.problems(max(by - time.monotonic(), 30))
+        outcome.figures["calls on the filtered load balancer"] = self._guarded.calls
+        outcome.figures["connections that denied clients tried"] = self._guarded.knocks
         for tenant in self._tenants:
             for lb, promises in tenant.promises.items():
                 outcome.problems += verdict.broken_promises(lb, promises)

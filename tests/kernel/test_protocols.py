@@ -6,11 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.e2e.matrix import OPEN, Client, Matrix
 from tests.e2e.world import reaches
 from tools.lib.client import Cloud, ask, specs
+from tools.lib.client.arrivals import Door
 from tools.lib.client.waiting import until
 from tools.lib.sandbox import chassis, kernel, vms
 from tools.lib.sandbox.chassis import KERNEL
+from tools.lib.sandbox.settings import PUBLIC_GATEWAYS
 from tools.lib.sandbox.shell import output, sh
 
 PROTOCOLS = ("TCP", "UDP", "SCTP")
@@ -34,7 +37,9 @@ def site() -> SimpleNamespace:
     lb = cloud.load_balancer(front.v4, *services, also_on=front.v6)
     addresses = {"IPv4": lb.vip, "IPv6": lb.additional_vips[0]}
     addresses["floating"] = cloud.floating_ip(lb.vip_port_id).address
-    return SimpleNamespace(lb=lb, servers=servers, client=client, addresses=addresses)
+    return SimpleNamespace(
+        cloud=cloud, front=front, lb=lb, servers=servers, client=client, addresses=addresses
+    )
 
 
 @pytest.mark.parametrize("address", ["IPv4", "IPv6", "floating"])
@@ -74,3 +79,16 @@ def test_the_members_of_a_disabled_pool_finish_their_connections(site, protocol)
 
     assert name in {each.name for each in site.servers}
     assert output(*there, "cat", answers).split() == [name, name]
+
+
+def test_no_packet_passes_allowed_cidrs(site):
+    near, member = site.servers
+    with Matrix.built(site.cloud, site.front, member, PROTOCOLS) as matrix:
+        matrix.clients = {"near": Client(near), "far": Client(site.client)}
+        matrix.clients["outside"] = Client(None, list(PUBLIC_GATEWAYS.values()))
+        doors = [Door(x.lower(), address, OPEN) for x in PROTOCOLS for address in matrix.addresses]
+        baseline = matrix.baseline(*((name, door) for name in ("near", "far") for door in doors))
+
+        matrix.admit(*(subnet.cidr for subnet in site.front.subnets))
+
+        matrix.holds(baseline)

@@ -1,4 +1,4 @@
-"""Run octavia-tempest-plugin in the sandbox: on the defaults, then with refuse_ineffective off."""
+"""Run octavia-tempest-plugin in the sandbox: on the defaults, then with more accepted."""
 
 import argparse
 import contextlib
@@ -19,10 +19,11 @@ DEFAULT_TESTS = r"tests\.(api|scenario)\.v2"
 # that a list of zone capabilities, if it answers at all, is not empty.
 EXCLUDED = "traffic_ops|with_compute_flavor|test_amphora|zone_capabilities"
 # The [ovn] options of each run. Tempest skips a test at its first refusal, and many tests set
-# something without effect in passing, so the second run gets further.
+# something without effect in passing, so the later runs get further.
 RUNS: dict[str, dict[str, object]] = {
     "defaults": {},
     "accept-ineffective": {"refuse_ineffective": False},
+    "full": {"refuse_ineffective": False, "features": "full"},
 }
 RESULTS = HOME / "tempest"
 

@@ -4,6 +4,7 @@ import argparse
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.topologies.filtered import FilteredTrial, Lockstep
 from tests.topologies.ground import Ground
 from tests.topologies.trial import Trial
 from tests.topologies.wiring import Wiring
@@ -14,10 +15,14 @@ from tools.lib.sandbox.shell import sh
 _LANES = 2  # one keeps Neutron busy while the other waits for packets
 
 
-def try_all(ground: Ground, chosen: list[int]) -> Counter[str]:
+def try_all(ground: Ground, chosen: list[int], lockstep: Lockstep | None) -> Counter[str]:
     wiring, total = Wiring(ground), Counter[str]()
     for seed in chosen:
-        trial = Trial(ground, wiring, seed)
+        trial = (
+            FilteredTrial(ground, wiring, seed, lockstep)
+            if lockstep
+            else Trial(ground, wiring, seed)
+        )
         problems = trial.run()
         total += trial.figures + Counter({"failed" if problems else "passed": 1})
         details = [*problems, *trial.story] if problems else []
@@ -33,7 +38,14 @@ def main(words: list[str]) -> int:
         default="1-100",
         help="each is built out of an earlier one (default: %(default)s)",
     )
+    parser.add_argument(
+        "--filtered",
+        action="store_true",
+        help="use random allowed_cidrs, and change the networks while no agent runs",
+    )
     flags = parser.parse_args(words)
+    if flags.filtered and len(flags.seeds) % _LANES:
+        parser.error(f"--filtered takes {_LANES} seeds at a time")
     host.require_root()
     host.extend_path()
     settings.validate()
@@ -41,7 +53,8 @@ def main(words: list[str]) -> int:
         grounds = [Ground(lane) for lane in range(_LANES)]
         with ThreadPoolExecutor(_LANES) as pool:
             shares = (flags.seeds[lane::_LANES] for lane in range(_LANES))
-            total = sum(pool.map(try_all, grounds, shares), Counter[str]())
+            lockstep = [Lockstep(_LANES) if flags.filtered else None] * _LANES
+            total = sum(pool.map(try_all, grounds, shares, lockstep), Counter[str]())
         print(*(f"{count:6}  {name}" for name, count in sorted(total.items())), sep="\n")
         return bool(total["failed"])
     sandbox = settings.TOOLS / "sandbox"

@@ -89,6 +89,11 @@ class Vm:
     def host(self) -> str:
         return vms.host_of(self.name)
 
+    @property
+    def inside(self) -> list[str]:
+        """What to put before a command so that it runs in the VM."""
+        return vms.inside(self.name)
+
     def move_to(self, host: str) -> None:
         """As an evacuation does."""
         self.unplug()

@@ -4,17 +4,26 @@
     guest.py ask tcp|udp|sctp ADDRESS PORT COUNT
     guest.py hold tcp|udp|sctp ADDRESS PORT
     guest.py load ADDRESS PORT NEW_PER_SECOND LASTING
+    guest.py knock KIND,ADDRESS,PORT,SOURCE_PORT...
+    guest.py watch FILE
 
 A server sends the line "NAME CLIENT_ADDRESS" when a TCP or SCTP client connects, again for every
 line that client sends, and in answer to every UDP datagram. `hold` keeps one socket, and asks
 through it for each line of its input. `load` makes TCP connections until its input ends, and then
-prints how many had each outcome.
+prints how many had each outcome. `knock` asks once for each argument, and prints the answers; its
+KIND is a protocol, or `fragments` for a long datagram. `watch` appends the source, source port
+and destination port of each packet that comes in to FILE, until that is deleted.
 """
 
 import collections
 import contextlib
+import ipaddress
 import json
+import os
+import re
+import select
 import socket
+import struct
 import sys
 import threading
 import time
@@ -94,6 +103,53 @@ def ask(protocol: str, address: str, port: str, count: str) -> None:
         print(json.dumps(collections.Counter(answers), sort_keys=True))
 
 
+def knock_once(kind: str, address: str, port: str, source_port: str) -> str:
+    if kind == "sctp" and not EMULATED:
+        return "!unsupported"
+    with socket.socket(family(address), *KINDS.get(kind, KINDS["udp"])) as client:
+        client.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        client.settimeout(TIMEOUT)
+        client.bind(("", int(source_port)))
+        try:
+            client.connect((address, int(port)))
+            if client.type == socket.SOCK_DGRAM:  # only the first fragment has the ports
+                client.send(f"<{source_port}>".encode() * (280 if kind == "fragments" else 1))
+            return client.recv(2048).decode().split()[0]
+        except (OSError, IndexError) as error:
+            return f"!{type(error).__name__}"
+
+
+def knock(*targets: str) -> None:
+    with ThreadPoolExecutor(len(targets)) as pool:
+        print(json.dumps(list(pool.map(lambda each: knock_once(*each.split(",")), targets))))
+
+
+def watch(file: str) -> None:
+    every_protocol, force_buffer = socket.htons(3), 33
+    with socket.socket(socket.AF_PACKET, socket.SOCK_DGRAM, every_protocol) as tap:
+        tap.setsockopt(socket.SOL_SOCKET, force_buffer, 1 << 24)
+        tap.bind(("eth0", 0))
+        with open(file, "w", buffering=1) as out:
+            print("watching", file=out)
+            while os.path.exists(file):
+                if select.select([tap], [], [], 0.2)[0]:
+                    data, (_, ethertype, direction, *_) = tap.recvfrom(9000)
+                    if direction != socket.PACKET_OUTGOING and ethertype in (0x800, 0x86DD):
+                        print(*ends_of(data), file=out)
+
+
+def ends_of(packet: bytes) -> tuple[str, int, int]:
+    """An IP packet's source, source port and destination port, or 0 for an unknown port."""
+    ipv4 = packet[0] >> 4 == 4
+    protocol, start = (packet[9], 20) if ipv4 else (packet[6], 40)
+    source = str(ipaddress.ip_address(packet[12:16] if ipv4 else packet[8:24]))
+    later_fragment = ipv4 and struct.unpack_from("!H", packet, 6)[0] & 0x1FFF
+    if protocol in (6, 17, 132) and not later_fragment:
+        return source, *struct.unpack_from("!HH", packet, start)
+    mark = protocol in (17, 44) and re.search(rb"<(\d+)>", packet[start:])
+    return source, int(mark[1]) if mark else 0, 0
+
+
 def hold(protocol: str, address: str, port: str) -> None:
     with socket.socket(family(address), *KINDS[protocol]) as client:
         client.settimeout(TIMEOUT)
@@ -148,4 +204,5 @@ def load(address: str, port: str, rate: str, lasting: str) -> None:
 
 
 if __name__ == "__main__":
-    {"serve": serve, "ask": ask, "hold": hold, "load": load}[sys.argv[1]](*sys.argv[2:])
+    commands = serve, ask, hold, load, knock, watch
+    {each.__name__: each for each in commands}[sys.argv[1]](*sys.argv[2:])

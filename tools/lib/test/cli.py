@@ -26,6 +26,8 @@ LONG = (
     "takeover -- ignored",
     "takeover -- roll",
     "topologies",
+    "topologies -- --filtered",
+    "takeover -- filtered",
     "faults",
     "faults -- --production",
     "faults -- commits",
@@ -50,7 +52,7 @@ only when named:
   takeover *      swap the two providers under traffic
   topologies *    send packets through random networks and routers
   faults *        kill services during random calls
-  tempest *       octavia-tempest-plugin, on two configurations
+  tempest *       octavia-tempest-plugin, on three configurations
   kernel          TCP, UDP and SCTP on the kernel datapath, in an emulated machine
   clients         Ansible and OpenTofu create, change and destroy a load balancer (needs micromamba)
   long            the seven above with their variants, every release, and the slow tests (hours)
