@@ -12,7 +12,7 @@ import shutil
 from tools.lib.sandbox import chassis, host, services
 from tools.lib.sandbox.chassis import KERNEL, LINKS
 from tools.lib.sandbox.settings import CHASSIS, HERE, HOME, INSTALL_LOG, PYTHON
-from tools.lib.sandbox.shell import locked, logged, output, remove, say, sh
+from tools.lib.sandbox.shell import locked, logged, output, remove, say, sh, wait_for
 
 ROOT = HOME / "kernel"
 
@@ -79,3 +79,8 @@ def start() -> None:
     services.define("qemu", shlex.join(machine), shlex.join([*chassis.on(KERNEL), "true"]))
     services.start("qemu")
     chassis.join(KERNEL)
+    # On Linux 6.1.196, the ovs-vswitchd that has made the datapath gets none of its packets.
+    switch = chassis.service(KERNEL, "ovs-vswitchd")
+    sh(*chassis.on(KERNEL), "ovs-appctl", "exit")
+    wait_for(f"{switch} to end", lambda: not services.process_group(switch))
+    services.start(switch)
