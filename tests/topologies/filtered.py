@@ -139,7 +139,8 @@ class FilteredTrial:
                 self.figures["knocks at a filtered listener"] += filtered
                 if not (source := sources.get(each.source_port)):
                     continue
-                if plot.vm == member:  # its own packets come back from the VIP
+                # The member's own packets come back from the VIP, unless a router has masked them.
+                if plot.vm == member and source in addresses:
                     source = member.address(ip_address(source).version)
                 if filtered and not self._admits(source):
                     self._leaks.append(f"{plot.name}, {door}: a packet from {source} arrived")
