@@ -1,11 +1,36 @@
 """Every use of a private name of ovs or ovsdbapp, and every difference between their releases."""
 
+import select
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, cast
 
-from ovs import jsonrpc, timeval
+from ovs import jsonrpc, poller, timeval
 from ovs.db import idl
 from ovsdbapp.backend.ovs_idl import connection
+
+
+class _Poll:
+    """Waits with ``poll``. The library uses ``select``, which fails on a descriptor above 1023.
+
+    A busy process has such descriptors, and could then never connect again.
+    """
+
+    def __init__(self) -> None:
+        self._events: dict[int, int] = {}
+
+    def register(self, fd: Any, events: int) -> None:
+        """Add events to wait for. ``select.poll`` itself would replace the earlier ones."""
+        number = fd if isinstance(fd, int) else fd.fileno()
+        self._events[number] = self._events.get(number, 0) | events
+
+    def poll(self, milliseconds: float) -> list[tuple[int, int]]:
+        waiter = select.poll()
+        for number, events in self._events.items():
+            waiter.register(number, events)
+        return waiter.poll(milliseconds)
+
+
+poller.SelectPoll = _Poll
 
 
 class Link(jsonrpc.Session):  # type: ignore[misc]

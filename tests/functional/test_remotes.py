@@ -1,6 +1,7 @@
 """Remotes on the network: addresses, names and slow servers. Most other tests use ``unix:``."""
 
 import contextlib
+import resource
 import select
 import socket
 import threading
@@ -146,3 +147,17 @@ def test_slow_handshake_gets_the_configured_time(ovn, tmp_path):
         opened(Northbound, f"ssl:127.0.0.1:{slow}", authority=authority) as nb,
     ):
         assert nb.probe_mac() == ovn.probe_mac
+
+
+def test_a_process_with_over_a_thousand_open_files_connects(cloud, api, ovn, neutron, front):
+    server, limits = neutron.server(front), resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.ExitStack() as stack:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (limits[1], limits[1]))
+        stack.callback(resource.setrlimit, resource.RLIMIT_NOFILE, limits)
+        for _ in range(1100):
+            stack.enter_context(socket.socket())
+        cloud.configure()
+
+        lb = api.create_lb(front, service(server))
+
+        assert ovn.vips(lb) == {at(lb.vip_address): backends(server)}
