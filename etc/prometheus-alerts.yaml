@@ -43,6 +43,22 @@ groups:
         annotations:
           summary: A listener's allowed_cidrs cannot be enforced. Run octavia-ovn-status check.
 
+      - alert: OvnProberIsDead
+        expr: ovn_lb_provider_probers{state="dead"} > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: An octavia-ovn-prober has stopped. Run octavia-ovn-status check.
+
+      - alert: OvnPoolsHaveNoProber
+        expr: ovn_lb_provider_pools_without_prober > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: No prober is alive, so HTTP, HTTPS, TLS-HELLO and PING monitors notice nothing.
+
       - alert: OvnProviderIsFallingBehind
         expr: ovn_lb_provider_queue_depth > 100
         for: 10m

@@ -113,6 +113,14 @@ OVN: list[cfg.Opt] = [
         )
         for name, default in asdict(Limits()).items()
     ),
+    cfg.IntOpt(
+        "max_project_probe_rate",
+        default=200,
+        min=1,
+        help="The most probes per second that one project's HTTP, HTTPS, TLS-HELLO and PING "
+        "monitors may ask of a prober. An HTTPS probe counts as 10, and a delay as at most 10 "
+        "seconds. Give every API worker and prober the same value.",
+    ),
     cfg.BoolOpt(
         "probe_other_projects",
         default=False,

@@ -106,7 +106,7 @@ def value(conf: cfg.ConfigOpts, name: str, group: str = "ovn") -> Any:
     if name in _DURATIONS and not optional and not 0 < (found or 0) <= _LONGEST:
         shown = "an empty value" if found is None else found
         raise ConfigError(f"[{group}] {name}: {shown} is not above 0 and at most {_LONGEST}")
-    if name in (*COUNTED, "drain_timeout") and found is None:
+    if name in (*COUNTED, "drain_timeout", "max_project_probe_rate") and found is None:
         raise ConfigError(f"[{group}] {name}: an empty value is not a number")
     return found
 

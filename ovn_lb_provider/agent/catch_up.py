@@ -3,10 +3,10 @@
 * lock: of all agents, only the one that holds this Northbound lock does any work.
 * cached reconcile: one that uses only the agent's copies of OVN's databases, and caches.
 
-Every load balancer gets a cached reconcile. Those with failing members or ``allowed_cidrs`` go
-first, and the rest wait until those lists have been compared with Octavia's. In a large cloud,
-what the reconciles need from Neutron and Octavia comes from lists, so that the number of requests
-grows with the lists' pages.
+Every load balancer gets a cached reconcile. Those with failing members, ``allowed_cidrs`` or a
+monitor for the probers go first. The rest wait until the ``allowed_cidrs`` have been compared with
+Octavia's. In a large cloud, what the reconciles need from Neutron and Octavia comes from lists, so
+that the number of requests grows with the lists' pages.
 """
 
 import contextlib
@@ -25,7 +25,7 @@ from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.engine import Engine, gather
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.nbformat.decode import decode
-from ovn_lb_provider.ovsdb import routers
+from ovn_lb_provider.ovsdb import roster, routers
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.repair.records import Records
 
@@ -103,7 +103,8 @@ class CatchUp:
             with self._sb.reading():
                 self._due, failing = False, self._sb.failing_ports()
         try:
-            self._watcher.reconcile_health({*engine.nb.probing(failing), *engine.nb.filtered_ids()})
+            urgent = {*engine.nb.probing(failing), *roster.balancer_ids(engine.nb)}
+            self._watcher.reconcile_health(urgent | engine.nb.filtered_ids())
             self._cidrs.wait()
             turn, ids = self._turn, engine.nb.balancer_ids()
         except Outage:

@@ -12,6 +12,7 @@ from oslo_config import cfg
 from oslo_log import log
 
 from ovn_lb_provider import settings
+from ovn_lb_provider.agent import probers
 from ovn_lb_provider.agent.catch_up import CatchUp
 from ovn_lb_provider.agent.cidr_check import CidrCheck
 from ovn_lb_provider.agent.host_monitor import HostMonitor
@@ -74,6 +75,7 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     restores, cidrs = Restores(engine, audit, records), CidrCheck(engine, records, meter)
     watcher.on_restore = cidrs.start
     catch_up = CatchUp(engine, sb, watcher, shown, records, restores, cidrs)
+    roll = probers.Probers(engine.ports, sb, meter, timing)
 
     def on_northbound_state() -> None:
         """React when the Northbound connection or the lock has been gained or lost.
@@ -84,6 +86,7 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
         for database in engine.nb, sb:
             database.steal_lock(SHARED_LOCK if engine.nb.has_lock else None)
         recovery.start_over()
+        roll.start_over()
         watcher.start_over()
         catch_up.start_over()
 
@@ -94,6 +97,8 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     if sb.host_timeout:
         hosts = HostMonitor(engine.nb, sb, sb.host_timeout, engine.request_deadline)
         tasks.every(hosts.interval, "the search for dead hosts", hosts.poll, standby=True)
+    tasks.every(probers.INTERVAL, "the search for dead probers", roll.poll)
+    tasks.every(timing.poll * 6, "the removal of retired probers' ports", roll.remove_ports)
     if recovery.enabled:
         tasks.every(timing.poll, "recovery", recovery.poll)
         slowly = timing.poll * 6

@@ -30,6 +30,7 @@ class _AgentCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         """Yield the current value of each gauge and counter. Called for every scrape."""
         meter = self._meter
+        alive = [each.alive for each in meter.probers.values()]
         for name, text, value in [
             ("lock_held", "1 if this agent holds the lock.", self._nb.has_lock),
             ("queue_depth", "Jobs that are running or ready to run.", self._queue.depth),
@@ -53,6 +54,11 @@ class _AgentCollector(Collector):
                 "Listeners that admit nobody, because their allowed_cidrs cannot be enforced.",
                 sum(list(meter.closed_listeners.values())),
             ),
+            (
+                "pools_without_prober",
+                "Pools whose members stay as they were, because no prober is alive.",
+                0 if any(alive) else sum(list(meter.prober_pools.values())),
+            ),
         ]:
             yield GaugeMetricFamily(_PREFIX + name, text, value=value)
         text = "Times that the agent brought the rules for allowed_cidrs up to date."
@@ -64,6 +70,11 @@ class _AgentCollector(Collector):
         connected.add_metric(["nb"], self._nb.connected)
         connected.add_metric(["sb"], self._sb.connected)
         yield connected
+
+        probers = GaugeMetricFamily(f"{_PREFIX}probers", "Probers by state.", labels=["state"])
+        probers.add_metric(["alive"], alive.count(True))
+        probers.add_metric(["dead"], alive.count(False))
+        yield probers
 
         recoveries = CounterMetricFamily(
             f"{_PREFIX}recoveries", "Abandoned operations taken over.", labels=["outcome"]

@@ -37,7 +37,7 @@ from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import health
 from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.nbformat import keys
-from ovn_lb_provider.ovsdb import affected
+from ovn_lb_provider.ovsdb import affected, southbound
 from ovn_lb_provider.ovsdb.replica import Event
 from ovn_lb_provider.ovsdb.southbound import Southbound
 from ovn_lb_provider.plan import probing
@@ -141,8 +141,9 @@ class Watcher:
     def _on_southbound(self, events: list[Event]) -> None:
         """Queue a cached reconcile of each load balancer that probes a port in these events.
 
-        The events are changes of probe results and of port bindings.
+        The events are changes of probe results, of probers' verdicts and of port bindings.
         """
+        pool_ids = southbound.judged_pools(events)
         port_ids = {str(id) for each in events for ids in each.keys.get("port", ()) for id in ids}
 
         def dispatch() -> None:
@@ -152,20 +153,25 @@ class Watcher:
             Northbound replica. It tries again after an outage.
             """
             try:
-                self.reconcile_health(self._balancers_probing(port_ids))
+                self.reconcile_health(self._balancers_probing(port_ids, pool_ids))
             except Outage:
                 self._engine.queue.submit("southbound", dispatch, delay=_DURING_OUTAGE.first)
 
-        if port_ids and self._engine.nb.has_lock:
+        if (port_ids or pool_ids) and self._engine.nb.has_lock:
             self._engine.queue.submit("southbound", dispatch)
             # OVN may insert a new monitor as "offline". If its probes then fail, no event follows,
             # so dispatch again when that status starts to count as a probe result.
             for delay in {math.ceil(self._sb.undecided_for(event.uuid)) for event in events} - {0}:
                 self._engine.queue.submit(object(), dispatch, delay=delay)
 
-    def _balancers_probing(self, port_ids: set[str]) -> list[str]:
-        """Return the ids of the load balancers that probe these ports. Empty without the lock."""
-        return self._engine.nb.probing(port_ids) if self._engine.nb.has_lock else []
+    def _balancers_probing(self, port_ids: set[str], pool_ids: set[str]) -> list[str]:
+        """Return the ids of the load balancers that probe these ports, or have these pools.
+
+        Empty without the lock.
+        """
+        if not (nb := self._engine.nb).has_lock:
+            return []
+        return [*nb.probing(port_ids), *(id for each in pool_ids for id in nb.mentioning(each))]
 
     def reconcile_health(self, ids: Iterable[str]) -> None:
         """Queue a cached reconcile of each load balancer, apart from those for other events."""
@@ -202,7 +208,7 @@ class Watcher:
                 self._records.ask_if_gone(id)
             if self._is_settled(plan) or id in self._records.gone or self._holds(id, plan):
                 return
-            if plan.facts.refusals and plan.facts.environment.topology:
+            if plan.facts.all_refusals and plan.facts.environment.topology:
                 later = min(later, _WHILE_REFUSED)
         except Damaged:
             if full:
@@ -250,7 +256,8 @@ class Watcher:
         """Whether the load balancer needs no further full reconcile: it is gone, or all is well.
 
         False if the plan lacked some fact, if a VIP's address has no port, or if a monitored member
-        has no port, no probe result or failing probes. Asking Neutron may then change the plan.
+        has no port, no probe result or failing probes. Asking Neutron may then change the plan. The
+        same goes if a prober lacks a port.
         """
         if not (after := plan.after):
             return True
@@ -258,7 +265,8 @@ class Watcher:
         unknown = (
             not facts.environment.topology or facts.vips_in_doubt or facts.probed_by_owner is None
         )
-        return not (unknown or after.has_free_vip or health.suspects(after, facts.probe_results))
+        lacks_port = after.has_free_vip or facts.short_of_probers
+        return not (unknown or lacks_port or health.suspects(after, facts.probe_results))
 
     def _repair(self, id: str) -> None:
         """Rebuild the load balancer's damaged rows from Octavia's records, and log the outcome."""

@@ -16,6 +16,7 @@ from ovn_lb_provider.model.balancer import Balancer, Listener, Vip
 from ovn_lb_provider.model.member import Member
 from ovn_lb_provider.model.pool import Algorithm, Monitor, Pool, Protocol
 from ovn_lb_provider.model.refs import Kind, Ref
+from ovn_lb_provider.model.requests import Request, RequestType
 from ovn_lb_provider.nbformat import keys
 
 Fields = Mapping[str, Any]
@@ -91,6 +92,9 @@ def _features_used(lb: Fields, filtered: set[str]) -> frozenset[str]:
             each.get("allowed_cidrs") for each in listeners if each["listener_id"] not in filtered
         ),
         "accept_allowed_cidrs": iter(filtered),
+        "accept_http_monitors": (
+            request(fields(each.get("healthmonitor") or {})) for each in pools
+        ),
         "accept_monitor_port": (
             has_monitor_options(member) for each in pools for member in children(each, "members")
         ),
@@ -209,6 +213,24 @@ def monitor(given: Fields) -> Monitor:
         failures=given.get("max_retries_down") or 3,
         enabled=enabled(given),
         tcp=given.get("type") == "TCP",
+        request=request(given),
+    )
+
+
+def request(monitor: Fields) -> Request | None:
+    """What the probers send for the monitor, or None if its type needs no prober."""
+    if monitor.get("type") not in list(RequestType):
+        return None
+    if not (plain := Request(RequestType(monitor["type"]))).is_http:
+        return plain
+    return Request(
+        plain.type,
+        http_method=monitor.get("http_method") or plain.http_method,
+        url_path=monitor.get("url_path") or plain.url_path,
+        # Octavia's database holds a float of single precision.
+        http_version=f"{float(monitor.get('http_version') or plain.http_version):.1f}",
+        domain_name=monitor.get("domain_name") or "",
+        expected_codes="".join((monitor.get("expected_codes") or plain.expected_codes).split()),
     )
 
 

@@ -117,7 +117,7 @@ def _of_listener(given: Fields, timeouts: Mapping[str, int]) -> Iterator[Setting
 def of_monitor(monitor: Fields, pool_protocol: str) -> set[Setting]:
     """The monitor's type as an ineffective setting, or nothing if it can probe such a pool."""
     kind, protocol = monitor.get("type"), pool_protocol.upper()
-    if kind == "TCP" or protocol == "UDP":
+    if kind == "TCP" or protocol == "UDP" or convert.request(monitor):
         return set()
     advice = "Use the type TCP, with a TCP port on which the members listen."
     return {Setting(f"the monitor type {kind} on {protocol} pools", kind, advice)}

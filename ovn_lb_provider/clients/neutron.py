@@ -87,6 +87,19 @@ class Neutron:
             for each in self.service.list("/security-groups", deadline, id=some)
         }
 
+    def own_security_group(self, name: str, description: str, deadline: Deadline) -> str:
+        """The id of the group of this name in the credentials' own project. It is made if missing.
+
+        A new group admits nothing. If two processes have each made one, both choose the same.
+        """
+        path = "/security-groups"
+        if named := list(self.service.list(path, deadline, name=name)):
+            project_id = self.service.client().get_project_id()  # known from that request's token
+            if own := [each["id"] for each in named if each["project_id"] == project_id]:
+                return str(min(own))
+        body = {"security_group": {"name": name, "description": description}}
+        return str(self.service.call("POST", path, deadline, body)["security_group"]["id"])
+
     def ports(self, deadline: Deadline, **filters: Any) -> list[Port]:
         return list(
             map(_port, self.service.list("/ports", deadline, fields=_PORT_FIELDS, **filters))

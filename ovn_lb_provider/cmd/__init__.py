@@ -1,4 +1,4 @@
-"""The commands ``octavia-ovn-status`` and ``octavia-ovn-db-sync-util``, and Neutron's plugin."""
+"""The commands for status and sync, the prober's service, and Neutron's plugin."""
 
 import warnings
 

@@ -20,12 +20,17 @@ FORMAT = cfg.StrOpt(
 
 
 def configure(
-    program: str, description: str, flags: Sequence[cfg.Opt], argv: Sequence[str] | None
+    program: str,
+    description: str,
+    flags: Sequence[cfg.Opt],
+    argv: Sequence[str] | None,
+    *,
+    is_service: bool = False,
 ) -> cfg.ConfigOpts:
     """Parse the command line and ``octavia.conf``, set up logging, and return the configuration.
 
     Exits with 2 on a bad flag, and with 0 after ``--help`` or ``--version``. Raises ``ConfigError``
-    if a file cannot be read, or the log cannot be written.
+    if a file cannot be read, or the log cannot be written. Without a log file, only a service logs.
     """
     conf = cfg.ConfigOpts()
     log.register_options(conf)
@@ -42,7 +47,7 @@ def configure(
     except (cfg.Error, OSError) as error:
         raise ConfigError(str(error)) from error
     # Without a log file, oslo.log writes to standard output, which is for the result.
-    console = sys.stderr if conf.debug else open(os.devnull, "w")  # noqa: SIM115
+    console = sys.stderr if conf.debug or is_service else open(os.devnull, "w")  # noqa: SIM115
     try:
         with contextlib.redirect_stdout(console):
             log.setup(conf, program, fix_eventlet=False)

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from ovn_lb_provider.model.health import DownHosts, ProbeResults, Target
+from ovn_lb_provider.model.health import DownHosts, ProbeResults, Target, target_at
 from ovn_lb_provider.model.member import Member
 from ovn_lb_provider.model.pool import Pool
+from ovn_lb_provider.model.probers import Verdict
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network.neutron_ports import Group, Port
 from ovn_lb_provider.network.topology import Topology
@@ -25,6 +26,10 @@ class Evidence:
     probe_results: ProbeResults | None = None
     groups: Mapping[str, Group] = field(default_factory=dict)  # security groups, if readable, by id
     foreign: frozenset[str] = frozenset()  # members not probed: their port is another project's
+    probers: Mapping[str, str] | None = None  # the live ones' hosts, by id
+    prober_ports: Mapping[tuple[str, str], Port] = field(default_factory=dict)  # (subnet, prober)
+    # By member id, in the order of ``probers``.
+    verdicts: Mapping[str, list[Verdict | None]] = field(default_factory=dict)
 
     def port(self, member: Member) -> Port | None:
         """Return the member's Neutron port, or None if it has none or Neutron was not asked."""
@@ -33,4 +38,4 @@ class Evidence:
     def target(self, pool: Pool, member: Member) -> Target | None:
         """Return the key of the member's probe result, or None if its port is not known."""
         port = self.port(member)
-        return Target(port.id, *member.target, pool.probe_protocol) if port else None
+        return target_at(pool, member, port.id) if port else None

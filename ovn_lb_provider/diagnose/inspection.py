@@ -198,6 +198,7 @@ class _Inspector:
         around = plan.facts.environment
         evidence.topology, evidence.foreign = around.topology, plan.probe_facts.foreign
         evidence.vip_ports = plan.facts.vip_holders
+        evidence.probers, evidence.prober_ports = plan.facts.probers, plan.facts.prober_ports
         tree.routers = {
             ip: nats.router_of(engine.nb, vip, ip)
             for vip in graph.vips
@@ -227,8 +228,13 @@ class _Inspector:
             if shared
             else southbound(self._engine.conf, port_ids) as sb
         ):
-            evidence.probe_results, evidence.bound = (
-                sb.probe_results(port_ids),
-                sb.bound_ports(port_ids),
-            )
+            graph, alive = self._tree.graph, evidence.probers or {}
+            by_probers = gather.prober_results(sb, graph, alive)
+            evidence.probe_results = {**sb.probe_results(port_ids), **by_probers}
+            evidence.verdicts = {
+                id: each
+                for pool in graph.prober_pools
+                for id, each in sb.verdicts(pool, alive).items()
+            }
+            evidence.bound = sb.bound_ports(port_ids)
             evidence.down_hosts = sb.down_hosts(port_ids)

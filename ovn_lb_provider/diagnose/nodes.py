@@ -11,7 +11,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 from ovn_lb_provider.cached import cached_property
-from ovn_lb_provider.diagnose import reasons, security_groups
+from ovn_lb_provider.diagnose import probers, reasons, security_groups
 from ovn_lb_provider.diagnose.evidence import Evidence
 from ovn_lb_provider.model import status
 from ovn_lb_provider.model.balancer import Balancer
@@ -167,9 +167,11 @@ class TreeBuilder:
         persistence = f", persistence {pool.affinity} s" if pool.affinity else ""
         node = self._node(Ref(Kind.POOL, pool.id), f"{pool.algorithm}{persistence}")
         if monitor := pool.monitor:
-            node.children.append(
-                self._node(Ref(Kind.MONITOR, monitor.id), f"every {monitor.interval} s")
-            )
+            what = f"{monitor.request}, " if monitor.request else ""
+            own = self._node(Ref(Kind.MONITOR, monitor.id), f"{what}every {monitor.interval} s")
+            if pool in self.graph.prober_pools:
+                own.without_effect = [*own.without_effect, *probers.of_monitor(pool, self.evidence)]
+            node.children.append(own)
         node.children += [
             self._member(pool, each)
             for each in sorted(pool.members.values(), key=lambda m: (m.ip, m.port))
@@ -187,6 +189,7 @@ class TreeBuilder:
         node.no_traffic_because = reasons.no_traffic(self.graph, pool, member, self.evidence)
         if not node.no_traffic_because:
             node.notes += security_groups.own_calls(pool, member, self.evidence)
+        node.notes += probers.of_member(pool, member, self.evidence)
         probe_results, target = (
             self.evidence.probe_results or {},
             self.evidence.target(pool, member),

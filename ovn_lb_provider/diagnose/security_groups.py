@@ -1,7 +1,8 @@
 """Whom a member's security groups keep out, as phrases for an operator.
 
-In a phrase, "it" is the member. No status shows such a fault: probes pass every security group, so
-the member is ONLINE. Nothing is said if port security is off, or if a group could not be read.
+In a phrase, "it" is the member. No status shows such a fault: OVN's probes pass every security
+group, so the member is ONLINE. Nothing is said if port security is off, or if a group could not be
+read.
 """
 
 import ipaddress
@@ -11,10 +12,14 @@ from ovn_lb_provider.diagnose.evidence import Evidence
 from ovn_lb_provider.model.addresses import family
 from ovn_lb_provider.model.member import Member
 from ovn_lb_provider.model.pool import Pool, Protocol
+from ovn_lb_provider.model.requests import RequestType
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network.neutron_ports import Group, Rule
 
+OWN_CALL = "when it calls the VIP and is picked itself"
+
 _PROTOCOL_NUMBERS = {Protocol.TCP: "6", Protocol.UDP: "17", Protocol.SCTP: "132"}
+_ICMP = ("icmp", "1", "ipv6-icmp", "icmpv6", "58")
 
 
 def no_traffic(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
@@ -50,9 +55,31 @@ def own_calls(pool: Pool, member: Member, evidence: Evidence) -> Iterator[str]:
         admitted = (_admits(rule, vip, in_groups) for rule in admitting)
         if family(vip) == family(member.ip) and not any(admitted):
             yield (
-                f"when it calls the VIP and is picked itself, the packet arrives from {vip}, "
-                "which its security groups do not admit"
+                f"{OWN_CALL}, the packet arrives from {vip}, which its security groups do not admit"
             )
+
+
+def keeps_probers_out(kind: RequestType, member: Member, evidence: Evidence) -> Iterator[str]:
+    """Yield a phrase if the member's groups do not admit the probers, which send such probes."""
+    ports = (x for (id, _), x in evidence.prober_ports.items() if id == member.subnet_id)
+    sources = sorted(filter(None, (port.address_on(member.subnet_id) for port in ports)))
+    if (groups := _groups(member, evidence)) is None:
+        return
+    ping, port = kind is RequestType.PING, member.target[1]
+    admitting = [
+        rule
+        for group in groups.values()
+        for rule in group.rules
+        if rule.version == family(member.ip)
+        and rule.protocol in (None, "0", *(_ICMP if ping else ("tcp", "6")))
+        and (ping or port in rule.ports)
+    ]
+    if kept_out := [x for x in sources if not any(_admits(rule, x, ()) for rule in admitting)]:
+        what = "ICMP" if ping else f"TCP port {port}"
+        yield (
+            f"its security groups do not admit the probers at {', '.join(kept_out)}: "
+            f"admit {what} from its subnet"
+        )
 
 
 def _groups(member: Member, evidence: Evidence) -> dict[str, Group] | None:

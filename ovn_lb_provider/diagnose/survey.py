@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 
 from oslo_config import cfg
 
-from ovn_lb_provider.diagnose import inspection
+from ovn_lb_provider.diagnose import inspection, security_groups
 from ovn_lb_provider.diagnose.inspection import Inspection
 from ovn_lb_provider.diagnose.nodes import Node
 from ovn_lb_provider.engine import Engine
@@ -111,7 +111,9 @@ def _no_traffic(root: Node) -> Iterator[str]:
         elif len(members) == 1:
             (only,) = members
             yield from (
-                f"listener {listener.detail}, member {only.detail}: {x}" for x in only.notes
+                f"listener {listener.detail}, member {only.detail}: {x}"
+                for x in only.notes
+                if x.startswith(security_groups.OWN_CALL)
             )
     for node in root.walk():
         if node.kind in ("floating_ip", "port_forwarding", "network"):

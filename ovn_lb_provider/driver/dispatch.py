@@ -17,7 +17,7 @@ from ovn_lb_provider.engine.reconcile import operate
 from ovn_lb_provider.errors import Outage, ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model.balancer import Balancer
-from ovn_lb_provider.model.changes import Change, PutListener
+from ovn_lb_provider.model.changes import Change
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.repair import cidrs, follow_up, late
 
@@ -95,7 +95,7 @@ def _run(
     done = operate(engine, id, change, mode, deadline, logger, seen)
     if in_time and deadline.elapsed > engine.timing.takeover:
         late.undo(engine, id, change, logger)
-    if not done and isinstance(change, PutListener) and change.listener.allowed_cidrs:
+    if not done and change.restricts_clients():
         try:
             cidrs.correct(engine, id)
         except ProviderError as error:  # the agent does this when it reconnects, or takes over

@@ -4,6 +4,9 @@
   status would reveal what that project hides.
 * A bare-metal port gets no probe from OVN, so its member would stop serving.
 
+The same ports are closed to the *probers*, which send HTTP and similar probes, and no option opens
+a foreign one to them.
+
 A *mapping* is the entry in OVN's ``ip_port_mappings`` that says at which port an address is probed.
 """
 
@@ -42,34 +45,42 @@ def check(
         if before
         else set()
     )
-    new = [
-        member for pool, member in after.monitored_members() if _probe_key(pool, member) not in old
+    added = [
+        (x, member) for x, member in after.monitored_members() if _probe_key(x, member) not in old
     ]
-    if not new:
+    if not added:
         return
+    new = [member for _, member in added]
+    by_prober = [member for pool, member in added if pool.by_prober]
+    guarded = by_prober if engine.probes_other_projects else new
     # A mapping is by address alone, whatever the subnet, so a new member can inherit its port.
-    probes = {m.ip: m.probe for m in before.members() if m.probe} if before else {}
-    mapped = {member.ip: probes[member.ip].port_id for member in new if member.ip in probes}
+    probes = (
+        {m.ip: m.probe for m in before.members() if m.probe and m.probe.source} if before else {}
+    )
+    mapped = {
+        m.ip: probes[m.ip].port_id for pool, m in added if m.ip in probes and not pool.by_prober
+    }
     if engine.probes_other_projects:
         mapped = {}
-    elif not has_read_ovn and {ip for _, ip, _, _ in old} & {member.ip for member in new}:
+    elif not has_read_ovn and {ip for _, ip, *_ in old} & {member.ip for member in new}:
         raise Outage("the Northbound database did not tell at which port an address is probed")
     deadline = Deadline(engine.timing.request if mapped else min(engine.timing.request, _PATIENCE))
     foreign: list[Member] = []
     try:
         ports = deadline.enforce("Neutron", partial(gather.member_ports, engine.ports, new))
-        if not engine.probes_other_projects:
-            ask = partial(_foreign, engine.places, engine.graphs, after, new, ports, mapped)
+        if guarded:
+            ask = partial(_foreign, engine.places, engine.graphs, after, guarded, ports, mapped)
             foreign = deadline.enforce("Neutron", ask)
     except Outage:
         if mapped:
             raise
         return
     if foreign:
+        option = ", or ask the cloud's operator for [ovn] probe_other_projects"
+        option = "" if foreign[0] in by_prober else option
         refusals.refuse(
             f"OVN provider does not probe {foreign[0].address}, whose port belongs to another "
-            "project. Use a pool without a health monitor, or ask the cloud's operator for "
-            "[ovn] probe_other_projects."
+            f"project. Use a pool without a health monitor{option}."
         )
     for member in new:
         if (port := ports.get((member.subnet_id, member.ip))) and port.bare_metal:
@@ -79,9 +90,9 @@ def check(
             )
 
 
-def _probe_key(pool: Pool, member: Member) -> tuple[str, str, tuple[str, int], Protocol]:
+def _probe_key(pool: Pool, member: Member) -> tuple[str, str, tuple[str, int], Protocol, bool]:
     """Return all that decides how the member is probed, for telling whether a call changes that."""
-    return member.subnet_id, member.ip, member.target, pool.probe_protocol
+    return member.subnet_id, member.ip, member.target, pool.probe_protocol, pool.by_prober
 
 
 def _foreign(

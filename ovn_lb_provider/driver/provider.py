@@ -14,7 +14,6 @@ Octavia builds a driver for every request and drops the provider for good if tha
 Calls run inside Octavia's database transaction, so none waits long.
 """
 
-from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -27,11 +26,11 @@ from ovn_lb_provider import engine
 from ovn_lb_provider.clients import convert
 from ovn_lb_provider.clients.convert import Fields, children, fields
 from ovn_lb_provider.driver import (
+    checks,
     dispatch,
     filters,
     limits,
     no_effect,
-    probed_ports,
     refusals,
     startup,
     transaction,
@@ -51,6 +50,7 @@ from ovn_lb_provider.repair import sync
 
 # The fields of a member update that sets nothing but the weight.
 _WEIGHT_ALONE = {"member_id", "pool_id", "project_id", "weight"}
+_MAY_BE_UNSET = ("domain_name", "http_version")  # of a monitor
 
 
 class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
@@ -109,7 +109,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             limits.balancer(call_context, lb)
             no_effect.balancer(call_context, lb)
             balancer = call_context.admit()
-            probed_ports.check(engine.current(), None, balancer)
+            checks.probes(None, balancer)
             filters.check(engine.current(), None, balancer, ())
         except Exception:
             count = 1 + len(children(lb, "additional_vips"))
@@ -126,7 +126,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
                 self.l7policy_create(policy)  # the base class raises "not implemented"
         own_vips = call_context.vips
         for pool in children(lb, "pools"):
-            _check_pool(pool, call_context)
+            checks.new_pool(pool, call_context)
             for member in children(pool, "members"):
                 refusals.other_family(member, own_vips)
 
@@ -166,7 +166,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         no_effect.creation(call_context, Ref(Kind.LISTENER, given["listener_id"]), given)
         change = changes.PutListener(call=Call.LISTENER_CREATE, listener=convert.listener(given))
         limits.listener(call_context, change.listener)
-        _check_filter(call_context, change)
+        checks.allowed_cidrs(call_context, change)
         _submit(given["loadbalancer_id"], change)
 
     @translated()
@@ -180,7 +180,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             given["allowed_cidrs"] = transaction.allowed_cidrs(given["listener_id"])
         call_context = _context(given["loadbalancer_id"])
         ref = Ref(Kind.LISTENER, given["listener_id"])
-        _check_update(
+        checks.update(
             call_context, refusals.listener, ref, fields(old_listener), fields(new_listener)
         )
         listener = convert.listener(given)
@@ -188,7 +188,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
             limits.listener(call_context, listener)
         change = changes.PutListener(listener=listener, states_cidrs=states_cidrs)
         if states_cidrs:
-            _check_filter(call_context, change)
+            checks.allowed_cidrs(call_context, change)
         _submit(given["loadbalancer_id"], change)
 
     @translated()
@@ -201,7 +201,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     def pool_create(self, pool: Any) -> None:
         given = fields(pool)
         call_context = PoolContext(engine.current(), given["pool_id"], given["loadbalancer_id"])
-        _check_pool(given, call_context)
+        checks.new_pool(given, call_context)
         for ref, each in convert.pool_objects(given):
             no_effect.creation(call_context, ref, each)
             if ref.kind is Kind.MONITOR:
@@ -226,7 +226,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         asked = fields(new_pool)
         given = fields(old_pool, asked, {"members": None, "healthmonitor": None})
         call_context = _context(given["loadbalancer_id"])
-        _check_update(
+        checks.update(
             call_context, refusals.pool, Ref(Kind.POOL, given["pool_id"]), fields(old_pool), asked
         )
         affinity = convert.affinity(asked) if "session_persistence" in asked else None
@@ -268,7 +268,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         given = fields(old_member, new_member)
         call_context = PoolContext(engine.current(), given["pool_id"])
         id, old, asked = given["member_id"], fields(old_member), fields(new_member)
-        _check_update(call_context, refusals.monitor_options, Ref(Kind.MEMBER, id), old, asked)
+        checks.update(call_context, refusals.monitor_options, Ref(Kind.MEMBER, id), old, asked)
         # Octavia may hold a weight of 0 that ovn-octavia-provider ignored, and clients resend whole
         # objects. So 0 drains only if the weight was not 0 before, or if nothing else is sent.
         drains = asked.get("weight") == 0 and (convert.weight(old) or asked.keys() <= _WEIGHT_ALONE)
@@ -304,7 +304,7 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         call_context = PoolContext(engine.current(), pool_id)
         check = partial(refusals.monitor_options, text=refusals.BATCH_MONITOR)
         for given in listed:
-            _check_update(call_context, check, Ref(Kind.MEMBER, given["member_id"]), {}, given)
+            checks.update(call_context, check, Ref(Kind.MEMBER, given["member_id"]), {}, given)
         surges = limits.members(call_context, pool_id, listed, batch=True)
         admitted = call_context.admit(listed, refusals.BATCH_UPDATE)
         weightings = transaction.weightings(pool_id)
@@ -321,16 +321,20 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
     @translated()
     def health_monitor_create(self, healthmonitor: Any) -> None:
         given = fields(healthmonitor)
-        refusals.monitor_type(given)
-        _put_monitor(given, Call.MONITOR_CREATE)
+        call_context = PoolContext(engine.current(), given["pool_id"])
+        checks.new_monitor(given, call_context)
+        if pool := call_context.pool(given["pool_id"]):
+            no_effect.monitor(call_context, given, pool.protocol)
+        _put_monitor(call_context, given, Call.MONITOR_CREATE)
 
     @translated()
     def health_monitor_update(self, old_healthmonitor: Any, new_healthmonitor: Any) -> None:
-        """Check and queue the update. A field that is sent as None keeps its old value."""
-        asked = {
-            name: value for name, value in fields(new_healthmonitor).items() if value is not None
-        }
-        _put_monitor(fields(old_healthmonitor, asked), Call.MONITOR_UPDATE)
+        """Check and queue the update. A required field that is sent as None keeps its value."""
+        sent = fields(new_healthmonitor)
+        asked = {name: x for name, x in sent.items() if x is not None or name in _MAY_BE_UNSET}
+        given = fields(old_healthmonitor, asked)
+        refusals.monitor_request(given)
+        _put_monitor(PoolContext(engine.current(), given["pool_id"]), given, Call.MONITOR_UPDATE)
 
     @translated()
     def health_monitor_delete(self, healthmonitor: Any) -> None:
@@ -370,45 +374,9 @@ def _restates(old: Fields, asked: Fields, *names: str) -> bool:
     return all(name in old and asked[name] == old[name] for name in names if name in asked)
 
 
-def _check_update(
-    call_context: Context,
-    check: Callable[[Fields, Context], None],
-    ref: Ref,
-    old: Fields,
-    asked: Fields,
-) -> None:
-    """Refuse an update that newly asks for something that fails ``check`` or has no effect in OVN.
-
-    A value that Octavia already stores passes, since clients resend whole objects.
-    """
-    refusals.unless_stored(
-        lambda new: check(new, call_context), asked, partial(call_context.stored, ref, old)
-    )
-    no_effect.update(call_context, ref, old, asked)
-
-
-def _check_pool(pool: Fields, call_context: Context) -> None:
-    """Refuse a new pool if it, its monitor or a member asks for what OVN cannot do."""
-    refusals.pool(pool, call_context)
-    if pool.get("healthmonitor"):
-        refusals.monitor_type(fields(pool["healthmonitor"]))
-    for member in children(pool, "members"):
-        refusals.monitor_options(member, call_context)
-
-
-def _check_filter(call_context: Context, change: changes.PutListener) -> None:
-    """Refuse the listener's ``allowed_cidrs`` if they cannot be enforced, or cost too much."""
-    if change.listener.allowed_cidrs:
-        before = call_context.balancer
-        filters.check(engine.current(), before, change.apply(before), call_context.rows or ())
-
-
-def _put_monitor(given: Fields, call: Call) -> None:
-    """Check and queue a monitor's creation or update."""
-    call_context = PoolContext(engine.current(), given["pool_id"])
+def _put_monitor(call_context: Context, given: Fields, call: Call) -> None:
+    """Check the limits and the probes of a monitor's creation or update, and queue it."""
     monitor = convert.monitor(given)
-    if call is Call.MONITOR_CREATE and (pool := call_context.pool(given["pool_id"])):
-        no_effect.monitor(call_context, given, pool.protocol)
     # An update adds a monitor that the rows lack, such as one whose creation failed.
     limits.monitor(call_context, given["pool_id"], monitor)
     _check_probes_and_submit(
@@ -422,7 +390,7 @@ def _check_probes_and_submit(call_context: Context, change: Change) -> None:
     if not change.applies_to(before):  # the pool's creation may have failed
         before = call_context.committed
     if change.applies_to(before) and (after := change.apply(before)):
-        probed_ports.check(engine.current(), before, after, has_read_ovn=rows is not None)
+        checks.probes(before, after, has_read_ovn=rows is not None)
     dispatch.submit(engine.current(), id, change, _logger(id), seen=rows)
 
 

@@ -4,7 +4,7 @@ A function that returns None is a check, and refuses only if it must. A ``NoRetu
 refuses. ``given`` is an object's fields, as Octavia passed them to the driver. *Features* are
 options, which a flavor can override, that accept more than ovn-octavia-provider does.
 
-Clients match on ovn-octavia-provider's messages, so those are kept exactly.
+Clients match on ovn-octavia-provider's messages, so those are kept, at most with a sentence added.
 """
 
 import typing
@@ -15,7 +15,7 @@ from octavia_lib.api.drivers import exceptions
 
 from ovn_lb_provider.clients import convert
 from ovn_lb_provider.clients.convert import Fields
-from ovn_lb_provider.model import cidrs
+from ovn_lb_provider.model import cidrs, requests
 from ovn_lb_provider.model.addresses import family
 from ovn_lb_provider.model.balancer import Vip
 from ovn_lb_provider.model.features import HELP, RETIRED, Features
@@ -178,11 +178,29 @@ def no_subnet(occasion: str) -> NoReturn:
     )
 
 
-def monitor_type(given: Fields) -> None:
+def monitor_type(given: Fields, subject: Subject) -> None:
+    """Refuse a type that OVN cannot probe, unless ``accept_http_monitors`` leaves it to probers."""
     if "type" not in given:
         refuse("OVN provider health monitor type not specified.")
-    if given["type"] not in _MONITOR_TYPES:
+    text = (
+        f"OVN provider does not support {given['type']} health monitor type. "
+        f"Supported types: {', '.join(_MONITOR_TYPES)}"
+    )
+    if not convert.request(given):
+        if given["type"] not in _MONITOR_TYPES:
+            refuse(text)
+    elif not subject.features.accept_http_monitors:
+        refuse(f"{text}. This type needs accept_http_monitors, in [ovn] or in a flavor.")
+
+
+def monitor_request(given: Fields) -> None:
+    """Refuse a monitor for the probers if they must not send its request, or not at its pace."""
+    if not (request := convert.request(given)):
+        return
+    if name := request.bad_field:
+        refuse(f"OVN provider cannot use {getattr(request, name)[:80]!r} as a monitor's {name}.")
+    if given["delay"] < requests.LEAST_DELAY or given["timeout"] > requests.LONGEST_TIMEOUT:
         refuse(
-            f"OVN provider does not support {given['type']} health monitor type. "
-            f"Supported types: {', '.join(_MONITOR_TYPES)}"
+            f"OVN provider needs a delay of at least {requests.LEAST_DELAY} s and a timeout of at "
+            f"most {requests.LONGEST_TIMEOUT} s for a monitor of type {request.type}."
         )

@@ -94,6 +94,24 @@ def weightings(pool_id: str) -> dict[str, Weighting]:
     }
 
 
+def project_monitors(balancer_id: str, types: Collection[str]) -> Sequence[tuple[str, int, int]]:
+    """Return the type, delay and number of members of a project's monitors of these types.
+
+    They are the monitors on the other load balancers of this one's project and provider.
+    """
+    query = sqlalchemy.text(
+        "SELECT monitor.type, monitor.delay, COUNT(*) FROM load_balancer this "
+        "JOIN load_balancer other ON other.project_id = this.project_id "
+        "AND other.provider = this.provider AND other.id != this.id "
+        "JOIN pool ON pool.load_balancer_id = other.id "
+        "JOIN health_monitor monitor ON monitor.pool_id = pool.id "
+        "JOIN member m ON m.pool_id = pool.id "
+        "WHERE this.id = :id AND monitor.type IN :types GROUP BY monitor.type, monitor.delay"
+    ).bindparams(sqlalchemy.bindparam("types", expanding=True))
+    rows = open_session().execute(query, {"id": balancer_id, "types": list(types)})
+    return [(kind, delay, count) for kind, delay, count in rows]
+
+
 def in_error(ids: Collection[str]) -> frozenset[str]:
     """Return those of these children's ids that were in ERROR before the call, or raise ``Outage``.
 

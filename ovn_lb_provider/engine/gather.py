@@ -6,6 +6,7 @@
 * ``stored``: the decoded rows. ``before`` and ``after``: the load balancer without and with the
   change.
 * probe port: the Neutron port whose address, the *source*, OVN's probes come from.
+* prober: the service that sends HTTP and similar probes. Each has probe ports of its own.
 
 Nothing here changes anything, and the number of requests does not grow with the number of members.
 A question that gets no sure answer raises ``Outage``, or leaves its fact at None, which the planner
@@ -13,7 +14,7 @@ reads as "keep what is stored".
 """
 
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import replace
 
 from ovn_lb_provider.cached import cached_property
@@ -24,7 +25,7 @@ from ovn_lb_provider.engine.modes import Mode, Recheck
 from ovn_lb_provider.engine.process import Engine
 from ovn_lb_provider.errors import ConfigError, Outage
 from ovn_lb_provider.logger import Logger
-from ovn_lb_provider.model import health, starting
+from ovn_lb_provider.model import health, probers, starting
 from ovn_lb_provider.model.addresses import canonical
 from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.changes import Change
@@ -36,7 +37,7 @@ from ovn_lb_provider.nbformat.decode import Decoded
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.network.neutron_ports import Port
 from ovn_lb_provider.network.topology import Topology
-from ovn_lb_provider.ovsdb import filter_rows, nats, vip_holders
+from ovn_lb_provider.ovsdb import filter_rows, nats, roster, vip_holders
 from ovn_lb_provider.ovsdb.filter_rows import FilterRows
 from ovn_lb_provider.ovsdb.northbound import LOCK
 from ovn_lb_provider.ovsdb.southbound import Southbound
@@ -104,6 +105,7 @@ class Gatherer:
             drain_timeout=engine.drain_timeout,
             limits=engine.limits,
         )
+        facts = self._with_probers(facts, after)
         facts = replace(
             _with_probe_results(facts, engine.sb if mode.read_probes else None, after),
             environment=environment,
@@ -125,8 +127,21 @@ class Gatherer:
             )
             facts = replace(facts, probed_by_owner=by_owner)
         facts = self._with_vip_ports(facts, after)
-        ids = self._to_look_up(stored, after, facts.probe_results)
+        ids = self._to_look_up(stored, after, facts)
         return self._with_ports(facts, after, ids) if ids else facts
+
+    def _with_probers(self, facts: Facts, after: Balancer | None) -> Facts:
+        """Return the facts with the live probers, if a monitor needs them.
+
+        The agent also sees on which subnets one of them has no port.
+        """
+        if not (after and any(pool.by_prober for pool in after.pools.values())):
+            return facts
+        nb = self._engine.nb
+        alive = probers.alive(roster.read(nb))
+        places = probing.prober_subnets(after) if self._mode.read_probes else set()
+        short = roster.short_of_ports(nb, places, alive)
+        return replace(facts, probers=alive, short_of_probers=short)
 
     def _with_agent(self, facts: Facts, stored: Balancer | None, after: Balancer) -> Facts:
         """Return the facts with whether an agent runs, if some member would have to wait for one.
@@ -148,9 +163,7 @@ class Gatherer:
             return ForeignPorts.PROBE
         return ForeignPorts.STOP if self._mode.stop_foreign_probes else ForeignPorts.KEEP
 
-    def _to_look_up(
-        self, stored: Decoded, after: Balancer, probe_results: health.ProbeResults | None
-    ) -> frozenset[str]:
+    def _to_look_up(self, stored: Decoded, after: Balancer, facts: Facts) -> frozenset[str]:
         """Return the ids of the monitored members whose ports this mode looks up in Neutron."""
         match self._mode.ask_neutron:
             case Recheck.NOBODY:
@@ -159,7 +172,9 @@ class Gatherer:
                 subjects = {ref.id for ref in self._change.subjects()}
                 return frozenset(probing.unmapped(stored.balancer, after, subjects))
             case Recheck.SUSPECTS:
-                return health.suspects(after, probe_results)
+                members = (member for _, member in after.monitored_members())
+                short = {m.id for m in members if m.subnet_id in facts.short_of_probers}
+                return health.suspects(after, facts.probe_results) | short
             case Recheck.ALL:
                 return frozenset(member.id for _, member in after.monitored_members())
 
@@ -283,14 +298,19 @@ class Gatherer:
         """Return the facts, with the Neutron ports of the members in ``ids``.
 
         OVN needs a member's port to probe it. The project's existing probe ports are added for the
-        subnets that have no probe source yet.
+        subnets that have no probe source yet, and the probers' ports where they are needed.
         """
         lookup = self._engine.ports
         members = [member for member in after.members() if member.id in ids]
         facts = replace(facts, looked_up=ids, ports=member_ports(lookup, members, self._deadline))
-        sourceless = probing.resolve(after, facts).sourceless
-        found = probe_ports.find(lookup, facts.project_id, sourceless, self._deadline)
-        return replace(facts, probe_ports=found)
+        probes = probing.resolve(after, facts)
+        return replace(
+            facts,
+            probe_ports=probe_ports.find(
+                lookup, facts.project_id, probes.sourceless, self._deadline
+            ),
+            prober_ports=probe_ports.find_for_probers(lookup, probes.for_probers, self._deadline),
+        )
 
 
 def subnet_ids(members: Iterable[Member]) -> set[str]:
@@ -309,7 +329,7 @@ def _with_probe_results(facts: Facts, sb: Southbound | None, balancer: Balancer 
     targets = {target for target, _ in health.targets(balancer)}
     try:
         with sb.reading():
-            results = sb.probe_results(port_ids)
+            results = {**sb.probe_results(port_ids), **prober_results(sb, balancer, facts.probers)}
             return replace(
                 facts,
                 probe_results=results,
@@ -320,6 +340,18 @@ def _with_probe_results(facts: Facts, sb: Southbound | None, balancer: Balancer 
         if sb.connected:
             raise
         return replace(facts, probe_restarts={})
+
+
+def prober_results(
+    sb: Southbound, balancer: Balancer, prober_ids: Collection[str]
+) -> health.ProbeResults:
+    """Return the results that these probers' verdicts give for the load balancer's members."""
+    return {
+        health.target_at(pool, member, member.probe.port_id): probers.result(verdicts)
+        for pool in balancer.prober_pools
+        for id, verdicts in sb.verdicts(pool, prober_ids).items()
+        if (member := pool.members[id]).probe
+    }
 
 
 def member_ports(
@@ -339,7 +371,7 @@ def member_ports(
     for member in members:
         if network_id := networks.get(member.subnet_id):
             ips = wanted.setdefault(network_id, set())
-            ips.update([member.ip, member.probe.source] if member.probe else [member.ip])
+            ips.update(filter(None, [member.ip, member.probe.source if member.probe else ""]))
     return {
         (port.addresses[ip], ip): port
         for network_id, ips in wanted.items()

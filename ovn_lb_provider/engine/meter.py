@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 
 from ovn_lb_provider.model import status
 from ovn_lb_provider.model.balancer import Balancer
+from ovn_lb_provider.model.probers import Roster
 from ovn_lb_provider.model.refs import Kind, Operating, Ref
 
 
@@ -27,6 +28,8 @@ class Meter:
     members: dict[str, Counter[Operating]] = field(default_factory=dict)  # by load balancer
     dead_pools: dict[str, int] = field(default_factory=dict)  # by load balancer
     closed_listeners: dict[str, int] = field(default_factory=dict)  # by load balancer
+    prober_pools: dict[str, int] = field(default_factory=dict)  # that need one, by load balancer
+    probers: Roster = field(default_factory=dict)
     filter_repairs: int = 0  # times that the agent rewrote the rules for ``allowed_cidrs``
     on_work: Callable[[str, str, float], None] = lambda kind, outcome, seconds: None
 
@@ -49,6 +52,10 @@ class Meter:
             self.closed_listeners[id] = len(balancer.filtered)
         else:
             self.closed_listeners.pop(id, None)
+        if balancer and (pools := balancer.prober_pools):
+            self.prober_pools[id] = len(pools)
+        else:
+            self.prober_pools.pop(id, None)
         if balancer:
             self.members[id] = Counter(member.status for member in balancer.members())
             statuses = status.operating(balancer)
@@ -69,3 +76,5 @@ class Meter:
         self.members.clear()
         self.dead_pools.clear()
         self.closed_listeners.clear()
+        self.prober_pools.clear()
+        self.probers = {}

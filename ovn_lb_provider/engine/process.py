@@ -51,6 +51,7 @@ class Engine:
         self.features = settings.features(conf)
         self.limits = settings.limits(conf)
         self.drain_timeout: int = settings.value(conf, "drain_timeout")
+        self.max_project_probe_rate: int = settings.value(conf, "max_project_probe_rate")
         self.probes_other_projects = bool(settings.value(conf, "probe_other_projects"))
         self.nb = Northbound(settings.database(conf, "nb"), watching=watching, on_demand=on_demand)
         self.ineffective = Ineffective(settings.listener_timeouts(conf), self.nb.lacks_ipv6_hash)

@@ -30,9 +30,8 @@ from dataclasses import replace
 from functools import partial
 from typing import TypeVar
 
-from ovn_lb_provider.clients import rest
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.engine import modes, unlock
+from ovn_lb_provider.engine import modes, reserve, unlock
 from ovn_lb_provider.engine.gather import Gatherer
 from ovn_lb_provider.engine.modes import Mode
 from ovn_lb_provider.engine.process import Engine
@@ -51,7 +50,7 @@ from ovn_lb_provider.ovsdb import filter_operations, northbound, operations
 from ovn_lb_provider.ovsdb.filter_rows import FilterRows
 from ovn_lb_provider.plan.facts import Facts
 from ovn_lb_provider.plan.planner import Plan, Resources, plan
-from ovn_lb_provider.ports import probe_ports, vip_ports
+from ovn_lb_provider.ports import vip_ports
 from ovn_lb_provider.retry import retry
 
 T = TypeVar("T")
@@ -140,7 +139,7 @@ class _Reconcile:
         self._filter: FilterRows | None = None  # the rules for ``allowed_cidrs``, as last read
         self._rows_gone = False  # the write has succeeded, and the load balancer has no rows
         self._unanswered: Plan | None = None  # the first plan whose write got no answer
-        self._reserved = Resources()  # the subnets on which this run may have made a probe port
+        self._reserver = reserve.Reserver(engine.ports, deadline)
 
     def run(self) -> Plan:
         """Run all the steps, and return the plan that was carried out.
@@ -179,7 +178,7 @@ class _Reconcile:
             if not (self._mode.write and (planned.writes or self._mode.confirm)):
                 return planned
             if self._commit(planned):
-                for refusal in planned.facts.refusals.values():
+                for refusal in planned.facts.all_refusals:
                     self._logger.warning("%s", refusal)
                 if planned.ends_handover:
                     self._logger.warning("its rows are no longer kept for ovn-octavia-provider")
@@ -213,37 +212,18 @@ class _Reconcile:
         self._filter = self._gatherer.filter_rows(planned, view)
         if self._filter:
             planned = plan(stored, change, replace(planned.facts, filter=self._filter.facts))
-        if planned.reserve and self._mode.write:
+        if (planned.reserve or planned.reserve_for_probers) and self._mode.write:
             return plan(stored, change, self._reserve(planned))
         return planned
 
     def _reserve(self, planned: Plan) -> Facts:
-        """Create the probe ports that the plan lacks, and return its facts with those ports added.
-
-        A subnet that can get no probe port is listed in the facts' ``refusals``, with the reason.
-        """
+        """Create the probe ports that the plan lacks, and return the facts to plan again with."""
         # A restored database brings back deleted load balancers' rows. So ask Octavia whether this
         # one exists, unless a call or a repair (the modes that rebuild) has proved it already.
         if not (self._mode.rebuild or self._gatherer.graph):
             why = "Octavia has no such load balancer, so it gets no probe port"
-            return replace(planned.facts, refusals=dict.fromkeys(planned.reserve, why))
-        ports, refusals = dict(planned.facts.probe_ports), {}
-        for subnet_id, member_port in planned.reserve.items():
-            # Noted before the request, because the port may be made and the answer lost.
-            self._reserved |= Resources(frozenset({subnet_id}))
-            project_id = planned.facts.project_id or member_port.project_id
-            try:
-                ports[subnet_id] = probe_ports.create(
-                    self._engine.ports,
-                    project_id,
-                    member_port.network_id,
-                    subnet_id,
-                    self._deadline,
-                )
-            except rest.Refused as refusal:
-                self._reserved -= Resources(frozenset({subnet_id}))
-                refusals[subnet_id] = f"subnet {subnet_id} can get no probe port: {refusal}"
-        return replace(planned.facts, probe_ports=ports, refusals=refusals)
+            return reserve.refused(planned, why)
+        return self._reserver.reserve(planned)
 
     def _commit(self, planned: Plan) -> bool:
         """Send the plan's transaction. Returns False if the rows must be read and planned again.
@@ -274,12 +254,13 @@ class _Reconcile:
         just deleted one.
         """
         engine, id = self._engine, self._id
-        resources = done.release | (self._reserved - done.resources)
-        relied_on = [port.id for port in done.facts.probe_ports.values()]
+        resources = done.release | (self._reserver.made - done.resources)
+        facts = done.facts
+        relied_on = [x.id for x in (*facts.probe_ports.values(), *facts.prober_ports.values())]
         if (gone := done.before) and not done.after:
             # The tenant cannot repeat a deletion that was reported DELETED, so a failure to
             # delete the ports must fail the whole deletion.
-            ports = Resources(resources.probe_subnets)
+            ports = resources.ports
             self._with_retries(partial(releaser(engine).now, id, ports, self._deadline))
             if nats := resources - ports:
                 releaser(engine).soon(id, nats, ())
@@ -300,9 +281,9 @@ class _Reconcile:
         These are the ports that this run made, and those that an unanswered write may have stopped
         using. The jobs keep any port that is in use.
         """
-        maybe_unused = self._unanswered.release.probe_subnets if self._unanswered else frozenset()
+        maybe_unused = self._unanswered.release.ports if self._unanswered else Resources()
         for delay in SWEEPS:
-            releaser(self._engine).later(self._id, self._reserved | Resources(maybe_unused), delay)
+            releaser(self._engine).later(self._id, self._reserver.made | maybe_unused, delay)
 
     def _report_failure(self, error: Exception) -> None:
         """Report the call's objects as ERROR and unlock, or else raise ``Unfinished``.

@@ -86,7 +86,8 @@ class Releaser:
         lookup = self._lookup
         if not probe_ports.all_exist(lookup, relied_on, deadline):
             self.remap_soon(id)
-        for port in probe_ports.unused(lookup, resources.probe_subnets, deadline):
+        subnet_ids = resources.probe_subnets | resources.prober_subnets
+        for port in probe_ports.unused(lookup, subnet_ids, deadline):
             self.probe_port(port, deadline)
         # A refresh interrupts the floating IP for a moment, so skip those that need none.
         for nat in resources.nats:

@@ -99,6 +99,12 @@ class Balancer:
         return any(pool.monitored for pool in self.pools.values())
 
     @property
+    def prober_pools(self) -> list[Pool]:
+        """The pools that the probers probe: enabled ones, under an enabled monitor for probers."""
+        pools = self.pools.values() if self.enabled else ()
+        return [pool for pool in pools if pool.by_prober and pool.monitored and pool.enabled]
+
+    @property
     def filtered(self) -> list[Listener]:
         return [each for each in self.listeners.values() if each.allowed_cidrs]
 

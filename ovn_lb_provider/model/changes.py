@@ -128,6 +128,10 @@ class Change:
         """
         return False
 
+    def restricts_clients(self) -> bool:
+        """Whether the change sets ``allowed_cidrs``, which must hold even if the change fails."""
+        return False
+
     def apply(self, balancer: Balancer) -> Balancer | None:
         """Return the load balancer after the change, or None if the change deletes it."""
         return balancer
@@ -222,6 +226,9 @@ class PutListener(Change):
 
     def subjects(self) -> list[Ref]:
         return [Ref(Kind.LISTENER, self.listener.id)]
+
+    def restricts_clients(self) -> bool:
+        return bool(self.listener.allowed_cidrs)
 
     def fits(self, balancer: Balancer) -> bool:
         """Whether the rows have the listener's pool, and no other listener on its port."""

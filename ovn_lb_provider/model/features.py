@@ -43,6 +43,10 @@ class Features:
         "Probe a member at its monitor_port, and at a monitor_address that is on its own port. "
         "Taking a failed member out of such a pool needs a running agent."
     )
+    accept_http_monitors: bool = _feature(
+        "Accept HTTP, HTTPS, TLS-HELLO and PING health monitors, while an octavia-ovn-prober is "
+        "alive to send their probes."
+    )
     find_member_subnets: bool = _feature(
         "Give a member without a subnet the one that holds its address, among the project's "
         "subnets on the VIP's routers."

@@ -4,6 +4,7 @@
 * custom probes: those that go to another address, port or protocol than a pool's clients. OVN does
   not act on their results, so a member that fails them is parked.
 * probe port: the Neutron port whose address OVN's health probes come from.
+* prober: the service that probes in OVN's place for an HTTP, HTTPS, TLS-HELLO or PING monitor.
 
 ======================================  =============================================
 A member that is                        has the status
@@ -17,7 +18,8 @@ on a host that is gone or dead          ERROR, and it is parked unless it is the
 probed, with a result                   ONLINE or ERROR
 without a result, on an unbound port    ERROR, and it is parked unless it is the last
 starting, without a result yet          OFFLINE: see ``model.starting``
-without a result yet                    its last one, else ONLINE
+without a result from the probers       its last one, else NO_MONITOR
+without a result from OVN yet           its last one, else ONLINE
 ======================================  =============================================
 """
 
@@ -33,12 +35,13 @@ from ovn_lb_provider.model.refs import Operating
 
 
 class Target(NamedTuple):
-    """What OVN probes. Load balancers with the same target share one result."""
+    """What is probed. Load balancers with the same target share one result from OVN."""
 
     port_id: str
     ip: str
     port: int
     protocol: Protocol
+    member_id: str = ""  # only for the probers, whose results are not shared
 
 
 class Restart(NamedTuple):
@@ -48,7 +51,7 @@ class Restart(NamedTuple):
     seconds_left: float  # in this phase, at most
 
 
-# None: OVN probes the target, but has no result yet.
+# None: the target is probed, but has no result yet.
 ProbeResults = Mapping[Target, Operating | None]
 # By port id: its host, which is dead, or None if it is bound to none. Only that host probes it.
 DownHosts = Mapping[str, str | None]
@@ -85,7 +88,7 @@ def targets(balancer: Balancer) -> Iterator[tuple[Target, Member]]:
     """Yield the target of each member that OVN probes, with that member."""
     probed = {pool.id for pool in balancer.pools.values() if _is_probed(balancer, pool)}
     for pool, member in balancer.monitored_members():
-        if member.probe and pool.id in probed:
+        if member.probe and pool.id in probed and not pool.by_prober:
             yield _target(pool, member, member.probe), member
 
 
@@ -168,7 +171,7 @@ def _assess(
 ) -> Member:
     """Return the member with its health, probe and parking as the module's table gives them.
 
-    ``probed`` says that OVN probes the pool, and ``custom`` that the pool has custom probes.
+    ``probed`` says that the pool is probed, and ``custom`` that the pool has custom probes.
     """
     probe, health, awaiting_probe, since = None, Operating.NO_MONITOR, False, None
     if pool.monitored and member.eligible:
@@ -193,10 +196,10 @@ def _assess(
             awaiting_probe = member.awaiting_probe or (probed and (idle or new_port))
             if awaiting_probe or member.health is Operating.ERROR:
                 health = Operating.ERROR
-            elif member.starting and probed:
+            elif member.starting and (probed or pool.by_prober):
                 since = member.starting_since
             else:
-                health = Operating.ONLINE
+                health = member.health if pool.by_prober else Operating.ONLINE
     was = member.probe, member.health, member.awaiting_probe, member.starting_since
     if (probe, health, awaiting_probe, since) == was:
         return member
@@ -215,12 +218,14 @@ def _is_host_down(pool: Pool, member: Member, probe: Probe, probe_facts: ProbeFa
     """Whether the member's host is down, while OVN would still send the member traffic.
 
     Only that host probes the member, so its last result stays. A port without any host counts only
-    if that result is ONLINE.
+    if that result is ONLINE. A result from the probers is always current, and is believed.
     """
     if probe.port_id not in probe_facts.down_hosts:
         return False
     result = (probe_facts.probe_results or {}).get(_target(pool, member, probe))
-    return result is Operating.ONLINE if result else bool(probe_facts.down_hosts[probe.port_id])
+    if result:
+        return result is Operating.ONLINE and not pool.by_prober
+    return bool(probe_facts.down_hosts[probe.port_id])
 
 
 def _last_resort(
@@ -237,6 +242,8 @@ def _last_resort(
         """Whether the member has an enabled port, and is not known to have failed a probe."""
         if not member.probe or member.probe.port_id in probe_facts.disabled_ports:
             return False
+        if pool.by_prober and pool.members[member.id].awaiting_probe:
+            return False  # it may have failed: a verdict ends with its prober
         if probe_facts.probe_results is None:  # with custom probes, a parked member may have failed
             return not custom or member.probe.port_id in probe_facts.idle_ports
         return (
@@ -304,9 +311,16 @@ def transitions(
 
 
 def _is_probed(balancer: Balancer, pool: Pool) -> bool:
-    """Whether OVN can probe the pool: traffic must reach it, and OVN has no SCTP probe."""
+    """Whether the pool can be probed. For OVN, traffic must reach it, and SCTP will not do."""
+    if pool.by_prober:
+        return balancer.enabled and pool.enabled
     return balancer.serves(pool) and pool.probe_protocol is not Protocol.SCTP  # OVN cannot
 
 
+def target_at(pool: Pool, member: Member, port_id: str) -> Target:
+    """Return the key of the member's probe result, if it is probed at this Neutron port."""
+    return Target(port_id, *member.target, pool.probe_protocol, member.id if pool.by_prober else "")
+
+
 def _target(pool: Pool, member: Member, probe: Probe) -> Target:
-    return Target(probe.port_id, *member.target, pool.probe_protocol)
+    return target_at(pool, member, probe.port_id)

@@ -13,6 +13,7 @@ algorithm and persistence                      the pool
 TCP as the protocol of a UDP or SCTP monitor   the monitor
 a member's monitor address and port            the member
 the subnet of a member that names none         nothing: only a sync
+a monitor's type that needs a prober           nothing: the monitor must be created anew
 =============================================  ==========================================
 
 Even then it is *held back* if it would leave a serving pool without members.
@@ -43,6 +44,7 @@ def in_effect(
 
 def _in_effect(pool: Pool, old: Pool, concerned: Set[Ref]) -> Pool:
     """Return Octavia's ``pool`` without the settings that its stored version ``old`` ignores."""
+    pool = _without_ignored_request(pool, old)
     if concerned.isdisjoint(pool.refs()):
         pool = pool.with_weightings(_weightings_in_effect(pool, old))
     if Ref(Kind.POOL, pool.id) not in concerned:
@@ -56,6 +58,16 @@ def _in_effect(pool: Pool, old: Pool, concerned: Set[Ref]) -> Pool:
         if id in old.members
     }
     return replace(pool, members={**pool.members, **members})
+
+
+def _without_ignored_request(pool: Pool, old: Pool) -> Pool:
+    """Return the pool with OVN's own probes, if its stored version ``old`` has them instead.
+
+    The probers might be missing or kept out by security groups, which only a new monitor may risk.
+    """
+    new, was = pool.monitor, old.monitor
+    ignored = new and was and new.id == was.id and new.request and not was.request
+    return replace(pool, monitor=replace(new, request=None)) if new and ignored else pool
 
 
 def _weightings_in_effect(pool: Pool, old: Pool) -> dict[str, Weighting]:
@@ -99,6 +111,7 @@ def holding_back(stored: Balancer | None, after: Balancer, drained: Set[str]) ->
     for id, pool in after.pools.items():
         if not (old := stored.pools.get(id)):
             continue
+        pool = _without_ignored_request(pool, old)
         held = _last_with_weight_zero(old, pool) - drained
         new, was = pool.monitor, old.monitor
         turns_tcp = new and was and new.id == was.id and new.tcp and not was.tcp and old.members
@@ -106,7 +119,7 @@ def holding_back(stored: Balancer | None, after: Balancer, drained: Set[str]) ->
             pool = pool.with_weightings({m: Weighting(1, pool.members[m].backup) for m in held})
             if new and turns_tcp:  # only probes can tell whether the members listen on TCP
                 pool = replace(pool, monitor=replace(new, tcp=False, trying_tcp=True))
-            pools.append(pool)
+        pools.append(pool)
     return after.with_pools(*pools)
 
 
@@ -129,4 +142,7 @@ def held_back(graph: Balancer, stored: Balancer) -> Iterator[tuple[Ref, str]]:
             yield Ref(Kind.POOL, id), f"the weight 0 of member {held} is held back, since {why}"
         if (monitor := old.monitor) and old.tries_tcp:
             text = f"the type TCP of monitor {monitor.id} is held back until a member passes"
+            yield Ref(Kind.MONITOR, monitor.id), text
+        if (monitor := pool.monitor) and _without_ignored_request(pool, old) is not pool:
+            text = f"monitor {monitor.id} only tests the port: create it anew to apply its type"
             yield Ref(Kind.MONITOR, monitor.id), text

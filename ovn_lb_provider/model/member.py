@@ -15,10 +15,15 @@ from ovn_lb_provider.model.refs import Operating
 
 @dataclass(frozen=True, slots=True)
 class Probe:
-    """How OVN probes a member: the id of the member's port, and the probes' source address."""
+    """How a member is probed: at which Neutron port, and from where.
+
+    OVN's probes have a ``source`` address. The probers' have none: each prober uses a port of its
+    own in the member's project.
+    """
 
     port_id: str
     source: str
+    project_id: str = ""  # only for the probers
 
 
 class Weighting(NamedTuple):

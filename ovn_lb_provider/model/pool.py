@@ -2,6 +2,7 @@
 
 * rows: the load balancer's rows in OVN's Northbound database. What they hold is *stored*.
 * probe: a packet that OVN sends to a member for a health monitor.
+* prober: the service that probes in OVN's place for an HTTP, HTTPS, TLS-HELLO or PING monitor.
 * parked member: one that is listed in the rows but gets no new connections.
 * starting member: one that is new to a monitored pool, and waits for its first probe result.
 """
@@ -15,6 +16,7 @@ from ovn_lb_provider.model.addresses import family
 from ovn_lb_provider.model.enums import StrEnum
 from ovn_lb_provider.model.member import Member, Weighting
 from ovn_lb_provider.model.refs import Kind, Ref
+from ovn_lb_provider.model.requests import Request
 
 _MOST_SECONDS = (2**31 - 1) // 1000  # OVN counts milliseconds in 32 bits
 
@@ -41,6 +43,7 @@ class Monitor:
     tcp: bool = False  # it probes with TCP, although its pool has another protocol
     # It is to probe with TCP, but no member has passed yet. Meanwhile it probes both ways.
     trying_tcp: bool = False
+    request: Request | None = None  # what the probers send. None: OVN probes
 
     def __post_init__(self) -> None:
         """Clamp the interval and the timeout, for which Octavia accepts any number.
@@ -73,6 +76,18 @@ class Pool:
         return self.monitor is not None and self.monitor.enabled
 
     @property
+    def by_prober(self) -> bool:
+        """Whether the pool has a monitor, enabled or not, that needs a prober."""
+        return self.monitor is not None and self.monitor.request is not None
+
+    @property
+    def probe_rate(self) -> float:
+        """The probes per second that the pool counts as for each prober, even while disabled."""
+        if not (self.monitor and self.monitor.request):
+            return 0
+        return self.monitor.request.type.rate(self.monitor.interval, len(self.members))
+
+    @property
     def sizes(self) -> Counter[int]:
         """The number of members, by IP version."""
         return Counter(family(member.address) for member in self.members.values())
@@ -91,14 +106,16 @@ class Pool:
 
     @property
     def probe_protocol(self) -> Protocol:
-        return Protocol.TCP if self.monitor and self.monitor.tcp else self.protocol
+        monitor = self.monitor
+        return Protocol.TCP if monitor and (monitor.tcp or monitor.request) else self.protocol
 
     @property
     def has_custom_probes(self) -> bool:
         """Whether the probes go to another address, port or protocol than the clients do.
 
-        The same holds if a member follows the probes of its port's owner, and while its probe is
-        restarted. OVN then does not take failing members out by itself, so the provider must.
+        The same holds if probers send them, if a member follows the probes of its port's owner, and
+        while its probe is restarted. OVN then does not take failing members out by itself, so the
+        provider must.
         """
         if not self.monitored or self.probe_protocol is Protocol.SCTP:
             return False
@@ -106,7 +123,7 @@ class Pool:
             m.monitor_address or m.monitor_port or m.owner_probes or m.probe_restart
             for m in self.members.values()
         )
-        return self.probe_protocol is not self.protocol or any(custom)
+        return self.by_prober or self.probe_protocol is not self.protocol or any(custom)
 
     @property
     def shares(self) -> dict[str, int]:

@@ -10,6 +10,10 @@ That must never make things worse:
 * A pool with no other member up uses its starting members at once: see ``nbformat.parking``.
 * A member whose result is long overdue stops waiting.
 
+An HTTP or similar monitor may exist to keep clients from a server that accepts them, such as a
+database's replica. So under such a monitor a member waits for as long as it takes, agent or not. It
+is used at once only if no other member is up, and none is failing either.
+
 ``model.health`` ends the wait when the result arrives.
 """
 
@@ -31,7 +35,7 @@ def joining(stored: Balancer | None, after: Balancer) -> set[str]:
         if stored and (old := stored.pools.get(pool.id)) and old.monitored and pool.monitored:
             there = {id for id, member in old.members.items() if member.eligible}
             new = [m for id, m in pool.members.items() if m.eligible and id not in there]
-            if new and stored.serves(old):
+            if new and (old.by_prober or stored.serves(old)):
                 found.update(member.id for member in new if family(member.ip) in versions)
     return found
 
@@ -43,14 +47,15 @@ def updated(
 
     If ``agent_runs`` is None, for "not known", nobody begins to wait.
     """
-    new = joining(stored, after) if agent_runs and not after.for_reference else set()
+    new = joining(stored, after) if agent_runs is not None and not after.for_reference else set()
     if not (new or any(member.starting for member in after.members())):
         return after
 
     def marked(pool: Pool, member: Member) -> Member:
-        if member.id in new:
+        if member.id in new and (agent_runs or pool.by_prober):
             return replace(member, starting_since=int(now))
-        if member.starting and (agent_runs is False or _overdue_at(pool, member) <= now):
+        may_end = member.starting and not pool.by_prober
+        if may_end and (agent_runs is False or _overdue_at(pool, member) <= now):
             return replace(member, starting_since=None)
         return member
 
@@ -60,7 +65,7 @@ def updated(
 def overdue_at(balancer: Balancer) -> Iterator[float]:
     """Yield, for each starting member, the time at which it stops waiting for its result."""
     for pool, member in balancer.monitored_members():
-        if member.starting:
+        if member.starting and not pool.by_prober:
             yield _overdue_at(pool, member)
 
 

@@ -61,7 +61,7 @@ def _targets(balancer: Balancer, protocol: Protocol) -> Iterator[ParkedBackends]
     pools = [
         pool
         for _, pool in sorted(balancer.pools.items())
-        if (pool.probe_protocol is protocol and pool.has_custom_probes)
+        if (pool.probe_protocol is protocol and pool.has_custom_probes and not pool.by_prober)
         or (pool.tries_tcp and protocol is Protocol.TCP)
     ]
     for number, pool in enumerate(filter(balancer.serves, pools), 1):

@@ -9,7 +9,7 @@
 """
 
 import contextlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Set
 from dataclasses import dataclass, replace
 
 from ovn_lb_provider.model import cidrs
@@ -18,7 +18,7 @@ from ovn_lb_provider.model.balancer import Balancer, Closure, Listener, Vip, Vip
 from ovn_lb_provider.model.member import Member, RestartPhase
 from ovn_lb_provider.model.pool import Pool, Protocol
 from ovn_lb_provider.model.refs import Operating
-from ovn_lb_provider.nbformat import backends, drains, health_checks, keys, parking, twins
+from ovn_lb_provider.nbformat import backends, drains, health_checks, keys, parking, probers, twins
 from ovn_lb_provider.nbformat.rows import Row, Rows
 
 _HEALTH = {"ONLINE": Operating.ONLINE, "ERROR": Operating.ERROR}
@@ -123,7 +123,8 @@ def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Ba
     """Return ``head`` with the row's listeners, pools and monitors. Faults go to ``damage``."""
     pools: dict[str, Pool] = {}
     surges = keys.json_object(row.external_ids.get(keys.SURGES))
-    for id, enabled, members in _pools(row, damage):
+    requests = probers.requests(row.external_ids, damage)
+    for id, enabled, members in _pools(row, requests.keys(), damage):
         if id in pools:
             damage.append(f"pool {id} is both enabled and disabled")
         pools[id] = Pool(id, protocol, enabled, members, before_surge=_sizes(surges.get(id)))
@@ -145,6 +146,9 @@ def _part(head: Balancer, row: Row, protocol: Protocol, damage: list[str]) -> Ba
 
     part = replace(head, listeners=listeners, pools=pools)
     monitors = health_checks.read(part, row, damage)
+    monitors |= {
+        id: replace(monitors[id], request=x) for id, x in requests.items() if id in monitors
+    }
     return part.with_pools(*(replace(pools[id], monitor=each) for id, each in monitors.items()))
 
 
@@ -166,10 +170,15 @@ def _sizes(stored: object) -> dict[int, int]:
     return {int(key): size for key, size in items if key in ("4", "6") and type(size) is int}
 
 
-def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str, Member]]]:
-    """Yield the id, the admin state and the members of each pool on the row."""
+def _pools(
+    row: Row, by_prober: Set[str], damage: list[str]
+) -> Iterator[tuple[str, bool, Mapping[str, Member]]]:
+    """Yield the id, the admin state and the members of each pool on the row.
+
+    ``by_prober`` has the ids of the pools that the probers probe, instead of OVN.
+    """
     statuses = keys.json_object(row.external_ids.get(keys.MEMBER_STATUS))
-    probes = keys.parse_mappings(row.ip_port_mappings)
+    by_address, by_id = keys.parse_mappings(row.ip_port_mappings), probers.probes(row.external_ids)
     stored = keys.json_object(row.external_ids.get(keys.WEIGHTS))
     weights = {id: weight for id, weight in stored.items() if type(weight) is int and weight >= 0}
     backups = set(keys.json_list(row.external_ids.get(keys.BACKUPS)))
@@ -201,7 +210,7 @@ def _pools(row: Row, damage: list[str]) -> Iterator[tuple[str, bool, Mapping[str
                 monitor_address=addresses.get(id),
                 monitor_port=ports.get(id),
                 health=_HEALTH.get(status, Operating.NO_MONITOR),
-                probe=probes.get(canonical(address)),
+                probe=by_id.get(id) if pool_id in by_prober else by_address.get(canonical(address)),
                 # These two marks lapse when somebody else has given the member another status.
                 awaiting_probe=id in awaiting_probe and status == Operating.ERROR,
                 starting_since=starting.get(id) if status == Operating.NO_MONITOR else None,

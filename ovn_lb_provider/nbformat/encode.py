@@ -16,7 +16,7 @@ from dataclasses import replace
 from ovn_lb_provider.model.addresses import family
 from ovn_lb_provider.model.balancer import Balancer
 from ovn_lb_provider.model.refs import Operating
-from ovn_lb_provider.nbformat import backends, health_checks, keys, parking, spread
+from ovn_lb_provider.nbformat import backends, health_checks, keys, parking, probers, spread
 from ovn_lb_provider.nbformat.rows import Row
 
 
@@ -58,7 +58,7 @@ def row(
         ip_port_mappings=dict(
             keys.mapping_entry(member.ip, member.probe)
             for member in reversed(list(part.members()))  # of two with one address, the first wins
-            if member.probe
+            if member.probe and member.probe.source
         ),
         checks=health_checks.render(
             part, addresses, {x.key: x.probed_for.id for x in parked_backends if x.probed_for}, old
@@ -137,6 +137,8 @@ def _external_ids(
     put(keys.FOR_REFERENCE, "True" if part.for_reference else "")
     put(keys.FLAVOR, json.dumps(part.flavor, sort_keys=True) if part.flavor else "")
     put(keys.OWN_OPTIONS, ",".join(sorted(own_options)))
+    for key, value in probers.row_entries(part).items():
+        put(key, value)
     return ids
 
 

@@ -2,7 +2,7 @@
 
 A check covers exactly one key of ``vips``, so a monitor has one for each address and each listener
 of its pool. A check with an empty ``vip`` probes nothing. It keeps the settings of a monitor that
-is disabled, has no listener, or probes from another row.
+is disabled, has no listener, probes from another row, or is carried out by the probers.
 
 A *part* is a load balancer with only the listeners and pools of one row.
 """
@@ -121,6 +121,7 @@ def _filled(check: Check, pool_id: str, monitor: Monitor, address: str, vip: str
         keys.CHECK_DISABLED: not monitor.enabled,
         keys.CHECK_TCP: monitor.tcp,
         keys.CHECK_TRYING_TCP: monitor.trying_tcp,
+        keys.FOR_PROBERS: monitor.request is not None,
     }
     ids = {key: value for key, value in check.external_ids.items() if key not in marks}
     ids |= {keys.CHECK_MONITOR: monitor.id, keys.CHECK_POOL: pool_id, keys.CHECK_ADDRESS: address}

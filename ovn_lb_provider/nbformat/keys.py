@@ -50,6 +50,10 @@ ALLOWED_CIDRS = "ovn-lb-provider:allowed_cidrs"
 CLOSED = "ovn-lb-provider:closed"
 ON_TWIN = "ovn-lb-provider:on_twin"  # see ``twins``
 TWIN = "ovn-lb-provider:twin"  # on an auxiliary row
+FOR_PROBERS = "ovn-lb-provider:prober"  # also on a check. See ``probers``
+REQUESTS = "ovn-lb-provider:requests"
+PROBED_PORTS = "ovn-lb-provider:probed_ports"
+PROJECT = "ovn-lb-provider:project"
 
 CHECK_MONITOR = "octavia:healthmonitor"
 CHECK_POOL = "octavia:pool_id"

@@ -14,6 +14,7 @@ disabled or deleted, or in such a pool                draining for a while, and 
 of weight 0, or a backup that is not needed           parked
 failing, where OVN would still send it clients        parked
 starting, beside a member that is up                  parked
+starting, beside one that the probers have failed     parked
 anything else                                         serving
 ====================================================  =========================================
 """
@@ -103,7 +104,8 @@ def _serving_and_parked(
     members = [m for m in pool.members.values() if m.enabled and family(m.address) == version]
     standby = pool.standby
     serving = [m for m in members if m.eligible and not m.awaiting_probe and m.id not in standby]
-    if any(member.is_up for member in serving):
+    has_failed = pool.by_prober and any(member.health is Operating.ERROR for member in members)
+    if has_failed or any(member.is_up for member in serving):
         serving = [member for member in serving if not member.starting]
     if sticky or (pool.protocol is Protocol.UDP and not part.for_reference):
         # With nobody left to move to, they stay: the first to recover then needs no agent.

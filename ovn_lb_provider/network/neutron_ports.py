@@ -1,8 +1,10 @@
 """The Neutron ports that we make, and how to prove that a port is one of them.
 
-A *VIP port* holds a VIP's address. A *probe port* holds the address that health probes come from.
+A *VIP port* holds a VIP's address. A *probe port* holds the address that health probes come from:
+OVN's own, or those of one *prober*, the service that sends HTTP and similar probes.
 """
 
+import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -12,10 +14,13 @@ VIP_OWNER = "ovn-lb:vip"
 VIP_OWNERS = (VIP_OWNER, "")  # see ``vip_identity``
 PROBE_OWNER = "ovn-lb-hm:distributed"
 LEGACY_PROBE_OWNER = "network:distributed"
-PROBE_OWNERS = (PROBE_OWNER, LEGACY_PROBE_OWNER)
+PROBER_OWNER = "ovn-lb:prober"
+PROBE_OWNERS = (PROBE_OWNER, LEGACY_PROBE_OWNER, PROBER_OWNER)
+PROBER_GROUP = "ovn-lb-prober"  # the name of the security group of all probers' ports
 
 _VIP_NAME = re.compile(r"ovn-lb-vip-(additional-\d+-)?(?P<id>.+)")
 _PROBE_PREFIX = "ovn-lb-hm-"
+_PROBER_PREFIX = "ovn-lb-prober-"
 
 
 def vip_name(balancer_id: str, position: int) -> str:
@@ -53,6 +58,31 @@ def probed_subnet(name: str) -> str | None:
 def probe_identity(subnet_id: str) -> dict[str, str]:
     """Return a probe port's device owner and id, which make Neutron write it as a localport."""
     return {"device_owner": PROBE_OWNER, "device_id": probe_name(subnet_id)}
+
+
+def prober_device(prober_id: str) -> str:
+    """Return the device id of a prober's ports."""
+    return _PROBER_PREFIX + prober_id
+
+
+def prober_of(device_owner: str, device_id: str) -> str | None:
+    """Return the id of the prober that a port with these fields belongs to, or None."""
+    is_ours = device_owner == PROBER_OWNER and device_id.startswith(_PROBER_PREFIX)
+    return device_id.removeprefix(_PROBER_PREFIX) if is_ours else None
+
+
+def prober_identity(project_id: str, subnet_id: str, prober_id: str) -> dict[str, str]:
+    """Return the name, device and MAC address of a prober's port in one project and subnet.
+
+    The MAC address is always the same, so that Neutron refuses a second such port.
+    """
+    digest = hashlib.sha256(f"{project_id} {subnet_id} {prober_id}".encode()).digest()
+    return {
+        "name": f"{probe_name(subnet_id)}_prober_{prober_id}",
+        "device_owner": PROBER_OWNER,
+        "device_id": prober_device(prober_id),
+        "mac_address": f"fa:{digest[:5].hex(':')}",
+    }
 
 
 class Rule(NamedTuple):
@@ -108,6 +138,16 @@ class Port:
     def probes(self) -> str | None:
         """The id of the subnet if this is a probe port of ours, else None."""
         return probed_subnet(self.name) if self.device_owner in PROBE_OWNERS else None
+
+    @property
+    def prober(self) -> str | None:
+        """The id of the prober if this is a prober's probe port, else None."""
+        return prober_of(self.device_owner, self.device_id)
+
+    @property
+    def is_ovns_source(self) -> bool:
+        """Whether this is a probe port for OVN's own probes."""
+        return bool(self.probes) and self.device_owner != PROBER_OWNER
 
     def address_on(self, subnet_id: str) -> str | None:
         return next((ip for ip, subnet in self.addresses.items() if subnet == subnet_id), None)

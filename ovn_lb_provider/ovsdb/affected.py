@@ -13,7 +13,7 @@ from typing import Any, cast
 from uuid import UUID
 
 from ovn_lb_provider.nbformat import keys
-from ovn_lb_provider.ovsdb import tables
+from ovn_lb_provider.ovsdb import roster, tables
 from ovn_lb_provider.ovsdb.northbound import Northbound, owners
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
 from ovn_lb_provider.ovsdb.replica import Event
@@ -84,9 +84,13 @@ def by_events(nb: Northbound, events: list[Event]) -> Affected:
         elif event.table == PORTS:
             lost = cast("set[tuple[str, str]]", gone["source"])
             found.changed |= _mentioning(nb, {subnet_id for subnet_id, _ in lost})
+            lost_by_probers = cast("set[tuple[str, str, str]]", gone["prober"])
+            found.changed |= _mentioning(nb, {subnet_id for _, subnet_id, _ in lost_by_probers})
             if addresses := cast("set[tuple[str, str]]", moved["address"]):
                 found.changed |= _mentioning(nb, either["name"])
                 found.readdressed.update(switch for switch, _ in addresses)
+        elif event.table == GLOBAL and moved["probers"]:
+            found.changed.update(roster.balancer_ids(nb))
         elif event.table == NATS:
             concerned = _mentioning(nb, either["port"] | either["address"] | either["external"])
             (found.lost_floating_ip if gone["port"] else found.changed).update(concerned)

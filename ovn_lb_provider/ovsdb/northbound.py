@@ -195,13 +195,13 @@ class Northbound(Replica):
 
     def balancer_ids(self) -> list[str]:
         with self.reading():
-            return sorted(map(str, self._indexes[BALANCERS]["owner"].keys()))
+            return sorted(map(str, self.all_keys(BALANCERS, "owner")))
 
     def filtered_ids(self) -> set[str]:
         """Return the ids of the load balancers with ``allowed_cidrs``, or with rules for some."""
         with self.reading():
-            groups = self._indexes[tables.PORT_GROUPS]["filter"].keys()
-            return set(map(str, [*self._indexes[BALANCERS]["filtered"].keys(), *groups]))
+            groups = self.all_keys(tables.PORT_GROUPS, "filter")
+            return set(map(str, [*self.all_keys(BALANCERS, "filtered"), *groups]))
 
     def mentioning(self, key: str) -> list[str]:
         """Return the ids of the load balancers whose rows name this pool, subnet or VIP port."""

@@ -150,6 +150,17 @@ def mutate(table: str, where: list[Any], column: str, how: str, rows: list[Refer
     return {"op": "mutate", "table": table, "where": where, "mutations": mutations}
 
 
+def set_external_ids(
+    table: str, where: list[Any], put: Mapping[str, str], drop: Iterable[str]
+) -> Operation:
+    """Return the operation that sets and drops some keys of ``external_ids``, and no others."""
+    mutations = [
+        ["external_ids", "delete", to_set({*put, *drop})],
+        ["external_ids", "insert", to_map(put)],
+    ]
+    return {"op": "mutate", "table": table, "where": where, "mutations": mutations}
+
+
 def named(name: str) -> list[Any]:
     return [["name", "==", name]]
 

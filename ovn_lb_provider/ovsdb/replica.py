@@ -152,6 +152,10 @@ class Replica:
             lambda session, done: session.ask_for_lock(name, done), "a lock", deadline
         )
 
+    def break_lock(self, name: str, deadline: Deadline) -> None:
+        """Take the lock of this name from whoever has stolen it, and leave it free."""
+        self._send(lambda session: [session.tell(x, name) for x in ("steal", "unlock")], deadline)
+
     def _wake(self) -> None:
         """Make the session's thread run once more, without waiting for it."""
         self._connection.idl.run_again = True
@@ -224,6 +228,10 @@ class Replica:
         """Return the rows with any of these keys in the named index. Call inside ``reading``."""
         uuids = self._indexes[table][index]
         return self.get(table, dict.fromkeys(uuid for key in keys for uuid in uuids[key]))
+
+    def all_keys(self, table: str, index: str) -> list[Hashable]:
+        """Return the keys that any row has in the named index. Call inside ``reading``."""
+        return self._indexes[table][index].keys()
 
     def keys_of(self, table: str, index: str, uuids: Iterable[UUID]) -> set[Hashable]:
         """Return all the keys that these rows have in the named index. Call inside ``reading``."""

@@ -4,6 +4,8 @@
 * heartbeat: an increment of ``nb_cfg``. Every live chassis *answers* by copying the number.
 * dead chassis: one that has stopped answering. Only a port's own chassis probes it, so its results
   are then stale.
+* prober: the service that sends HTTP and similar probes. It writes its *verdicts* on members to its
+  chassis' ``Chassis_Private`` row.
 * replica: this process's live copy of an OVN database.
 
 ``Port_Binding`` is large. The agent copies only the rows without a chassis, and those on dead
@@ -12,19 +14,21 @@ chassis.
 
 import time
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, cast
 from uuid import UUID
 
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.model.addresses import canonical
 from ovn_lb_provider.model.health import DownHosts, ProbeResults, Target
 from ovn_lb_provider.model.hosts import Answer, Heartbeat
-from ovn_lb_provider.model.pool import Protocol
+from ovn_lb_provider.model.pool import Pool, Protocol
+from ovn_lb_provider.model.probers import Verdict
 from ovn_lb_provider.model.refs import Operating
-from ovn_lb_provider.nbformat import keys
+from ovn_lb_provider.nbformat import keys, probers
+from ovn_lb_provider.ovsdb.index import Keys
 from ovn_lb_provider.ovsdb.northbound import PROTOCOLS
 from ovn_lb_provider.ovsdb.probe_restarts import ProbeRestarts
-from ovn_lb_provider.ovsdb.replica import Replica, Table
+from ovn_lb_provider.ovsdb.replica import Event, Replica, Table
 from ovn_lb_provider.ovsdb.session import Session
 from ovn_lb_provider.settings import Database
 
@@ -46,7 +50,7 @@ class Southbound(Replica):
         """``only`` limits the copy to the monitors and bindings of these Neutron ports.
 
         ``host_timeout`` is the seconds without an answer after which a chassis is dead. Without it,
-        no chassis are copied.
+        no answers to heartbeats are copied.
         """
         self._only = [["logical_port", "==", id] for id in only]
         by_port = {"port": lambda row: [row.logical_port]}
@@ -55,10 +59,12 @@ class Southbound(Replica):
             _MONITORS: Table(columns, by_port, self._only),
             _BINDINGS: Table(["logical_port", "chassis"], by_port, self._only or [_UNBOUND]),
         }
+        answers = ["chassis", "nb_cfg", "nb_cfg_timestamp"] if host_timeout else []
+        by_prober: dict[str, Keys] = {"prober": _prober, "verdicts": _verdicts}
+        tables[_ANSWERS] = Table(["name", "external_ids", *answers], by_prober, shared=True)
         if host_timeout:
             tables[_GLOBAL] = Table(["nb_cfg"])
             tables[_CHASSIS] = Table(["name", "hostname"])
-            tables[_ANSWERS] = Table(["chassis", "nb_cfg", "nb_cfg_timestamp"])
         super().__init__("Southbound", "OVN_Southbound", tables, database)
         self.host_timeout = host_timeout
         self.dead: frozenset[str] = frozenset()  # the UUIDs of chassis
@@ -121,9 +127,29 @@ class Southbound(Replica):
         return Heartbeat(next((row.nb_cfg for row in self.rows(_GLOBAL).values()), 0), answers)
 
     def has_probes(self) -> bool:
-        """Whether OVN probes any backend in the cloud. If not, dead hosts need no detecting."""
+        """Whether any member in the cloud is probed. If not, dead hosts need no detecting."""
         with self.reading():
-            return bool(self.rows(_MONITORS))
+            return bool(self.rows(_MONITORS) or self.all_keys(_ANSWERS, "verdicts"))
+
+    def announced(self) -> dict[str, str]:
+        """Return the host of each prober that has announced itself, by id. It may be dead."""
+        with self.reading():
+            return {
+                str(id): row.external_ids[probers.HOST]
+                for id in self.all_keys(_ANSWERS, "prober")
+                for row in self.find(_ANSWERS, "prober", id)
+            }
+
+    def verdicts(self, pool: Pool, prober_ids: Iterable[str]) -> dict[str, list[Verdict | None]]:
+        """Return, by member id, each of these probers' verdict. None: it has not decided yet."""
+        key, monitor_id = probers.VERDICTS + pool.id, pool.monitor.id if pool.monitor else ""
+        with self.reading():
+            texts = [
+                next((x.external_ids.get(key) for x in self.find(_ANSWERS, "prober", id)), None)
+                for id in prober_ids
+            ]
+        parsed = [probers.parse_verdicts(text, monitor_id) for text in texts]
+        return {id: [each.get(id) for each in parsed] for id in pool.members}
 
     def failing_ports(self) -> set[str]:
         """Return the ids of the ports that fail a probe."""
@@ -190,6 +216,26 @@ class Southbound(Replica):
     def _result_of(self, row: Any) -> Operating | None:
         """Return the monitor's status as ONLINE or ERROR, or None if it has no probe result yet."""
         return None if self.undecided_for(row.uuid) else next(map(_RESULTS.get, row.status), None)
+
+
+def judged_pools(events: Iterable[Event]) -> set[str]:
+    """Return the ids of the pools on whose members these events change a prober's verdicts."""
+    both = (event.keys["verdicts"] for event in events if "verdicts" in event.keys)
+    return {id for old, new in both for id, _ in cast("set[tuple[str, int]]", old ^ new)}
+
+
+def _prober(row: Any) -> list[str]:
+    """Index key: the id of the prober on this chassis, if one has announced itself."""
+    return [probers.prober_id(row.name)] if probers.HOST in row.external_ids else []
+
+
+def _verdicts(row: Any) -> list[tuple[str, int]]:
+    """Index keys: the id of each pool with verdicts, and a hash that changes when they do."""
+    return [
+        (key.removeprefix(probers.VERDICTS), hash(value))
+        for key, value in row.external_ids.items()
+        if key.startswith(probers.VERDICTS)
+    ]
 
 
 def _target_of(row: Any) -> Target | None:

@@ -15,7 +15,7 @@ from uuid import UUID
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.nbformat import keys
 from ovn_lb_provider.network.topology import Nat, Place
-from ovn_lb_provider.ovsdb import routers
+from ovn_lb_provider.ovsdb import routers, tables
 from ovn_lb_provider.ovsdb.northbound import Northbound, owners
 from ovn_lb_provider.ovsdb.operations import BALANCERS, ROUTERS, SWITCHES, with_uuid
 from ovn_lb_provider.ovsdb.views import Query
@@ -50,6 +50,17 @@ def probing_from(
     main = [row for row in rows if row.uuid not in auxiliary]
     here = owners(row for row in main if place.subnet_id in keys.mentions(row.external_ids))
     return sorted(here | (owners(rows) - owners(main)))
+
+
+def needing_probers(
+    nb: Northbound, subnet_id: str, project_ids: Set[str], deadline: Deadline
+) -> list[str]:
+    """Return the ids of the load balancers that may use these projects' probers' ports there."""
+    if not nb.on_demand:
+        return nb.mentioning(subnet_id)
+    wheres = [[tables.marked(keys.PROJECT, id)] for id in sorted(project_ids)]
+    rows = Query(nb, deadline).select(BALANCERS, wheres, ["name", "external_ids"])
+    return sorted(owners(row for row in rows if subnet_id in keys.mentions(row.external_ids)))
 
 
 def has_member(nb: Northbound, nat: Nat, deadline: Deadline) -> bool:

@@ -16,7 +16,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ovn_lb_provider.model.addresses import canonical
-from ovn_lb_provider.nbformat import filters, keys
+from ovn_lb_provider.nbformat import filters, keys, probers
 from ovn_lb_provider.network import neutron_ports
 from ovn_lb_provider.ovsdb.index import Keys
 from ovn_lb_provider.ovsdb.operations import BALANCERS, CHECKS, ROUTERS, SWITCHES
@@ -36,6 +36,7 @@ OWNER = "neutron:device_owner"
 DEVICE = "neutron:device_id"
 PORT_NAME = "neutron:port_name"
 SWITCH_NAME = "neutron:network_name"
+PROJECT = "neutron:project_id"
 SUBNET_IDS = "neutron:subnet_ids"
 FLOATING_PORT = "neutron:fip_port_id"
 _GATEWAY_MARK = "neutron:is_ext_gw"
@@ -46,14 +47,19 @@ OF_A_FILTER = ["external_ids", "includes", ["map", list(map(list, filters.MARK.i
 _PORTS: list[Any] = [_LOCALNET, TO_ROUTER, OF_A_FILTER]
 
 
+def marked(key: str, value: str) -> list[Any]:
+    """The condition for the rows with this entry in their ``external_ids``."""
+    return ["external_ids", "includes", ["map", [[key, value]]]]
+
+
 def owned_by(owner: str) -> list[Any]:
     """The condition for the switch ports that have this device owner in Neutron."""
-    return ["external_ids", "includes", ["map", [[OWNER, owner]]]]
+    return marked(OWNER, owner)
 
 
 def on_switch(name: str) -> list[Any]:
     """The condition for the ports of one switch."""
-    return ["external_ids", "includes", ["map", [[SWITCH_NAME, name]]]]
+    return marked(SWITCH_NAME, name)
 
 
 def not_marked_gateway(mark: str) -> list[Any]:
@@ -61,10 +67,11 @@ def not_marked_gateway(mark: str) -> list[Any]:
     return ["external_ids", "excludes", ["map", [[_GATEWAY_MARK, mark]]]]
 
 
-# All that an API worker copies: OVN's options, and which ports mark provider networks.
-WORKER = {GLOBAL: Table(["options"]), PORTS: Table(["type"], where=[_LOCALNET])}
+# All that an API worker copies: OVN's options, the probers, and which ports mark provider networks.
+WORKER = {GLOBAL: Table(["options", "external_ids"]), PORTS: Table(["type"], where=[_LOCALNET])}
 # The conditions for the switch ports that the agent always copies.
-WATCHED_PORTS = [*_PORTS, *map(owned_by, (neutron_ports.PROBE_OWNER, *neutron_ports.VIP_OWNERS))]
+_OWNERS = neutron_ports.PROBE_OWNER, neutron_ports.PROBER_OWNER, *neutron_ports.VIP_OWNERS
+WATCHED_PORTS = [*_PORTS, *map(owned_by, _OWNERS)]
 
 
 def northbound(*, watching: bool) -> dict[str, Table]:
@@ -73,7 +80,14 @@ def northbound(*, watching: bool) -> dict[str, Table]:
     ``watching`` is true in the agent, which must also hear of ports, and find rows by their probes.
     """
     return {
-        GLOBAL: Table(["options"], {"self": lambda row: [row.uuid], "translates": translates}),
+        GLOBAL: Table(
+            ["options", "external_ids"],
+            {
+                "self": lambda row: [row.uuid],
+                "translates": translates,
+                "probers": lambda row: [row.external_ids.get(probers.ROSTER)],
+            },
+        ),
         BALANCERS: Table(
             [
                 "name",
@@ -89,6 +103,7 @@ def northbound(*, watching: bool) -> dict[str, Table]:
                 "name": _balancer_id,
                 "owner": _owner,
                 "filtered": _filtered,
+                "for_probers": _for_probers,
                 "mentions": lambda row: keys.mentions(row.external_ids),
             }
             | (_WATCHED_BALANCERS if watching else {}),
@@ -110,6 +125,7 @@ def northbound(*, watching: bool) -> dict[str, Table]:
             {
                 "localnet": lambda row: [True] if row.type == "localnet" else [],
                 "source": _sources,
+                "prober": prober_places,
                 "name": _name,
                 "address": _addresses,
                 "filter": _filter_owner,
@@ -232,6 +248,11 @@ def _filtered(row: Any) -> list[str]:
     return _owner(row) if keys.ALLOWED_CIDRS in row.external_ids else []
 
 
+def _for_probers(row: Any) -> list[str]:
+    """Index key: the load balancer's id, if a monitor on this row needs a prober."""
+    return _owner(row) if keys.FOR_PROBERS in row.external_ids else []
+
+
 def _filter_owner(row: Any) -> list[str]:
     """Index key: the id of the load balancer whose filter the row is part of, if any."""
     return keys.split(row.external_ids.get(filters.OWNER))
@@ -260,6 +281,14 @@ def _sources(port: Any) -> list[tuple[str, str]]:
         ids.get(PORT_NAME, "")
     )
     return [(subnet_id, ip) for ip in fixed_ips(ids)] if subnet_id else []
+
+
+def prober_places(port: Any) -> list[tuple[str, str, str]]:
+    """Index key: the ids of the project, the subnet and the prober, if the port is a prober's."""
+    ids = port.external_ids
+    prober_id = neutron_ports.prober_of(ids.get(OWNER, ""), ids.get(DEVICE, ""))
+    subnet_id = prober_id and neutron_ports.probed_subnet(ids.get(PORT_NAME, ""))
+    return [(ids.get(PROJECT, ""), subnet_id, prober_id)] if prober_id and subnet_id else []
 
 
 def _addresses(port: Any) -> list[tuple[str, str]]:
@@ -294,8 +323,9 @@ def floating_port(nat: Any) -> list[str]:
 
 
 def _probed_ports(row: Any) -> Iterator[str]:
-    """Index keys: the ids of the Neutron ports in a load balancer row's ``ip_port_mappings``."""
-    return (value.partition(":")[0] for value in row.ip_port_mappings.values())
+    """Index keys: the ids of the Neutron ports that OVN or the probers probe for this row."""
+    yield from (value.partition(":")[0] for value in row.ip_port_mappings.values())
+    yield from (probe.port_id for probe in probers.probes(row.external_ids).values())
 
 
 def _probed_backends(row: Any) -> set[tuple[str, int]]:

@@ -28,7 +28,7 @@ _WORDS = {
 }
 # The fields that decide where a new connection goes.
 _MOVING = {"enabled", "address", "port", "protocol", "pool_id", "weight", "backup"}
-_MOVING |= {"monitor_address", "monitor_port"}
+_MOVING |= {"monitor_address", "monitor_port", "request"}
 # Children are compared one by one, and the rest is compared on the rows.
 _CHILDREN = {"listeners", "pools", "members", "monitor"}
 _SKIPPED = _CHILDREN | {

@@ -2,6 +2,7 @@
 
 * graph: the load balancer and all its children, as Octavia holds them.
 * probe port: the Neutron port whose address OVN's health probes come from.
+* prober: the service that sends HTTP and similar probes. Each has probe ports of its own.
 * centralise: move a member's own floating IP from its host to the gateway chassis.
 """
 
@@ -58,8 +59,10 @@ class Facts:
     project_id: str | None = None  # the load balancer's
     foreign_ports: ForeignPorts = ForeignPorts.KEEP
     filter: FilterFacts | None = None  # None: no ``allowed_cidrs`` are involved, or not read yet
+    probers: Mapping[str, str] = field(default_factory=dict)  # the live ones' hosts, by id
 
     # Only the agent finds these out.
+    short_of_probers: frozenset[str] = frozenset()  # subnets where a live prober has no port
     probed_by_owner: frozenset[Target] | None = None  # None: not known
     probe_restarts: Mapping[Target, Restart] | None = None  # None: not known
     vips_in_doubt: bool = False  # a VIP's port seems to have changed, and Neutron was not asked
@@ -70,5 +73,12 @@ class Facts:
     ports: Mapping[tuple[str, str], Port] = field(default_factory=dict)  # by subnet and address
     probe_ports: Mapping[str, Port] = field(default_factory=dict)  # by subnet
     refusals: Mapping[str, str] = field(default_factory=dict)  # why a subnet gets no probe port
+    prober_ports: Mapping[tuple[str, str], Port] = field(default_factory=dict)  # (subnet, prober)
+    prober_refusals: Mapping[str, str] = field(default_factory=dict)  # by subnet, as ``refusals``
     vip_holders: Holders = field(default_factory=dict)  # of the VIPs that were looked up
     owner_is_harmless: bool = True  # on the VIPs' network
+
+    @property
+    def all_refusals(self) -> list[str]:
+        """The reasons why probe ports were not made, whether for OVN or for a prober."""
+        return [*self.refusals.values(), *self.prober_refusals.values()]

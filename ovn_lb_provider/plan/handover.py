@@ -22,6 +22,7 @@ from ovn_lb_provider.nbformat.rows import Rows
 
 _REFUSED = {
     "accept_allowed_cidrs": "allowed_cidrs",
+    "accept_http_monitors": "an HTTP, HTTPS, TLS-HELLO or PING monitor",
     "accept_https": "HTTPS",
     "accept_monitor_port": "monitor_address or monitor_port",
     "accept_open_cidrs": "allowed_cidrs",
@@ -32,8 +33,12 @@ _REFUSED = {
 def settled(after: Balancer, rows: Rows, change: Change) -> Balancer:
     """Return ``after`` simplified if it is or stays handed over, and else whole and unmarked.
 
-    Raises for the handover of an enabled listener with ``allowed_cidrs``, which would open it.
+    Raises for the handover of an enabled listener with ``allowed_cidrs``, which would open it. It
+    also raises for a monitor that needs a prober, whose failing members would get clients.
     """
+    monitors = ", ".join(
+        sorted(x.monitor.id for x in after.pools.values() if x.monitor and x.by_prober)
+    )
     filtering = ", ".join(sorted(each.id for each in after.filtered if each.enabled))
     if change.call is Call.HANDOVER:
         if filtering:
@@ -41,10 +46,15 @@ def settled(after: Balancer, rows: Rows, change: Change) -> Balancer:
                 f"ovn-octavia-provider would open listener {filtering} to everyone: "
                 "disable or delete it, or remove its allowed_cidrs"
             )
+        if monitors:
+            raise ProviderError(
+                f"ovn-octavia-provider cannot carry out monitor {monitors}: "
+                "delete it, or replace it with a TCP one"
+            )
         return simplified(after, rows)
     if not after.for_reference:
         return after
-    if filtering:
+    if filtering or monitors:
         return replace(after, for_reference=False)
     simple = simplified(after, rows)
     reduced = after.with_pools(*(pool.reduced() for pool in after.pools.values()))

@@ -6,6 +6,7 @@ It does no I/O and reads no clock. Calls and the agent carry a plan out. A dry r
 * stored: the load balancer's Northbound rows, and what they decode to.
 * graph: the load balancer and all its children, as Octavia holds them.
 * probe port: the Neutron port whose address a subnet's health probes come from.
+* prober: the service that sends HTTP and similar probes. Each has probe ports of its own.
 * centralise: make a member's own floating IP use the gateway chassis, as its replies must.
 * inherited setting: one that Octavia holds, but that the provider which wrote the rows ignored.
 * ``for_reference``: the rows are kept in ovn-octavia-provider's simpler form, for going back.
@@ -50,15 +51,29 @@ class Resources:
 
     probe_subnets: frozenset[str] = frozenset()  # whose probe ports it uses
     nats: frozenset[Nat] = frozenset()  # members' floating IPs that are centralised
+    prober_subnets: frozenset[str] = frozenset()  # whose probers' ports it uses
 
     def __bool__(self) -> bool:
-        return bool(self.probe_subnets or self.nats)
+        return bool(self.probe_subnets or self.nats or self.prober_subnets)
 
     def __or__(self, other: "Resources") -> "Resources":
-        return Resources(self.probe_subnets | other.probe_subnets, self.nats | other.nats)
+        return Resources(
+            self.probe_subnets | other.probe_subnets,
+            self.nats | other.nats,
+            self.prober_subnets | other.prober_subnets,
+        )
 
     def __sub__(self, other: "Resources") -> "Resources":
-        return Resources(self.probe_subnets - other.probe_subnets, self.nats - other.nats)
+        return Resources(
+            self.probe_subnets - other.probe_subnets,
+            self.nats - other.nats,
+            self.prober_subnets - other.prober_subnets,
+        )
+
+    @property
+    def ports(self) -> "Resources":
+        """These resources without the floating IPs."""
+        return replace(self, nats=frozenset())
 
 
 @dataclass(frozen=True)
@@ -75,6 +90,8 @@ class Plan:
     centralise: tuple[Nat, ...] = ()
     # The subnets that need a probe port first, each with the port of one of its members.
     reserve: Mapping[str, Port] = field(default_factory=dict)
+    # The same for the probers' ports, by subnet id and prober id.
+    reserve_for_probers: Mapping[tuple[str, str], Port] = field(default_factory=dict)
     release: Resources = Resources()
     probe_facts: ProbeFacts = field(default_factory=ProbeFacts)
 
@@ -132,7 +149,10 @@ class Plan:
     def resources(self) -> Resources:
         """What the load balancer holds once the plan has been carried out."""
         nats = member_nats.to_hand_back(self.after, None, self.facts.environment)
-        return Resources(frozenset(probing.probed_subnets(self.after)), frozenset(nats))
+        for_probers = frozenset(id for _, id in probing.prober_subnets(self.after))
+        return Resources(
+            frozenset(probing.probed_subnets(self.after)), frozenset(nats), for_probers
+        )
 
     @property
     def disown(self) -> list[Port]:
@@ -172,6 +192,10 @@ class Plan:
                 Difference(f"VIP port {port.id} has an owner, which hides the VIP", moves=True)
                 for port in self.disown
             ),
+            *(
+                Difference(f"prober {prober_id} has no port on subnet {subnet_id}")
+                for subnet_id, prober_id in self.reserve_for_probers
+            ),
         ]
         found.sort(key=lambda each: not each.moves)
         return [each.text for each in found] + self.beyond_repair()
@@ -209,6 +233,7 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
     """Return the plan that takes the ``stored`` rows through the change."""
     change, before, after = intent(stored, change, facts)
     reserve: dict[str, Port] = {}
+    for_probers: dict[tuple[str, str], Port] = {}
     probe_facts = ProbeFacts()
     if after:
         after = health.with_owner_probes(
@@ -221,6 +246,7 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
         probe_facts = probes.probe_facts
         settled = {*facts.probe_ports, *facts.refusals}
         reserve = {id: port for id, port in probes.sourceless.items() if id not in settled}
+        for_probers = probing.missing_prober_ports(probes, facts)
         after = health.assess(health.with_failing_parked(stored.balancer, after), probe_facts)
         if probes.refused:
             after = _without_refused(stored.balancer, change, after, probes.refused)
@@ -248,6 +274,7 @@ def plan(stored: Decoded, change: Change, facts: Facts) -> Plan:
             )
         ),
         reserve=reserve,
+        reserve_for_probers=for_probers,
         release=_no_longer_needed(stored.balancer, before, after, facts),
         probe_facts=probe_facts,
     )
@@ -287,6 +314,7 @@ def intent(stored: Decoded, change: Change, facts: Facts) -> Intent:
         change = change.with_graph(facts.graph)
     if after := start and change.apply(start):
         after = inherited.holding_back(stored.balancer, after, change.drained)
+        after = probing.with_fitting_probes(stored.balancer, after)
         after = handover.settled(after, stored.rows, change)
     return Intent(change, before, after)
 
@@ -351,4 +379,5 @@ def _no_longer_needed(
     nats = (
         nat for view in earlier for nat in member_nats.to_hand_back(view, after, facts.environment)
     )
-    return Resources(frozenset(subnets), frozenset(nats))
+    for_probers = probing.prober_subnets(stored) - probing.prober_subnets(after)
+    return Resources(frozenset(subnets), frozenset(nats), frozenset(id for _, id in for_probers))

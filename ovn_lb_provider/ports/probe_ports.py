@@ -4,12 +4,15 @@ A *probe port* is the Neutron port whose address, the *source*, OVN's health pro
 from. A project has one on a subnet, for all its load balancers with a monitored member there. A
 load balancer *uses* the port if its rows' ``ip_port_mappings`` name the source.
 
+Each *prober*, the service that sends HTTP and similar probes, has probe ports of its own: one for
+each project and subnet. A load balancer uses those if the probers probe a member of it there.
+
 No transaction spans Neutron and OVN, so both sides check afterwards: whoever commits a mapping then
 checks that the port is still there, and whoever deletes the port then checks that nobody has
 started to use it.
 """
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from ovn_lb_provider.clients import rest
@@ -29,12 +32,55 @@ from ovn_lb_provider.ports.lookup import PortLookup
 def find(
     lookup: PortLookup, project_id: str | None, subnet_ids: Collection[str], deadline: Deadline
 ) -> dict[str, Port]:
-    """Return the project's probe ports on these subnets, by subnet id. None means any project.
+    """Return the project's ports for OVN's probes on these subnets, by subnet id.
 
-    If a subnet has several, the oldest is returned, so that all processes agree on one.
+    If a subnet has several, the oldest is returned, so that all processes agree on one. A
+    ``project_id`` of None means any project.
     """
-    found = reversed(lookup.probing(subnet_ids, deadline))
+    found = (port for port in reversed(lookup.probing(subnet_ids, deadline)) if port.is_ovns_source)
     return {str(port.probes): port for port in found if project_id in (None, port.project_id)}
+
+
+def find_for_probers(
+    lookup: PortLookup, members: Mapping[str, Port], deadline: Deadline
+) -> dict[tuple[str, str], Port]:
+    """Return the probers' ports beside some members' ports, by subnet id and prober id.
+
+    ``members`` has a member's port for each subnet id. Only ports of the same project count.
+    """
+    return {
+        (port.probes, port.prober): port
+        for port in lookup.probing(members, deadline)
+        if port.probes and port.prober and port.project_id == members[port.probes].project_id
+    }
+
+
+def create_for_prober(
+    lookup: PortLookup, member: Port, subnet_id: str, prober_id: str, host: str, deadline: Deadline
+) -> Port:
+    """Create the prober's port beside a member's port and return it, or return one just made.
+
+    The port is bound to the prober's ``host``. Its security group admits nothing, and is not the
+    tenant's, so it keeps the tenant from deleting no group.
+    """
+    about = "Lets the load balancers' probers send, and admits nothing."
+    group_id = lookup.neutron.own_security_group(neutron_ports.PROBER_GROUP, about, deadline)
+    fields = {
+        "network_id": member.network_id,
+        "project_id": member.project_id,
+        "fixed_ips": [{"subnet_id": subnet_id}],
+        "port_security_enabled": True,
+        "security_groups": [group_id],
+        "binding:host_id": host,
+        **neutron_ports.prober_identity(member.project_id, subnet_id, prober_id),
+    }
+    try:
+        return _create(lookup.neutron, fields, deadline)
+    except rest.Refused:
+        found = find_for_probers(lookup, {subnet_id: member}, deadline)
+        if made_meanwhile := found.get((subnet_id, prober_id)):
+            return made_meanwhile
+        raise
 
 
 def create(
@@ -118,7 +164,7 @@ def unused(lookup: PortLookup, subnet_ids: Collection[str], deadline: Deadline) 
     for subnet_id in {port.probes for port in found}:
         ports = [port for port in found if port.probes == subnet_id]
         for _, sources in _uses(lookup, ports, deadline):
-            if not (ports := [port for port in ports if sources.isdisjoint(port.addresses)]):
+            if not (ports := [port for port in ports if sources.isdisjoint(_offered(port))]):
                 break
         idle += ports
     return idle
@@ -126,7 +172,12 @@ def unused(lookup: PortLookup, subnet_ids: Collection[str], deadline: Deadline) 
 
 def users(lookup: PortLookup, port: Port, deadline: Deadline) -> list[str]:
     """Return the ids of the load balancers that use the probe port."""
-    return [id for id, sources in _uses(lookup, [port], deadline) if sources & set(port.addresses)]
+    return [id for id, sources in _uses(lookup, [port], deadline) if sources & _offered(port)]
+
+
+def _offered(port: Port) -> set[str]:
+    """Return what rows know the probe port by: its addresses, or for a prober's, its project."""
+    return set(port.addresses) if port.is_ovns_source else {port.project_id}
 
 
 def _uses(
@@ -134,21 +185,27 @@ def _uses(
 ) -> Iterator[tuple[str, set[str]]]:
     """Yield each load balancer that may use one of a subnet's probe ports, with its sources."""
     place = Place(ports[0].probes or "", keys.NEUTRON_PREFIX + ports[0].network_id)
-    subnet = lookup.subnets.by_id([place.subnet_id], deadline) if lookup.nb.on_demand else {}
-    shared = {port.project_id for port in ports} != {x.project_id for x in subnet.values()}
-    addresses = {address for port in ports for address in port.addresses}
-    for id in subnet_users.probing_from(lookup.nb, place, addresses, deadline, shared=shared):
-        yield id, _sources(id, lookup.nb.read(id, deadline), place.subnet_id)
+    nb, ids = lookup.nb, list[str]()
+    if for_ovn := [port for port in ports if port.is_ovns_source]:
+        subnet = lookup.subnets.by_id([place.subnet_id], deadline) if nb.on_demand else {}
+        shared = {port.project_id for port in for_ovn} != {x.project_id for x in subnet.values()}
+        addresses = {address for port in for_ovn for address in port.addresses}
+        ids += subnet_users.probing_from(nb, place, addresses, deadline, shared=shared)
+    if projects := {port.project_id for port in ports if not port.is_ovns_source}:
+        ids += subnet_users.needing_probers(nb, place.subnet_id, projects, deadline)
+    for id in dict.fromkeys(ids):
+        yield id, _sources(id, nb.read(id, deadline), place.subnet_id)
 
 
 def _sources(id: str, rows: Rows, subnet_id: str) -> set[str]:
     """Return the sources that load balancer ``id`` uses on the subnet.
 
-    If its rows are damaged, the sources on all subnets are returned, so that no port in use is
-    deleted.
+    Its project stands for the probers' ports. If its rows are damaged, the sources on all subnets
+    are returned, so that no port in use is deleted.
     """
     decoded = decode(id, rows)
     if decoded.balancer and not decoded.damage:
-        members = decoded.balancer.members()
-        return {m.probe.source for m in members if m.probe and m.subnet_id == subnet_id}
-    return {p.source for row in rows for p in keys.parse_mappings(row.ip_port_mappings).values()}
+        probes = (m.probe for m in decoded.balancer.members() if m.subnet_id == subnet_id)
+        return {probe.source or probe.project_id for probe in probes if probe}
+    mapped = {p.source for x in rows for p in keys.parse_mappings(x.ip_port_mappings).values()}
+    return mapped | {row.external_ids.get(keys.PROJECT, "") for row in rows}

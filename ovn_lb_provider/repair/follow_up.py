@@ -16,7 +16,7 @@ from ovn_lb_provider.errors import ProviderError
 from ovn_lb_provider.logger import Logger
 from ovn_lb_provider.model import draining, status
 from ovn_lb_provider.model.changes import Change
-from ovn_lb_provider.nbformat import drains, keys
+from ovn_lb_provider.nbformat import drains, keys, probers
 from ovn_lb_provider.nbformat.rows import Rows
 from ovn_lb_provider.ovsdb.northbound import LOCK
 
@@ -29,7 +29,7 @@ def schedule(engine: Engine, id: str, rows: Rows | None) -> None:
     now, poll = time.time(), engine.timing.poll
     ends = draining.ending_at(drains.read(rows or ()), engine.drain_timeout)
     waits = [max(0, at - now) + poll for at in ends]  # the agent gets some time to come first
-    if rows is None or any(keys.STARTING in row.external_ids for row in rows):
+    if rows is None or _has_starting(rows):
         waits.append(poll * 2)
     if waits:
         engine.queue.submit(id, partial(_look, engine, id), delay=min(waits), tag="follow-up")
@@ -54,4 +54,13 @@ def _look(engine: Engine, id: str) -> None:
 
 def _is_waiting(rows: Rows) -> bool:
     """Whether a member is starting or draining."""
-    return any(row.external_ids.keys() & {keys.STARTING, keys.DRAINS} for row in rows)
+    return _has_starting(rows) or any(keys.DRAINS in row.external_ids for row in rows)
+
+
+def _has_starting(rows: Rows) -> bool:
+    """Whether a member waits for OVN's probes. One that waits for the probers is left to them."""
+    return any(
+        keys.json_object(row.external_ids.get(keys.STARTING)).keys()
+        - probers.probes(row.external_ids).keys()
+        for row in rows
+    )

@@ -86,7 +86,12 @@ def _find(
     neutron, deadline = engine.neutron, engine.deadline(LISTING)
     row_ids = set(engine.nb.balancer_ids()) - owned
     if only is None:
-        owners = [neutron_ports.VIP_OWNER, neutron_ports.PROBE_OWNER, ""]
+        owners = [
+            neutron_ports.VIP_OWNER,
+            neutron_ports.PROBE_OWNER,
+            neutron_ports.PROBER_OWNER,
+            "",
+        ]
         listed = (
             neutron.ports(deadline, device_owner=owners, project_id=project_id)
             if project_id

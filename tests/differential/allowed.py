@@ -87,6 +87,17 @@ ENTRIES = (
         ),
     ),
     Entry(
+        "monitor-type",
+        (
+            Excuse(
+                "answer",
+                lambda step: step.call.refused,
+                theirs="501 .* health monitor type. Supported types: UDP-CONNECT, TCP",
+                ours="501 .* Supported types: UDP-CONNECT, TCP. This type needs accept_http_.*",
+            ),
+        ),
+    ),
+    Entry(
         "refused-graph",
         (Excuse(r"(port|bare|tcp|udp|sctp) .*", _hazard("refused-graph")),),
     ),

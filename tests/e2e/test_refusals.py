@@ -68,7 +68,8 @@ REFUSALS: dict[str, tuple[Callable[[LoadBalancer, World], object], str]] = {
     ),
     "HTTP monitor": (
         lambda lb, _: lb.add_monitor("web", specs.monitor(type="HTTP")),
-        "OVN provider does not support HTTP health monitor type. Supported types: UDP-CONNECT, TCP",
+        "OVN provider does not support HTTP health monitor type. Supported types: UDP-CONNECT, "
+        "TCP. This type needs accept_http_monitors, in [ovn] or in a flavor.",
     ),
 }
 

@@ -15,7 +15,7 @@ _LABEL = "only a label"
 _OWNER = "Octavia's to enforce"
 _TLS_DETAIL = "Octavia fills it in, and it matters only with TLS, which is refused"
 _SECRET = "Octavia loads it for a reference, which is refused"
-_HTTP = "Octavia admits it only for HTTP and HTTPS monitors, which are refused"
+_HTTP = "Octavia admits it only for HTTP and HTTPS monitors, which test_probers.py covers"
 _PARENT = "it names the parent, which the call's place in the graph also does"
 HARMLESS = {
     "name": _LABEL,

@@ -42,7 +42,7 @@ def _monitor(ovn, port, protocol, status):
 
 def _verdicts(sb):
     with contextlib.suppress(Outage):
-        return {tuple(target)[2:]: verdict for target, verdict in sb.probe_results(["p"]).items()}
+        return {tuple(target)[2:4]: verdict for target, verdict in sb.probe_results(["p"]).items()}
     return None
 
 

@@ -26,6 +26,7 @@ SUBNET = (
 MONITOR_TYPE = (
     "OVN provider does not support {} health monitor type. Supported types: UDP-CONNECT, TCP"
 )
+NEEDS_OPTION = ". This type needs accept_http_monitors, in [ovn] or in a flavor."
 STRANGER = SimpleNamespace(address="192.0.2.7", subnet_id=None)
 
 
@@ -137,7 +138,7 @@ def test_a_member_that_a_single_call_let_in_without_subnet_can_be_deleted(cloud,
 
 def test_monitor_types(api, lb, refused):
     for kind in ("HTTP", "HTTPS", "PING", "TLS-HELLO", "SCTP"):
-        with refused(MONITOR_TYPE.format(kind)):
+        with refused(MONITOR_TYPE.format(kind) + NEEDS_OPTION * (kind != "SCTP")):
             api.create_monitor(lb.pools[0], type=kind)
     with refused("OVN provider health monitor type not specified."):
         api.create_monitor(lb.pools[0], type=data_models.Unset)
@@ -149,7 +150,7 @@ def test_single_call_is_checked_whole_and_leaves_nothing(api, neutron, front, fr
         (ALGORITHM.format("LEAST_CONNECTIONS"), {"lb_algorithm": "LEAST_CONNECTIONS"}),
         (PROTOCOL.format("HTTP"), {"protocol": "HTTP"}),
         (PERSISTENCE.format("HTTP_COOKIE"), {"session_persistence": persistence("HTTP_COOKIE")}),
-        (MONITOR_TYPE.format("PING"), {"monitor": {"type": "PING"}}),
+        (MONITOR_TYPE.format("PING") + NEEDS_OPTION, {"monitor": {"type": "PING"}}),
     ):
         with refused(text):
             api.create_lb(

@@ -9,7 +9,14 @@ from typing import NamedTuple
 from oslo_config import cfg
 
 from ovn_lb_provider.deadline import Deadline
-from ovn_lb_provider.diagnose.checks import balancers, configuration, databases, filters, services
+from ovn_lb_provider.diagnose.checks import (
+    balancers,
+    configuration,
+    databases,
+    filters,
+    probers,
+    services,
+)
 from ovn_lb_provider.diagnose.checks.outcome import TOTAL, Level, Outcome
 from ovn_lb_provider.errors import ProviderError
 
@@ -17,6 +24,7 @@ _AFTER_LOADING = 4  # seconds for the other checks, if loading a database has us
 _READ_EVERYTHING = (
     "limits",
     "filters",
+    "probers",
     "probes",
     "sync",
 )  # the checks that take longer in a large cloud
@@ -121,6 +129,11 @@ _CHECKS = {
     "filters": _Check(
         filters.check,
         "Remove the cause, and see that an agent runs: it repairs the rules.",
+        ("nb",),
+    ),
+    "probers": _Check(
+        probers.check,
+        "Start octavia-ovn-prober and read its log, or run it once with --retire.",
         ("nb",),
     ),
     "probes": _Check(

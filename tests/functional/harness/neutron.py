@@ -101,7 +101,7 @@ class Neutron:
     def security_group(self, *rules, **fields):
         """Each rule has what differs from one that admits all of IPv4."""
         usual = {"direction": "ingress", "ethertype": "IPv4", "protocol": None}
-        group = {"id": new_id(), "project_id": PROJECT, "stateful": True} | fields
+        group = {"id": new_id(), "name": "", "project_id": PROJECT, "stateful": True} | fields
         group["security_group_rules"] = [usual | rule for rule in rules]
         self.security_groups[group["id"]] = group
         return group["id"]

@@ -41,6 +41,7 @@ class NeutronApi(keystone.CatalogService):
         ("GET", "/v2.0/subnets", "_list_subnets"),
         ("GET", "/v2.0/subnets/([^/]+)", "_get_subnet"),
         ("GET", "/v2.0/security-groups", "_list_security_groups"),
+        ("POST", "/v2.0/security-groups", "_create_security_group"),
         ("GET", "/v2.0/floatingips", "_list_floating_ips"),
         ("GET", "/v2.0/floatingips/([^/]+)", "_get_floating_ip"),
         ("PUT", "/v2.0/floatingips/([^/]+)", "_update_floating_ip"),
@@ -169,8 +170,13 @@ class NeutronApi(keystone.CatalogService):
     def _list_security_groups(self, request):
         known = self._neutron.security_groups
         return self._page(
-            request, "security_group", _matching(known.values(), request, ["id"]), known
+            request, "security_group", _matching(known.values(), request, ["id", "name"]), known
         )
+
+    def _create_security_group(self, request):
+        fields = request.body["security_group"] | {"project_id": keystone.SERVICE_PROJECT}
+        id = self._neutron.security_group(**fields)
+        return 201, {"security_group": self._neutron.security_groups[id]}
 
     def _list_floating_ips(self, request):
         known = dict(self._routing.floating_ips)

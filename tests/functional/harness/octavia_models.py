@@ -65,6 +65,8 @@ _COLUMNS = {
         "http_method": None,
         "url_path": None,
         "expected_codes": None,
+        "http_version": None,
+        "domain_name": None,
     },
 }
 _MODELS = {

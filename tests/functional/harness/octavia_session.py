@@ -14,23 +14,28 @@ _COLUMNS = {
     "listener": ("id", "default_pool_id"),
     "pool": ("id", "load_balancer_id"),
     "member": ("id", "pool_id", "weight", "backup"),
-    "health_monitor": ("id",),
+    "health_monitor": ("id", "pool_id", "type", "delay"),
+    "load_balancer": ("id", "project_id", "provider"),
     "listener_cidr": ("listener_id", "cidr"),
 }
 
 
 def tables_of(records, committed, lb_id):
     """What the request's own connection sees, and under "failed" what any other sees in ERROR."""
-    ours = [x | {"load_balancer_id": lb_id} for x in records.values() if x["lb"] == lb_id]
+    for_probers = ("HTTP", "HTTPS", "TLS-HELLO", "PING")
+    ids = {lb_id, *(x["lb"] for x in records.values() if x.get("type") in for_probers)}
+    ours = [x | {"load_balancer_id": x["lb"]} for x in records.values() if x["lb"] in ids]
     ours += [
-        {"kind": "listener_cidrs", "listener_id": each["id"], "cidr": cidr}
+        {"kind": "listenercidrs", "listener_id": each["id"], "cidr": cidr}
         for each in ours
         for cidr in each.get("allowed_cidrs") or ()
     ]
+    ours = [x | {"type": str(x.get("type"))} for x in ours]  # a test may leave it Unset
     failed = [(id,) for id, x in committed.items() if x["provisioning_status"] == "ERROR"]
     return {"failed": failed} | {
-        table: [tuple(map(each.get, columns)) for each in ours if each["kind"] == f"{table}s"]
+        table: [tuple(map(each.get, columns)) for each in ours if each["kind"] == kind]
         for table, columns in _COLUMNS.items()
+        for kind in [f"{table.replace('_', '')}s"]
     }
 
 

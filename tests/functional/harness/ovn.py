@@ -45,7 +45,8 @@ class Ovn:
 
     def wipe(self):
         self.nb.transact(*(ovsdb.delete(table) for table in _ROOT_TABLES))
-        self.nb.transact(ovsdb.delete("HA_Chassis_Group"))
+        roster = ovsdb.remove("NB_Global", "external_ids", ["ovn-lb-provider:probers"])
+        self.nb.transact(ovsdb.delete("HA_Chassis_Group"), roster)
         self.sb.transact(ovsdb.delete("Chassis"), ovsdb.delete("Chassis_Private"))
         self.ignore_lsp_down(False)
         self.nb.compact()
