@@ -14,6 +14,7 @@ parts (default: all, in this order):
   plans       one plan of a load balancer, at ten times the size along each axis; this checkout only
   limits      another project's failover, with packets, beside the largest load balancers that the
               default limits admit; this checkout only
+  probers     5,000 HTTP members, probed every 5 s with packets; this checkout only
   usual       everyday work in an empty cloud
   large       2,000 members in one pool, beside 200; without the reference
   busy        a rename beside twelve cascade deletes of 250 members; without the reference
@@ -27,7 +28,8 @@ it. For a worker's first operation that is 1.5 times, and for `busy` twice. A wo
 be within 25 MB of the floor's, and the agent's start within 30 CPU seconds beside 5,000. For
 `neighbours`, the target is twice the calm time or 1 s, and for `limits` a delay of under 5 s.
 """
-PARTS = ("plans", "limits", "usual", "large", "busy", "small", "crowded", "neighbours", "huge")
+WITH_PACKETS = ("limits", "probers")
+PARTS = ("plans", *WITH_PACKETS, "usual", "large", "busy", "small", "crowded", "neighbours", "huge")
 PROVIDERS = {"floor": str(Path(__file__).with_name("floor")), **REQUIREMENTS}
 
 
@@ -76,10 +78,12 @@ def main() -> int:
         module = DEV_VENV / "bin/python", "-B", "-m", "tools.lib.benchmark.plans"
         if (code := sh(*module, check=False, cwd=CHECKOUT).returncode) or not parts:
             return code
-    if "limits" in parts:  # in a sandbox of its own: the other parts stop the data plane
-        parts.remove("limits")
+    # Each in a sandbox of its own: the other parts stop the data plane.
+    for part in [each for each in parts if each in WITH_PACKETS]:
+        parts.remove(part)
         with providers.sandbox({}):
-            code = providers.inside("tools.lib.benchmark.limits", *flags.shape)
+            shapes = flags.shape if part == "limits" else []
+            code = providers.inside(f"tools.lib.benchmark.{part}", *shapes)
         if code or not parts:
             return code
     with providers.sandbox(chosen):

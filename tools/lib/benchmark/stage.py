@@ -37,7 +37,7 @@ _UNSETTLED = " UNION ALL ".join(
 class Stage:
     def __init__(self) -> None:
         # No packet is sent, and the benchmark gives the probes' verdicts itself.
-        services.kill("ovn-controller", "ovs-vswitchd", "neutron-maintenance")
+        services.kill("ovn-controller", "ovs-vswitchd", "neutron-maintenance", "probers")
         _raise_limits()
         self.provider = ""
         self.crowded = False  # the providers use the crowd's OVN databases

@@ -4,7 +4,7 @@ import base64
 import os
 from pathlib import Path
 
-from tools.lib.sandbox import configuration, databases, ovn, services
+from tools.lib.sandbox import configuration, databases, ovn, probers, services
 from tools.lib.sandbox.rest import Api, Session
 from tools.lib.sandbox.settings import (
     API_WORKERS,
@@ -36,6 +36,7 @@ def boot() -> None:
     say("starting OVN, Keystone and Neutron")
     services.launch("keystone")
     ovn.start()
+    probers.define()
     services.launch("neutron-api")
     services.start("keystone")
     admin = Session()
@@ -48,7 +49,7 @@ def boot() -> None:
 
 
 def swap_provider() -> None:
-    services.stop("octavia-api", "octavia-driver-agent")
+    services.stop("octavia-api", "octavia-driver-agent", probers.GROUP)
     remove(VENV)
     STAGED_VENV.rename(VENV)
     _start_octavia()
@@ -59,6 +60,7 @@ def _start_octavia() -> None:
     # The agent goes first: a provider may wait for its sockets while loading.
     services.start("octavia-driver-agent")
     services.start("octavia-api")
+    probers.start()
     # Octavia drops a provider that fails to load and carries on without it.
     loaded = Api(Session(), f"{OCTAVIA}/v2/lbaas").find("providers")
     if "ovn" not in [provider["name"] for provider in loaded]:

@@ -18,6 +18,7 @@ OVN_PACKAGES = ("ovn-central",)
 CLOUD_PACKAGES = (
     *OVN_PACKAGES,
     *("curl", "ethtool", "iproute2", "mariadb-server", "openvswitch-switch", "ovn-host", "procps"),
+    "openssl",
 )
 _DAEMONS = ("haproxy", "mariadb", "openvsw", "ovn")
 POLICY = Path("/usr/sbin/policy-rc.d")

@@ -1,5 +1,8 @@
 """OVN's databases and ovn-northd. In the production sandbox, each database is a Raft cluster."""
 
+import json
+from pathlib import Path
+
 from tools.lib.sandbox import chassis, services
 from tools.lib.sandbox.settings import (
     INSTANCE,
@@ -13,6 +16,8 @@ from tools.lib.sandbox.settings import (
 from tools.lib.sandbox.shell import sh, succeeds, wait_for
 
 NB_SOCKET = "/run/ovn/ovnnb_db"
+RBAC_OFFSET = 10  # from a clustered Southbound server's port to the one with TLS and RBAC
+CA = INSTANCE / "ca.pem"
 
 _NAMES = {"nb": "OVN_Northbound", "sb": "OVN_Southbound"}
 _PROBE = 180_000  # milliseconds; the default would cut clients off in the middle of a large dump
@@ -38,6 +43,33 @@ def leader(short: str) -> str | None:
     return next(
         (x for x in servers if succeeds(f"{_status(short, x)} | grep 'Role: leader'")), None
     )
+
+
+def certify(name: str) -> tuple[Path, Path]:
+    """Return a key and a certificate for this name. The one named "ca" signs the others."""
+    key, certificate = INSTANCE / f"{name}.key", INSTANCE / f"{name}.pem"
+    signer = () if certificate == CA else ("-CA", CA, "-CAkey", CA.with_suffix(".key"))
+    request = f"req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN={name}"
+    if not certificate.exists():
+        files = "-keyout", key, "-out", certificate
+        sh("openssl", *request.split(), *signer, *files, capture_output=True)
+    return key, certificate
+
+
+def _with_rbac(name: str, port: int) -> str:
+    """Return the arguments that give a server a port on which it treats clients as chassis."""
+    file = INSTANCE / f"{name}-local.db"
+    sh("ovsdb-tool", "create", file, schema("openvswitch/local-config"))
+    listening = {"target": f"pssl:{port}", "role": "ovn-controller"}
+    rows = [
+        {"op": "insert", "table": "Connection", "row": listening, "uuid-name": "tls"},
+        {"op": "insert", "table": "Config", "row": {"connections": ["named-uuid", "tls"]}},
+    ]
+    sh("ovsdb-tool", "transact", file, json.dumps(["Local_Config", *rows]), capture_output=True)
+    certify("ca")
+    key, certificate = certify("central")
+    tls = f"--private-key={key} --certificate={certificate} --ca-cert={CA}"
+    return f"{file} --remote=db:Local_Config,Config,connections {tls}"
 
 
 def _start_alone() -> None:
@@ -72,9 +104,10 @@ def _define_cluster(short: str, ports: tuple[int, ...]) -> None:
             sh(*create, file, schema(f"ovn/ovn-{short}"), peer)
         else:
             sh("ovsdb-tool", "join-cluster", file, _NAMES[short], peer, peers[0])
+        more = _with_rbac(name, port + RBAC_OFFSET) if short == "sb" else ""
         services.define(
             name,
-            f"ovsdb-server {file} --remote=ptcp:{port} --unixctl=/run/ovn/{name}.ctl",
+            f"ovsdb-server {file} {more} --remote=ptcp:{port} --unixctl=/run/ovn/{name}.ctl",
             f"{_status(short, name)} | grep Leader: | grep -v unknown",
         )
     services.define_group(f"ovn-{short}", *names)
