@@ -5,14 +5,13 @@ import random
 import threading
 from collections.abc import Iterator
 
-from tests.faults.site import Site
+from tests.faults.site import GUARDED_PORT, Site
 from tests.faults.tenant import NO_ANSWER
 from tools.lib.client import ApiError, Cloud, eventually, specs, who_answers
 from tools.lib.client.arrivals import Door, Tap, knock
 from tools.lib.sandbox.settings import PUBLIC_GATEWAYS
 
 _PORTS = 80, 81  # of the listeners; the second comes and goes
-_MEMBER_PORT = 80  # no other load balancer of the site sends anything there
 
 
 class Guarded:
@@ -22,7 +21,7 @@ class Guarded:
         self.knocks = self.calls = 0
         self._site, self._random = site, random.Random(seed)
         self._friend, *self._servers = site.servers
-        self._members = [specs.member(each, port=_MEMBER_PORT) for each in self._servers]
+        self._members = [specs.member(each, port=GUARDED_PORT) for each in self._servers]
         web = specs.service("web", *self._members) | {"allowed_cidrs": self._list()}
         flavor = Cloud("admin").flavor("filtering", accept_allowed_cidrs=True)
         self._lb = site.cloud.load_balancer(site.networks[1].v4, web, flavor_id=flavor)
@@ -67,7 +66,7 @@ class Guarded:
         eventually(lambda: bool(who_answers(self._lb.vip, _PORTS[0], source=self._friend)), True)
         with self._stack:
             packets = {packet for tap in self._taps for packet in tap.packets()}
-        sources = {each.source for each in packets if each.port == _MEMBER_PORT}
+        sources = {each.source for each in packets if each.port == GUARDED_PORT}
         if self._friend.address() not in sources:
             yield "the taps did not see the listed client"
         for source in sources & {self._site.client.address(), *PUBLIC_GATEWAYS.values()}:

@@ -3,6 +3,7 @@
 from tools.lib.client import Cloud, LoadBalancer, specs
 
 MEMBER_PORTS = range(9000, 9030)
+GUARDED_PORT = 80  # only the load balancer with allowed_cidrs sends anything there
 
 
 class Site:
@@ -12,7 +13,7 @@ class Site:
         self.cloud = cloud = Cloud(user)
         self.networks = front, back = [cloud.network(f"storm{n}", f"10.7.{n}.0/24") for n in (0, 1)]
         self.router = cloud.router("storm", front.v4, back.v4, gateway=True)
-        ports = ",".join(map(str, [8080, *MEMBER_PORTS]))
+        ports = ",".join(map(str, [GUARDED_PORT, 8080, *MEMBER_PORTS]))
         self.servers = [
             cloud.vm(f"{user}{n}{host}", network, f"10.7.{n}.{host}", ports=ports)
             for n, network in enumerate(self.networks)
