@@ -251,3 +251,26 @@ def test_probing_goes_on_after_open_vswitch_restarts(cloud, world, flavor, webs)
     webs[0].answer("503")
 
     shows(lb, {"web/web1": "ERROR"})
+
+
+@pytest.mark.slow
+def test_only_a_stopped_prober_can_be_retired(flavor):
+    host = probers.HOSTS[0]
+
+    def retire():
+        return sh(*probers.command(host), "--retire", check=False, capture_output=True, text=True)
+
+    def keys():
+        (row,) = ovsdb.sb.rows("Chassis_Private", name=host)
+        return [key for key in row["external_ids"] if key.startswith("ovn-lb-provider:")]
+
+    refused = retire()
+    assert (refused.returncode, refused.stderr) == (
+        2,
+        "octavia-ovn-prober: a prober is running on this host\n",
+    )
+    with faults.stopped(probers.service(host)):
+        assert keys()
+        assert retire().returncode == 0
+        assert keys() == []
+    eventually(keys, ["ovn-lb-provider:prober_host"])
