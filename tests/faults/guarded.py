@@ -3,6 +3,7 @@
 import contextlib
 import random
 import threading
+from collections import Counter
 from collections.abc import Iterator
 
 from tests.faults.site import GUARDED_PORT, Site
@@ -18,7 +19,7 @@ class Guarded:
     """Its VIP is on the site's second network, which the other load balancers leave alone."""
 
     def __init__(self, site: Site, seed: int) -> None:
-        self.knocks = self.calls = 0
+        self.knocks, self.calls = 0, Counter[str]()
         self._site, self._random = site, random.Random(seed)
         self._friend, *self._servers = site.servers
         self._members = [specs.member(each, port=GUARDED_PORT) for each in self._servers]
@@ -38,9 +39,13 @@ class Guarded:
 
     def keep_calling(self, calm: threading.Event) -> None:
         while not calm.wait(3):
-            with contextlib.suppress(ApiError, *NO_ANSWER):
+            try:
                 self._call()
-                self.calls += 1
+                self.calls["accepted"] += 1
+            except ApiError as error:
+                self.calls[f"answered {error.status}"] += 1
+            except NO_ANSWER:
+                self.calls["unanswered"] += 1
 
     def _call(self) -> None:
         lb, api, chance = self._lb, self._lb.octavia, self._random

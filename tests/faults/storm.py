@@ -125,7 +125,8 @@ class Storm:
         outcome.figures["listeners that were sent packets"] = silent[0]
         outcome.problems += silent[1]
         outcome.problems += self._guarded.problems(max(by - time.monotonic(), 30))
-        outcome.figures["calls on the filtered load balancer"] = self._guarded.calls
+        for how, count in self._guarded.calls.items():
+            outcome.figures[f"calls on the filtered load balancer, {how}"] = count
         outcome.figures["connections that denied clients tried"] = self._guarded.knocks
         for tenant in self._tenants:
             for lb, promises in tenant.promises.items():
