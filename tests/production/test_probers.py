@@ -9,7 +9,8 @@ from tests.e2e.probed import alive, flavor, service
 from tests.e2e.world import reaches, shows, status
 from tools.lib.client import eventually, faults, stays, who_answers
 from tools.lib.client.web import Web
-from tools.lib.sandbox import chassis, probers
+from tools.lib.sandbox import chassis, ovn, probers
+from tools.lib.sandbox.settings import SB_PORTS
 from tools.lib.sandbox.shell import sh
 
 __all__ = ["flavor"]
@@ -44,6 +45,25 @@ def cut(link, *hosts):
     finally:
         for host in hosts:
             sh("ip", "link", "set", chassis.cable(host, link), "master", link)
+
+
+def test_the_probers_certificates_are_under_rbac():
+    key, certificate = ovn.certify("hv1")
+    servers = ",".join(f"ssl:127.0.0.1:{port + ovn.RBAC_OFFSET}" for port in SB_PORTS)
+    as_hv1 = "ovn-sbctl", f"--db={servers}", "-p", key, "-c", certificate, "-C", ovn.CA
+
+    done = sh(
+        *as_hv1,
+        "set",
+        "Chassis_Private",
+        "hv2",
+        "external_ids:a=b",
+        check=False,
+        capture_output=True,
+        text=True,
+    )
+
+    assert "permission error" in done.stderr
 
 
 def test_with_one_prober_dead_a_failing_member_still_leaves(world, webs, lb):
