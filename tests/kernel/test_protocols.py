@@ -6,12 +6,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from tests.e2e import probed
 from tests.e2e.matrix import OPEN, Client, Matrix
 from tests.e2e.world import reaches
-from tools.lib.client import Cloud, ask, specs
+from tools.lib.client import Cloud, ask, eventually, specs
 from tools.lib.client.arrivals import Door
 from tools.lib.client.waiting import until
-from tools.lib.sandbox import chassis, kernel, vms
+from tools.lib.client.web import Web
+from tools.lib.sandbox import chassis, kernel, probers, services, vms
 from tools.lib.sandbox.chassis import KERNEL
 from tools.lib.sandbox.settings import PUBLIC_GATEWAYS
 from tools.lib.sandbox.shell import output, sh
@@ -31,10 +33,10 @@ def site() -> SimpleNamespace:
         for name, network in [("web1", front), ("web2", back), ("client", back)]
     )
     members = [specs.member(each, version) for each in servers for version in (4, 6)]
-    services = [specs.service(each, *members, protocol=each) for each in PROTOCOLS]
+    listeners = [specs.service(each, *members, protocol=each) for each in PROTOCOLS]
     sticky = {"session_persistence": {"type": "SOURCE_IP"}}
-    services.append(specs.service("sticky", *members, port=81, **sticky))
-    lb = cloud.load_balancer(front.v4, *services, also_on=front.v6)
+    listeners.append(specs.service("sticky", *members, port=81, **sticky))
+    lb = cloud.load_balancer(front.v4, *listeners, also_on=front.v6)
     addresses = {"IPv4": lb.vip, "IPv6": lb.additional_vips[0]}
     addresses["floating"] = cloud.floating_ip(lb.vip_port_id).address
     return SimpleNamespace(
@@ -92,3 +94,33 @@ def test_no_packet_passes_allowed_cidrs(site):
         matrix.admit(*(subnet.cidr for subnet in site.front.subnets))
 
         matrix.holds(baseline)
+
+
+def test_a_prober_works_on_the_kernel_datapath(site):
+    services.stop(probers.GROUP)
+    services.start(probers.define_on(KERNEL))
+    eventually(probed.alive, {KERNEL}, 300)
+    flavor = Cloud("admin").flavor("probed", accept_http_monitors=True, accept_monitor_port=True)
+    member = site.cloud.vm("probed", site.front, host="hv3")
+    listeners = (
+        probed.service(f"v{version}", member, version=version, port=80 + version, timeout=10)
+        for version in (4, 6)
+    )
+    lb = site.cloud.load_balancer(
+        site.front.v4, *listeners, also_on=site.front.v6, flavor_id=flavor
+    )
+
+    def has_health(health):
+        expected = dict.fromkeys(["v4/probed", "v6/probed-v6"], health)
+        eventually(lambda: lb.operating(*expected), expected, 120)
+
+    with Web(member) as web:
+        has_health("ONLINE")
+        switch = chassis.service(KERNEL, "ovs-vswitchd")
+        sh(*chassis.on(KERNEL), "ovs-appctl", "exit")
+        until(lambda: not services.process_group(switch))
+        services.start(switch)
+        web.answer("503")
+        has_health("ERROR")
+        web.answer("200")
+        has_health("ONLINE")

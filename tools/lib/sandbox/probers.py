@@ -22,11 +22,15 @@ def command(host: str) -> list[str]:
 
 
 def define() -> None:
-    for host in HOSTS:
-        options = "".join(f"{name} = {value}\n" for name, value in _options(host).items())
-        (ETC / f"prober-{host}.conf").write_text(f"[ovn]\n{options}")
-        services.define(service(host), shlex.join(command(host)))
-    services.define_group(GROUP, *map(service, HOSTS))
+    services.define_group(GROUP, *map(define_on, HOSTS))
+
+
+def define_on(host: str) -> str:
+    """Define a prober on this host, and return the name of its service."""
+    options = "".join(f"{name} = {value}\n" for name, value in _options(host).items())
+    (ETC / f"prober-{host}.conf").write_text(f"[ovn]\n{options}")
+    services.define(service(host), shlex.join(command(host)))
+    return service(host)
 
 
 def start() -> None:
