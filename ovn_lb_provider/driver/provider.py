@@ -333,8 +333,12 @@ class OvnProviderDriver(provider_base.ProviderDriver):  # type: ignore[misc]
         sent = fields(new_healthmonitor)
         asked = {name: x for name, x in sent.items() if x is not None or name in _MAY_BE_UNSET}
         given = fields(old_healthmonitor, asked)
+        call_context = PoolContext(engine.current(), given["pool_id"])
+        pool = call_context.pool(given["pool_id"]) if convert.request(given) else None
+        if pool and pool.monitor and not pool.by_prober:
+            del given["type"]  # the rows have ignored it, so no prober's limit applies
         refusals.monitor_request(given)
-        _put_monitor(PoolContext(engine.current(), given["pool_id"]), given, Call.MONITOR_UPDATE)
+        _put_monitor(call_context, given, Call.MONITOR_UPDATE)
 
     @translated()
     def health_monitor_delete(self, healthmonitor: Any) -> None:

@@ -292,6 +292,16 @@ def test_a_type_that_the_rows_have_ignored_stays_without_effect(cloud, api, ovn,
     assert "only tests the port: create it anew" in Status(cloud, "list").out
 
 
+def test_the_probers_limits_spare_a_monitor_that_only_tests_the_port(cloud, api, front, servers):
+    cloud.configure(max_project_probe_rate=1)
+    lb = api.create_lb(front, service(*servers, monitor={"delay": 1, "timeout": 90}))
+    cloud.octavia.write(lb.monitors[0].id, **HTTP)
+
+    api.update(lb.monitors[0], admin_state_up=False)
+
+    assert cloud.octavia.status(lb.monitors[0]) == "ACTIVE/OFFLINE"
+
+
 @pytest.mark.slow
 def test_a_retired_prober_is_forgotten_with_its_ports(
     cloud, api, ovn, front, servers, start_prober
