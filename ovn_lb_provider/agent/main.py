@@ -75,7 +75,7 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     restores, cidrs = Restores(engine, audit, records), CidrCheck(engine, records, meter)
     watcher.on_restore = cidrs.start
     catch_up = CatchUp(engine, sb, watcher, shown, records, restores, cidrs)
-    roll = probers.Probers(engine.ports, sb, meter, timing)
+    prober_roster = probers.Probers(engine.ports, sb, meter, timing)
 
     def on_northbound_state() -> None:
         """React when the Northbound connection or the lock has been gained or lost.
@@ -86,7 +86,7 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
         for database in engine.nb, sb:
             database.steal_lock(SHARED_LOCK if engine.nb.has_lock else None)
         recovery.start_over()
-        roll.start_over()
+        prober_roster.start_over()
         watcher.start_over()
         catch_up.start_over()
 
@@ -97,8 +97,10 @@ def _running(conf: cfg.ConfigOpts) -> Iterator[None]:
     if sb.host_timeout:
         hosts = HostMonitor(engine.nb, sb, sb.host_timeout, engine.request_deadline)
         tasks.every(hosts.interval, "the search for dead hosts", hosts.poll, standby=True)
-    tasks.every(probers.INTERVAL, "the search for dead probers", roll.poll)
-    tasks.every(timing.poll * 6, "the removal of retired probers' ports", roll.remove_ports)
+    tasks.every(probers.INTERVAL, "the search for dead probers", prober_roster.poll)
+    tasks.every(
+        timing.poll * 6, "the removal of retired probers' ports", prober_roster.remove_ports
+    )
     if recovery.enabled:
         tasks.every(timing.poll, "recovery", recovery.poll)
         slowly = timing.poll * 6

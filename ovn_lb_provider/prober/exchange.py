@@ -21,7 +21,7 @@ from ovn_lb_provider.prober.messages import Job, Outcome, Result
 
 T = TypeVar("T")
 
-MOST_BYTES = 65536  # with the TLS handshake
+_MOST_BYTES = 65536  # with the TLS handshake
 _MOST_READS = 64
 _LONGEST_LINE = 1024
 # Seconds.
@@ -72,7 +72,7 @@ class _Exchange:
         self._sock = sock
         self._job = job
         self._loop = asyncio.get_running_loop()
-        self._bytes_left, self._reads_left = MOST_BYTES, _MOST_READS
+        self._bytes_left, self._reads_left = _MOST_BYTES, _MOST_READS
         self._unread = b""
         self._tls: ssl.SSLObject | None = None
 
