@@ -275,6 +275,12 @@ def test_200_rounds_of_events_racing_member_calls_lose_nothing(
         else:
             fips.append(cloud.routing.associate(router, lb.vip_port_id))
 
+    def listed():
+        """Return the serving backends, and those that are parked until their first probe."""
+        vips = ovn.row(lb).vips
+        keys = vips.keys() & {at(lb.vip_address), at("0.0.0.1")}
+        return sorted(backend for key in keys for backend in vips[key].split(","))
+
     def seen():
         keys = ovn.row(lb).external_ids
         stored = json.loads(keys["neutron:member_status"])[lb.members[0].id]
@@ -296,8 +302,9 @@ def test_200_rounds_of_events_racing_member_calls_lose_nothing(
                 event.result()
 
             expected = backends(steady, *members)
-            assert ovn.vips(lb)[at(lb.vip_address)] == expected
+            assert listed() == sorted(expected)
             if number % 25 == 0:
+                ovn.set_health("online", *(s for s in spare if backends(s)[0] in expected))
                 addresses = [lb.vip_address, *(fip.address for fip in fips)]
                 wait.becomes(seen, ({at(a): expected for a in addresses}, status, status))
 

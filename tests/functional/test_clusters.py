@@ -142,7 +142,8 @@ def test_clusters_rebuilt_from_a_backup_are_joined_and_their_gaps_named(cloud, a
     audit = agent.log().partition("has been rebuilt")[2]
     assert [each.id in audit for each in (kept, added, lost)] == [False, True, True]
     api.create_member(kept.pools[0], second)
-    assert ovn.vips(kept) == {at(kept.vip_address): backends(first, second)}
+    ovn.set_health("online", first, second)
+    wait.becomes(lambda: ovn.vips(kept), {at(kept.vip_address): backends(first, second)})
     ovn.set_health("offline", second)
     wait.becomes(lambda: cloud.octavia.status(kept), "ACTIVE/DEGRADED")
 
