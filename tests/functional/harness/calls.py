@@ -16,13 +16,14 @@ def scene(cloud):
     block = next(_BLOCKS)
     front, back, side = (cloud.neutron.network(f"10.{block}.{n}.0/24") for n in range(3))
     near, far, dns, spare = map(cloud.neutron.server, (front, back, side, side))
+    beside = cloud.neutron.subnet(front, f"10.{block}.3.0/24")
     lb = cloud.api.create_lb(front, service(near, far, monitor={}), service(dns, protocol="UDP"))
-    return SimpleNamespace(lb=lb, front=front, side=side, near=near, spare=spare)
+    return SimpleNamespace(lb=lb, front=front, beside=beside, side=side, near=near, spare=spare)
 
 
 CALLS = {
     "create load balancer": lambda api, s: api.create_lb(
-        s.front, service(s.near, s.spare, monitor={}), additional=[s.side]
+        s.front, service(s.near, s.spare, monitor={}), additional=[s.beside]
     ),
     "create listener": lambda api, s: api.create_listener(s.lb, s.lb.pools[0], protocol_port=81),
     "create pool": lambda api, s: api.create_pool(s.lb, protocol="SCTP"),

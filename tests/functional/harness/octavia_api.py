@@ -89,6 +89,7 @@ class OctaviaApi:
 
         The result also lists its ``listeners``, ``pools``, ``members`` and ``monitors``.
         """
+        assert all(each.network_id == subnet.network_id for each in additional), "Octavia refuses"
         place = {"vip_network_id": subnet.network_id, "vip_subnet_id": subnet.id}
         record = models.new_record("loadbalancers", **fields) | {"provider": provider}
         lb_id = record["id"]
