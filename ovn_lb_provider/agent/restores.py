@@ -45,7 +45,7 @@ class Restores:
 
         Octavia may have deleted them, so it is also asked before their health is reported again.
         """
-        ids = affected.rewritten(self._engine.nb, events)
+        ids = affected.maybe_restored(self._engine.nb, events)
         self._records.doubt(ids)
         with self._lock:
             self._suspects |= ids

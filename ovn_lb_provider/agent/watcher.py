@@ -174,7 +174,7 @@ class Watcher:
         return [*nb.probing(port_ids), *(id for each in pool_ids for id in nb.mentioning(each))]
 
     def reconcile_health(self, ids: Iterable[str]) -> None:
-        """Queue a cached reconcile of each load balancer, apart from those for other events."""
+        """Queue a cached reconcile of each load balancer, which waits for no other event's."""
         self.reconcile_cached(ids, tag="health")
 
     def reconcile_cached(

@@ -90,7 +90,8 @@ class Neutron:
     def own_security_group(self, name: str, description: str, deadline: Deadline) -> str:
         """The id of the group of this name in the credentials' own project. It is made if missing.
 
-        A new group admits nothing. If two processes have each made one, both choose the same.
+        It is for the probers' ports, and a new group admits nothing. If two processes each make
+        one at the same time, all later calls choose the same of the two.
         """
         path = "/security-groups"
         if named := list(self.service.list(path, deadline, name=name)):

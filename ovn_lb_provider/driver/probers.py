@@ -45,6 +45,7 @@ def _addresses(balancer: Balancer | None) -> set[str]:
 
 
 def _rate(balancer: Balancer | None) -> float:
+    """Return the probes a second that the load balancer asks of each prober."""
     return math.fsum(pool.probe_rate for pool in balancer.pools.values()) if balancer else 0
 
 

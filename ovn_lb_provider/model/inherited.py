@@ -88,9 +88,10 @@ def _weightings_in_effect(pool: Pool, old: Pool) -> dict[str, Weighting]:
 
 
 def _member_in_effect(member: Member, old: Member, concerned: bool) -> Member:
-    """Return the member without an inherited subnet, monitor address or monitor port.
+    """Return Octavia's ``member`` with the settings that the rows' ``old`` one has in effect.
 
-    A ``concerned`` member, which a call is about, keeps the last two.
+    If its subnet was looked up and not given, the stored one stays. A monitor address or port that
+    the rows never had is left out, unless the member is ``concerned``: a call is about it.
     """
     if member.subnet_found and old.subnet_id:
         member = replace(member, subnet_id=old.subnet_id)

@@ -2,6 +2,9 @@
 
 Each router uses the routes that match best: see ``prefixes``. Packets are spread over routes that
 are equal, so all of those are followed.
+
+A *place* is a subnet and its switch. Projects reuse addresses, so a packet for a VIP or a member
+may end in another place with the same address. A load balancer must not capture such a packet.
 """
 
 import enum

@@ -120,7 +120,7 @@ def written(nb: Northbound, events: list[Event]) -> set[str]:
     return _owning(nb, (event.uuid for event in events if event.table == BALANCERS))
 
 
-def rewritten(nb: Northbound, events: list[Event]) -> set[str]:
+def maybe_restored(nb: Northbound, events: list[Event]) -> set[str]:
     """Return the ids of the load balancers whose own rows or health checks these events changed.
 
     The agent passes the events that it missed in an outage, and compares those load balancers with

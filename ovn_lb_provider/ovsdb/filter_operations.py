@@ -2,6 +2,7 @@
 
 * twin: the ``Load_Balancer`` row that serves listeners with such a list.
 * anchor: a switch port of our own, which brings the ACLs of the load balancer's group to a switch.
+* site: the rows around one port group, the load balancer's own or a router's, as they are now.
 * router's group: the switch ports that lead to a router. All filters on the router share it, and
   the one policy that allows. The last filter to leave deletes both.
 
@@ -153,7 +154,10 @@ class _Writer:
     def _put_rules(
         self, table: str, holder: list[Any], site: Site, rules: tuple[Rule, ...]
     ) -> None:
-        """Give a group the ACLs among ``rules``, or a router the policies, and drop old ones."""
+        """Give a group the ACLs among ``rules``, or a router the policies, and drop old ones.
+
+        ``holder`` is the condition that finds the group or the router.
+        """
         policies = table == POLICIES
         missing = {rule for rule in rules if (rule.kind == filters.POLICY) == policies}
         surplus = []
@@ -175,7 +179,8 @@ class _Writer:
         ]
         owner, column = (ROUTERS, "policies") if policies else (PORT_GROUPS, "acls")
         for how, references in ("delete", surplus), ("insert", new):
-            self.operations += [mutate(owner, holder, column, how, references)] * bool(references)
+            if references:
+                self.operations.append(mutate(owner, holder, column, how, references))
 
     def _insert(self, table: str, **row: Any) -> Reference:
         name = next(self._names)

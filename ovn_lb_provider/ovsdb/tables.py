@@ -3,6 +3,7 @@
 * agent: our process in ``octavia-driver-agent``. It copies and indexes more than a command does. An
   API worker copies next to nothing, and asks the server for these columns.
 * probe port: the Neutron port whose address, the *source*, OVN's health probes come from.
+* prober: the service that sends HTTP and similar probes, which OVN cannot.
 * interface: a ``Logical_Router_Port``. A *gateway* is an interface on an external network.
 * auxiliary row: a further ``Load_Balancer`` row, whose name is a prefix and the load balancer's id.
 * filter: the ports, port groups, ACLs and router policies that enforce ``allowed_cidrs``.

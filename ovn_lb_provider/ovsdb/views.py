@@ -128,7 +128,7 @@ class Query:
         return marked.union(names[uuid] for uuid in names.keys() - {row.uuid for row in rows})
 
     def select(self, table: str, wheres: list[_Where], columns: list[str]) -> list[Any]:
-        """Return the rows that meet any of ``wheres``, with only these columns. None is kept."""
+        """Return the rows that meet any of ``wheres``, with only these columns, uncached."""
         return [row for rows in self._select_each(table, wheres, columns) for row in rows]
 
     def _look_up(

@@ -12,6 +12,7 @@ It does no I/O and reads no clock. Calls and the agent carry a plan out. A dry r
 * ``for_reference``: the rows are kept in ovn-octavia-provider's simpler form, for going back.
 * auxiliary row: one that is attached as a main row is, or nowhere, and names no listener or pool.
 * filter: the ACLs, router policies and groups that enforce listeners' ``allowed_cidrs``.
+* twin: a second row of a protocol, for the listeners that have ``allowed_cidrs``.
 """
 
 from collections.abc import Mapping
@@ -115,7 +116,11 @@ class Plan:
 
     @property
     def first_step(self) -> Rows | None:
-        """The rows to write before ``rows``, so that UDP flows move, or None: see ``udp_flows``."""
+        """The rows to write in a transaction before ``rows``, or None if one transaction will do.
+
+        OVN moves a UDP flow off a backend that leaves only if the row had ``ct_flush`` beforehand.
+        So a row that lacks the option gets it first. See ``udp_flows``.
+        """
         rows = udp_flows.first_step(twins.merged(self.stored.rows), twins.merged(self.rows))
         return rows and twins.split(rows, self.stored.rows)
 

@@ -67,7 +67,7 @@ class Policy(NamedTuple):
     suspect_refs: frozenset[Ref] = frozenset()
 
     def after(self, change: Change) -> "Policy":
-        """Return this policy, for a repair after ``change`` may have been written too late.
+        """Return this policy, for undoing a ``change`` that outlasted its operation's deadline.
 
         The objects of that change may have settings in the rows that Octavia does not hold. So they
         get all of Octavia's settings, and none is kept as inherited.

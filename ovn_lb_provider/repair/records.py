@@ -41,7 +41,10 @@ class Records:
         return id in self._confirmed
 
     def ask_if_gone(self, id: str) -> None:
-        """Ask the get socket about a load balancer whose VIP could not be placed."""
+        """Add the load balancer to ``gone`` if Octavia's get socket does not know it.
+
+        It is called when the subnet of a VIP cannot be found, as after a deletion.
+        """
         if not self._engine.sockets.balancer(id):
             self._confirmed.discard(id)
             self.gone.add(id)

@@ -107,7 +107,7 @@ def _described(excess: cost.Excess) -> str:
 def foreign_probes(conf: cfg.ConfigOpts) -> Outcome:
     """Return a warning if a health monitor probes another project's port, unless that is allowed.
 
-    Probes pass security groups, so they tell one project which ports of another are open.
+    No security group stops a probe, so probes tell one project which ports of another are open.
     """
     if settings.value(conf, "probe_other_projects"):
         return Outcome(Level.OK, "[ovn] probe_other_projects lets any project's port be probed")
