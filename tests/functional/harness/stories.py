@@ -74,6 +74,7 @@ def scene(cloud):
         other=other,
         router=router,
         front=front,
+        beside=neutron.subnet(front, "10.0.200.0/24"),
         back=back,
         side=side,
         near=near,
