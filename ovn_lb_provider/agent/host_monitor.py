@@ -93,10 +93,11 @@ class HostMonitor:
             return
         nb, deadline = self._nb, self._deadline()
         if self._measured != heartbeat.number:
-            if (one_pass := heartbeats.northd_pass(nb, heartbeat.number, deadline)) is None:
+            northd = heartbeats.northd_pass(nb, heartbeat.number, deadline)
+            if not northd.is_latest:
                 return  # Neutron would blame a backlog of heartbeats on its agents
             self._measured = heartbeat.number
-            self._pauses.append(heartbeat.pause(one_pass))
+            self._pauses.append(heartbeat.pause(northd.seconds))
         if waited >= min(self._pauses):
             heartbeats.send(nb, heartbeat.number, deadline)
 

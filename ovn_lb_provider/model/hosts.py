@@ -37,6 +37,21 @@ class Heartbeat(NamedTuple):
         """The chassis that have not answered this heartbeat."""
         return frozenset(k for k, answer in self.answers.items() if answer.number != self.number)
 
+    def late(self, now: float, sent_at: float, allowed: float) -> frozenset[str]:
+        """Return the chassis that have owed an answer for over ``allowed`` seconds.
+
+        While this heartbeat is younger than that, those are the ones that missed the last one too.
+        """
+        return self.missing if now - sent_at > allowed else self._missed_two(now, allowed)
+
+    def _missed_two(self, now: float, seconds: float) -> frozenset[str]:
+        """Return the chassis that have missed two heartbeats, and not answered for ``seconds``."""
+        return frozenset(
+            chassis
+            for chassis, answer in self.answers.items()
+            if self.number - answer.number > 1 and now - answer.at > seconds
+        )
+
     def crowded(
         self, unresponsive: Collection[str], timeout: float, old: Set[str] = frozenset()
     ) -> frozenset[str]:
@@ -70,11 +85,7 @@ class Heartbeat(NamedTuple):
         single missed heartbeat may be moments old, so it makes no chassis dead, but counts towards
         a crowd.
         """
-        unresponsive = {
-            chassis
-            for chassis, answer in self.answers.items()
-            if self.number - answer.number > 1 and now - answer.at > timeout
-        }
+        unresponsive = self._missed_two(now, timeout)
         under_way = self.missing == self.answers.keys()
         among, old = unresponsive if under_way else self.missing, self.gone_long_ago(now, timeout)
         return frozenset(unresponsive - self.crowded(among, timeout, old))

@@ -5,6 +5,8 @@ database, and every live chassis answers by copying it. Neutron sends heartbeats
 agents by the answers.
 """
 
+from typing import NamedTuple
+
 from ovn_lb_provider.deadline import Deadline
 from ovn_lb_provider.ovsdb.northbound import Northbound
 from ovn_lb_provider.ovsdb.tables import GLOBAL
@@ -22,18 +24,22 @@ def are_switched_off(nb: Northbound) -> bool:
         )
 
 
-def northd_pass(nb: Northbound, number: int, deadline: Deadline) -> float | None:
-    """Return the seconds that ``ovn-northd`` took to pass heartbeat ``number`` on.
+class NorthdPass(NamedTuple):
+    """How ``ovn-northd`` passed a heartbeat on to the Southbound database."""
 
-    Returns 0 if it has not recorded that yet, and None if ``number`` is no longer the latest
-    heartbeat.
-    """
+    began_at: float  # by its host's clock
+    seconds: float  # 0 if it has not recorded that yet
+    is_latest: bool  # false if a newer heartbeat has been sent since
+
+
+def northd_pass(nb: Northbound, number: int, deadline: Deadline) -> NorthdPass:
+    """Return what ``NB_Global`` records of heartbeat ``number``, the last to be passed on."""
     columns = ["nb_cfg", "sb_cfg", "nb_cfg_timestamp", "sb_cfg_timestamp"]
     for row in nb.select(GLOBAL, [[]], columns, deadline):
-        if row["nb_cfg"] == number:
-            milliseconds = row["sb_cfg_timestamp"] - row["nb_cfg_timestamp"]
-            return max(0, milliseconds) / 1000 if row["sb_cfg"] == number else 0
-    return None
+        began, ended = row["nb_cfg_timestamp"] / 1000, row["sb_cfg_timestamp"] / 1000
+        seconds = max(0, ended - began) if row["sb_cfg"] == number else 0
+        return NorthdPass(began, seconds, is_latest=row["nb_cfg"] == number)
+    return NorthdPass(0, 0, is_latest=False)
 
 
 def send(nb: Northbound, last: int, deadline: Deadline) -> None:

@@ -1,5 +1,6 @@
 """Members whose compute host is removed or crashes. OVN keeps their last verdict for ever."""
 
+import contextlib
 import threading
 import time
 
@@ -187,9 +188,33 @@ def rolls(ovn):
     return ovn.nb.one("NB_Global").nb_cfg
 
 
-def hosts_check(cloud):
-    checks = Status(cloud, "check", "--format=json", **DETECTING).json["checks"]
+def hosts_check(cloud, timeout=TIMEOUT):
+    checks = Status(cloud, "check", "--format=json", dead_host_timeout=timeout).json["checks"]
     return next((x["result"], x["detail"]) for x in checks if x["name"] == "hosts")
+
+
+def send_heartbeat(ovn):
+    number = rolls(ovn) + 1
+    ovn.nb.transact(ovsdb.update("NB_Global", {"nb_cfg": number}))
+    return number
+
+
+@pytest.mark.parametrize(
+    ("late", "blame"), [("hosts", "stopped answering OVN together"), ("northd", "ovn-northd")]
+)
+def test_check_gives_a_heartbeat_time_to_be_answered(cloud, ovn, answering, late, blame):
+    first = send_heartbeat(ovn)
+    wait.becomes(lambda: {row.nb_cfg for row in ovn.sb.find("Chassis_Private")}, {first})
+    wait.becomes(lambda: ovn.nb.one("NB_Global").sb_cfg, first)
+    answering.clear()
+    with ovn.northd_paused() if late == "northd" else contextlib.nullcontext():
+        second = send_heartbeat(ovn)
+        wait.becomes(lambda: ovn.nb.one("NB_Global").sb_cfg, first if late == "northd" else second)
+
+        assert hosts_check(cloud, timeout=300)[0] == "ok"
+
+        wait.until(lambda: hosts_check(cloud)[0] == "warning")
+        assert blame in hosts_check(cloud)[1]
 
 
 def test_hosts_that_fall_silent_together_stop_the_roll_and_lose_nobody(

@@ -121,6 +121,18 @@ def test_at_first_sight(answers, now, dead):
 
 
 @pytest.mark.parametrize(
+    ("sent_at", "now", "late"),
+    [
+        (225, 230, [2]),  # hv1 may still answer
+        (225, 265, [1, 2]),
+        (180, 185, []),  # two heartbeats came in a hurry
+    ],
+)
+def test_a_chassis_has_time_to_answer_each_heartbeat(sent_at, now, late):
+    assert call(9, 9, 8, 7).late(now, sent_at, 37.5) == hosts(*late)
+
+
+@pytest.mark.parametrize(
     ("one_pass", "times", "passes"),
     [
         (0.01, [1, 2, 3], 3),
