@@ -61,14 +61,17 @@ class Records:
         """Confirm the load balancers that gained a row, and doubt those that lost one.
 
         A new row normally comes from an API call, so Octavia has its load balancer. But if the
-        events also replace the ``NB_Global`` row, they are a restore from a backup, and confirm
-        nothing.
+        events also replace the ``NB_Global`` row, they are a restore from a backup, and cast doubt
+        instead: an answer that was under way during a deletion may have confirmed a deleted one.
         """
         names = [event.keys["name"] for event in events if event.table == BALANCERS]
         self.doubt({str(id) for old, new in names for id in old - new})
         self.gone -= {str(id) for _, new in names for id in new}
-        if not affected.is_restore(events):
-            self.confirm(str(id) for old, new in names for id in new - old)
+        gained = {str(id) for old, new in names for id in new - old}
+        if affected.is_restore(events):
+            self.doubt(gained)
+        else:
+            self.confirm(gained)
 
     def listed(self) -> dict[str, Listed]:
         """Return Octavia's list of our load balancers, by id, and learn from it which are gone.
