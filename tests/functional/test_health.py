@@ -182,18 +182,19 @@ def test_health_report_leaves_a_pending_load_balancer_locked(cloud, api, ovn, fr
 
 def test_burst_of_verdicts_is_merged_into_few_messages(cloud, api, ovn, front, shows, agent):
     server = cloud.neutron.server(front)
-    balancers = [api.create_lb(front, service(server, monitor={})) for _ in range(30)]
+    balancers = [api.create_lb(front, service(server, monitor={})) for _ in range(40)]
     ovn.set_health("online", server)
     before = wait.quiet(lambda: len(cloud.sockets.messages))
     written = threading.Event()
     cloud.sockets.before_status = lambda _: written.wait(wait.PATIENCE)  # as a slow Octavia
 
     ovn.set_health("offline", server)
-    wait.until(lambda: all("ERROR" in repr(row.external_ids) for row in ovn.rows()))
+    wait.becomes(lambda: agent.log().count("ONLINE -> ERROR"), len(balancers))
     written.set()
 
     shows("ERROR", *balancers, *(each for lb in balancers for each in lb.members))
-    assert len(cloud.sockets.messages) - before < len(balancers) * 2 / 3
+    # Eight messages may be under way, eight may share what waited, and the last eight go singly.
+    assert len(cloud.sockets.messages) - before <= 24
 
 
 def test_verdict_is_delivered_once_the_status_socket_is_back(cloud, api, ovn, front, shows, agent):
