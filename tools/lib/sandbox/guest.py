@@ -167,9 +167,15 @@ def hold(protocol: str, address: str, port: str) -> None:
 def converse(
     address: str, port: int, until: threading.Event | None, opened: Callable[[], object]
 ) -> str:
-    """Connect, and go on asking every second if ``until`` is given. Returns the outcome."""
-    try:
-        with socket.create_connection((address, port), HANGING) as client:
+    """Connect, and go on asking every second if ``until`` is given. Returns the outcome.
+
+    A connection that hangs is named on standard error, to be found in the services' logs.
+    """
+    began = time.strftime("%T")
+    with socket.socket(family(address)) as client:
+        client.settimeout(HANGING)
+        try:
+            client.connect((address, port))
             answer = client.recv(2048)
             opened()
             while answer and until:
@@ -179,12 +185,14 @@ def converse(
                 if last:
                     break
             return "served" if answer else "reset"
-    except ConnectionRefusedError:
-        return "refused"
-    except ConnectionError:
-        return "reset"
-    except OSError:
-        return "hanging"
+        except ConnectionRefusedError:
+            return "refused"
+        except ConnectionError:
+            return "reset"
+        except OSError as error:
+            source = client.getsockname()[1]
+            print(f"{began}: from port {source} to {address}: {error}", file=sys.stderr)
+            return "hanging"
 
 
 def load(address: str, port: str, rate: str, lasting: str) -> None:
