@@ -136,6 +136,8 @@ def _quiet(step: Step) -> float:
     if call.refused:
         return _UNNOTICED if step.hazard else _QUIET
     monitored = lb and any(pool.monitor for pool in lb.pools.values())
+    if monitored and call.name == "member update" and not call.body.get("admin_state_up", True):
+        return _UNNOTICED  # the reference removes the member's mapping well after the unlock
     several = call.verb == "batch" or "listeners" in call.body
     return _QUIET_AFTER_SEVERAL if monitored or several or call.kind in _WATCHED else _QUIET
 
