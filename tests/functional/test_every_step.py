@@ -23,7 +23,7 @@ from octavia_lib.api.drivers import driver_lib, exceptions
 from ovn_lb_provider.backoff import Backoff
 from ovn_lb_provider.engine import release
 
-from .harness import traffic, wait
+from .harness import ovsdb, traffic, wait
 from .harness.calls import CALLS, leaving, scene
 from .harness.cloud import Cloud
 from .harness.history import History
@@ -112,6 +112,14 @@ def _wrong(cloud, lb, settled):
             yield "a monitor that was never made probes"
 
 
+def _pass_first_probes(cloud):
+    """A member that the agent's recovery has added is parked until it has passed a probe."""
+    for lb in children(cloud.octavia.view(), "loadbalancers"):
+        for backend in cloud.ovn.parked(SimpleNamespace(id=lb["id"])):
+            ip = backend.rpartition(":")[0]
+            cloud.ovn.sb.transact(ovsdb.update("Service_Monitor", {"status": "online"}, ip=ip))
+
+
 def _spoil_every_step(cloud, faults, call):
     api, settled, stories, refused = cloud.api, set(), {}, set()
     history, removed = History(cloud), []
@@ -157,16 +165,17 @@ def _spoil_every_step(cloud, faults, call):
         for id in refused | failed
         if call not in CALLS and not cloud.ovn.rows(SimpleNamespace(id=id))
     }
-    wait.becomes(
-        lambda: [
+
+    def problems():
+        _pass_first_probes(cloud)
+        return [
             f"{stories.get(lb['id'])}: {problem}"
             for lb in balancers()
             if lb["id"] not in spared
             for problem in _wrong(cloud, lb, settled)
-        ],
-        [],
-        timeout=15,
-    )
+        ]
+
+    wait.becomes(problems, [], timeout=15)
 
     harm = [f"{stories.get(id)}: {sentence}" for id, sentence in history.harm(removed)]
     assert not harm, harm
