@@ -9,7 +9,8 @@ from pathlib import Path
 
 from tests.takeover.fleet import Tenant
 from tools.lib.client import ovsdb
-from tools.lib.sandbox.settings import LOGS, PYTHON
+from tools.lib.sandbox.chassis import crashes
+from tools.lib.sandbox.settings import PYTHON
 
 _LOAD = (str(PYTHON), "-I", "-S", str(Path(__file__).with_name("load.py")))
 
@@ -45,7 +46,7 @@ class Verdict:
             counts = sum((Counter(result["counts"]) for result in results), Counter[str]())
             listed = ", ".join(f"{count} {what}" for what, count in counts.items())
             losses = [loss for result in results for loss in result["losses"]]
-            self.note(f"{len(losses)} lost of {listed}", losses[:20] + _crashes() * bool(losses))
+            self.note(f"{len(losses)} lost of {listed}", losses[:20] + crashes() * bool(losses))
 
     @contextlib.contextmanager
     def untouched(self, tenants: list[Tenant]) -> Iterator[None]:
@@ -59,12 +60,6 @@ class Verdict:
         ]
         text = f"{len(changed)} of {len(before)} rows and checks of {len(tenants)} load balancers"
         self.note(f"{text} were written or moved", changed)
-
-
-def _crashes() -> list[str]:
-    """One empties the connection tracker, which is no provider's doing."""
-    logs = (log.read_text().splitlines() for log in LOGS.glob("*ovs-vswitchd.log"))
-    return [f"ovs-vswitchd: {line}" for log in logs for line in log if " crashes: " in line]
 
 
 def _fingerprints(tenants: list[Tenant]) -> dict[str, object]:

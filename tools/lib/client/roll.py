@@ -12,7 +12,7 @@ from tools.lib.client import specs
 from tools.lib.client.balancer import LoadBalancer
 from tools.lib.client.topology import Vm
 from tools.lib.client.waiting import TIMEOUT, eventually
-from tools.lib.sandbox import vms
+from tools.lib.sandbox import chassis, vms
 
 # As the Kubernetes controller does it, as Cluster API does, and as Terraform does.
 WAYS = ("batches", "add, then delete", "delete, then add")
@@ -26,6 +26,7 @@ class Tally:
 
     new: Counter[str] = field(default_factory=Counter)
     lasting: Counter[str] = field(default_factory=Counter)
+    crashes: list[str] = field(default_factory=list)  # of ovs-vswitchd, while the clients ran
 
     @property
     def lost(self) -> int:
@@ -36,11 +37,12 @@ class Tally:
         total = f"{self.new.total()} new and {self.lasting.total()} lasting connections"
         losses = ", ".join(
             f"{count} {kind} {outcome}"
-            for kind, counts in vars(self).items()
+            for kind, counts in (("new", self.new), ("lasting", self.lasting))
             for outcome, count in counts.items()
             if outcome != "served"
         )
-        return f"{self.lost} lost of {total}" + (f": {losses}" if losses else "")
+        summary = f"{self.lost} lost of {total}" + (f": {losses}" if losses else "")
+        return "\n".join([summary, *self.crashes])
 
 
 @contextlib.contextmanager
@@ -51,7 +53,7 @@ def load(*routes: tuple[str, Vm | None]) -> Iterator[Tally]:
     the load evenly.
     """
     share = 80, NEW_PER_SECOND // len(routes), LASTING // len(routes)
-    tally, clients = Tally(), []
+    tally, clients, earlier = Tally(), [], chassis.crashes()
     try:
         for address, source in routes:
             prefix = vms.inside(source.name) if source else []
@@ -65,6 +67,7 @@ def load(*routes: tuple[str, Vm | None]) -> Iterator[Tally]:
             counts = json.loads(client.communicate()[0])
             tally.new.update(counts["new"])
             tally.lasting.update(counts["lasting"])
+        tally.crashes = [line for line in chassis.crashes() if line not in earlier]
 
 
 def replace(

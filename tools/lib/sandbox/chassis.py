@@ -11,6 +11,7 @@ from tools.lib.sandbox import services
 from tools.lib.sandbox.settings import (
     CHASSIS,
     HERE,
+    LOGS,
     PRODUCTION,
     PUBLIC_GATEWAYS,
     PYTHON,
@@ -46,6 +47,12 @@ def on(host: str) -> list[str]:
 
 def service(host: str, program: str) -> str:
     return program if host == CHASSIS else f"{host}-{program}"
+
+
+def crashes() -> list[str]:
+    """Return a log line for each crash of ovs-vswitchd. A crash loses the open connections."""
+    logs = (log.read_text().splitlines() for log in sorted(LOGS.glob("*ovs-vswitchd.log")))
+    return [f"ovs-vswitchd: {line}" for log in logs for line in log if " crashes: " in line]
 
 
 def start() -> None:
