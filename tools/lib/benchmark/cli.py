@@ -4,7 +4,7 @@ import argparse
 from pathlib import Path
 
 from tools.lib.arguments import positive
-from tools.lib.sandbox import newer_ovn, providers, venvs
+from tools.lib.sandbox import providers, venvs
 from tools.lib.sandbox.octavia_hosts import REQUIREMENTS
 from tools.lib.sandbox.settings import CHECKOUT, DEV_VENV
 from tools.lib.sandbox.shell import run_main, sh
@@ -82,8 +82,6 @@ def main() -> int:
     for part in [each for each in parts if each in WITH_PACKETS]:
         parts.remove(part)
         with providers.sandbox({}):
-            if part == "probers":
-                newer_ovn.install("25.03")  # for its ovs-vswitchd
             shapes = flags.shape if part == "limits" else []
             code = providers.inside(f"tools.lib.benchmark.{part}", *shapes)
         if code or not parts:

@@ -12,7 +12,7 @@ from tools.lib.benchmark import meters
 from tools.lib.client import Cloud, LoadBalancer, faults, specs
 from tools.lib.client.waiting import until
 from tools.lib.sandbox import services
-from tools.lib.sandbox.settings import HOME, INSTANCE, OVN_ROOT, OVN_SUITES, PYTHON, RUN
+from tools.lib.sandbox.settings import INSTANCE, PYTHON, RUN
 from tools.lib.sandbox.shell import SandboxError, run_main, say
 
 NETWORKS, POOLS, MEMBERS, DELAY = 20, 5, 50, 5
@@ -30,16 +30,6 @@ while True:
         count.write(b".")
 """
 _SCRIPT, _COUNT = RUN / "responder.py", RUN / "probes-answered"
-
-
-def _use_newer_switch() -> None:
-    """Run Debian 13's ovs-vswitchd, since Debian 12's keeps aborting under this many probes."""
-    program = HOME / OVN_SUITES["25.03"] / "wrappers/ovs-vswitchd"
-    services.kill("ovs-vswitchd")
-    services.define(
-        "ovs-vswitchd", f"{program} --pidfile --monitor --disable-system", "ovs-appctl version"
-    )
-    services.start("ovs-vswitchd")
 
 
 def _build(cloud: Cloud, number: int) -> LoadBalancer:
@@ -79,8 +69,6 @@ def _online() -> int:
 
 
 def main() -> None:
-    if not OVN_ROOT.exists():
-        _use_newer_switch()
     _SCRIPT.write_text(_SERVER)
     _COUNT.touch()
     clouds = itertools.cycle(map(Cloud, ("demo", "neighbour", "landlord", "admin")))

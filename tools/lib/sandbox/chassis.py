@@ -17,7 +17,7 @@ from tools.lib.sandbox.settings import (
     PYTHON,
     RUN,
     SB_PORTS,
-    schema,
+    SWITCH_ROOT,
 )
 from tools.lib.sandbox.shell import sh
 
@@ -113,7 +113,8 @@ def join(host: str) -> None:
     )
     file = RUN / f"{ovsdb}.db"
     sh(*on(host), "mkdir", "-p", folder, RUN)
-    sh(*on(host), "ovsdb-tool", "create", file, schema("openvswitch/vswitch"))
+    schema = SWITCH_ROOT / "usr/share/openvswitch/vswitch.ovsschema"
+    sh(*on(host), "ovsdb-tool", "create", file, schema)
     server = f"ovsdb-server {file} --remote=punix:{folder}/db.sock --unixctl={folder}/db.ctl"
     services.define(ovsdb, f"{there} {server}", f"{there} ovs-vsctl --no-wait init")
     services.start(ovsdb)
@@ -126,10 +127,8 @@ def join(host: str) -> None:
         ready += " && ovs-appctl tnl/neigh/aging 3600"
     else:
         ready += " && ip link show br-ex"
-    # The connection tracker of Open vSwitch 3.1's userspace datapath now and then aborts.
-    services.define(
-        switch, f"{there} ovs-vswitchd --pidfile --monitor {flags}", f"{there} sh -c '{ready}'"
-    )
+    vswitchd = f"{SWITCH_ROOT}/wrappers/ovs-vswitchd --pidfile --monitor {flags}"
+    services.define(switch, f"{there} {vswitchd}", f"{there} sh -c '{ready}'")
     registered = f"ovn-sbctl list Chassis_Private {host}"
     services.define(controller, f"{there} ovn-controller --pidfile", registered)
     services.define_group(host, switch, controller)

@@ -15,8 +15,7 @@ def install() -> None:
         host.install_packages(["haproxy"])
     host.check_veth()
     venvs.install_openstack()
-    if settings.OVN_VERSION in settings.OVN_SUITES:
-        newer_ovn.install(settings.OVN_VERSION)
+    newer_ovn.install(settings.SWITCH_VERSION)
 
 
 def require_down() -> None:
@@ -36,6 +35,7 @@ def up(provider: str = str(CHECKOUT)) -> None:
     if settings.PRODUCTION:
         (INSTANCE / "production").touch()
     configuration.render_all()
+    settings.SWITCH_ROOT.symlink_to(newer_ovn.install(settings.SWITCH_VERSION))
     if settings.OVN_VERSION in settings.OVN_SUITES:
         settings.OVN_ROOT.symlink_to(newer_ovn.install(settings.OVN_VERSION))
     venvs.install_provider(settings.VENV, provider)

@@ -15,7 +15,7 @@ def install(version: str) -> Path:
     root = HOME / suite
     with locked(HOME / f"{suite}.lock"):
         if not (root / "wrappers").exists():
-            say(f"installing OVN {version} (first time only, about two minutes)")
+            say(f"installing Debian {suite}'s OVN and Open vSwitch (first time only, two minutes)")
             debian.create(root, suite, *PACKAGES)
             _write_wrappers(root)
     found = output(root / "wrappers/ovn-northd", "--version").split()[1]

@@ -35,10 +35,14 @@ VENV = INSTANCE / "venv"  # BASE_VENV plus the provider
 SEED = HOME / f"seed-{RELEASE}"  # MariaDB's files just after the migrations
 OVN_SUITES = {"25.03": "trixie", "26.03": "sid"}  # the Debian that has each newer OVN
 OVN_ROOT = INSTANCE / "ovn"  # a link to such a Debian, or absent for the host's OVN
+SWITCH_ROOT = INSTANCE / "switch"  # a link to the Debian whose ovs-vswitchd runs
 COMMIT_DELAY = RUN / "commit-delay"  # read by octavia_wsgi.py
 
 API_WORKERS = os.environ.get("SANDBOX_API_WORKERS", "1")
 OVN_VERSION = os.environ.get("SANDBOX_OVN", "23.03")
+# The OVN whose Debian provides ovs-vswitchd. Beside 23.03 is Open vSwitch 3.1.0, whose userspace
+# connection tracker aborts under a burst and so loses the open connections.
+SWITCH_VERSION = OVN_VERSION if OVN_VERSION in OVN_SUITES else "25.03"
 FEATURES = os.environ.get("SANDBOX_FEATURES", "compatible")
 DEBUG = os.environ.get("SANDBOX_DEBUG", "false").lower()
 
