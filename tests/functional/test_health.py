@@ -180,10 +180,14 @@ def test_health_report_leaves_a_pending_load_balancer_locked(cloud, api, ovn, fr
     assert cloud.octavia.statuses(lb, *lb.members) == ["PENDING_UPDATE/ERROR"] * 2
 
 
-def test_burst_of_verdicts_is_merged_into_few_messages(cloud, api, ovn, front, shows, agent):
+def test_burst_of_verdicts_is_merged_into_few_messages(cloud, api, ovn, front, shows):
     server = cloud.neutron.server(front)
     balancers = [api.create_lb(front, service(server, monitor={})) for _ in range(40)]
     ovn.set_health("online", server)
+    # Reports are merged by project. An agent that starts now knows each load balancer's project
+    # before it lists the pools. The long timeout puts off its routine reports.
+    agent = cloud.start_agent(operation_timeout=600)
+    wait.until(lambda: cloud.octavia_rest.count("GET", "/pools$"))
     before = wait.quiet(lambda: len(cloud.sockets.messages))
     written = threading.Event()
     cloud.sockets.before_status = lambda _: written.wait(wait.PATIENCE)  # as a slow Octavia
@@ -193,8 +197,9 @@ def test_burst_of_verdicts_is_merged_into_few_messages(cloud, api, ovn, front, s
     written.set()
 
     shows("ERROR", *balancers, *(each for lb in balancers for each in lb.members))
-    # Eight messages may be under way, eight may share what waited, and the last eight go singly.
-    assert len(cloud.sockets.messages) - before <= 24
+    # A project has six messages under way. Six more share what waited, and the last nine reports
+    # may go singly: none of them has more than eight companions.
+    assert len(cloud.sockets.messages) - before <= 6 + 6 + 9
 
 
 def test_verdict_is_delivered_once_the_status_socket_is_back(cloud, api, ovn, front, shows, agent):
